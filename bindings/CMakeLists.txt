@@ -1,0 +1,19 @@
+# The PyTorch adapter is installed as source, and compiled against the user's torch.
+install(DIRECTORY torch DESTINATION ${CMAKE_INSTALL_DATADIR}/opmem)
+install(FILES python/site/sitecustomize.py DESTINATION ${CMAKE_INSTALL_DATADIR}/opmem/site)
+set_property(GLOBAL PROPERTY OPMEM_TORCH_SOURCE_DIR ${CMAKE_CURRENT_SOURCE_DIR}/torch)
+include(${PROJECT_SOURCE_DIR}/cmake/opmem-torch.cmake)
+
+if(NOT OPMEM_BUILD_PYTHON)
+  return()
+endif()
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+find_package(pybind11 CONFIG REQUIRED)
+file(GLOB sources CONFIGURE_DEPENDS python/src/*.cpp numpy/*.cpp)
+pybind11_add_module(_core NO_EXTRAS ${sources})
+opmem_warnings(_core)
+target_include_directories(_core PRIVATE numpy)
+target_link_libraries(_core PRIVATE opmem::profiler Python::NumPy)
+set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LIBDIR}")
+install(TARGETS _core DESTINATION .)

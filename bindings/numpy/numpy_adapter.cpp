@@ -1,0 +1,94 @@
+// Wraps the functions of NumPy's default data-memory handler, in place. A handler of our own would
+// live in a context variable, and so miss other threads and the frees of older arrays.
+#include "numpy_adapter.h"
+
+#define NPY_NO_DEPRECATED_API NPY_1_22_API_VERSION
+#define NPY_TARGET_VERSION NPY_1_22_API_VERSION
+#include <c10_mem/memory_reporting_info.h>
+#include <numpy/arrayobject.h>
+#include <opmem/adapter.h>
+
+#include <atomic>
+
+namespace opmem::numpy_adapter {
+namespace {
+
+// Set once, before any wrapper is installed. The wrappers may run without the GIL.
+PyDataMemAllocator* handler = nullptr;
+PyDataMemAllocator original;
+
+void* reported(void* address, std::size_t size) {
+  if (address != nullptr) {
+    c10_mem::report_alloc({.address = address, .size = size});
+  } else {
+    c10_mem::report_out_of_memory({.requested = size});
+  }
+  return address;
+}
+
+void* wrapped_malloc(void* context, std::size_t size) {
+  return reported(original.malloc(context, size), size);
+}
+
+void* wrapped_calloc(void* context, std::size_t count, std::size_t element_size) {
+  return reported(original.calloc(context, count, element_size), count * element_size);
+}
+
+void* wrapped_realloc(void* context, void* address, std::size_t size) {
+  c10_mem::report_free({.address = address});
+  void* const moved = reported(original.realloc(context, address, size), size);
+  if (moved == nullptr && address != nullptr) {
+    adapter::warn("failed_resize", "a NumPy array could not be resized, and no longer counts as live");
+  }
+  return moved;
+}
+
+void wrapped_free(void* context, void* address, std::size_t size) {
+  c10_mem::report_free({.address = address, .size = size});
+  original.free(context, address, size);
+}
+
+// Other threads may be allocating. Any mix of the old functions and the new is safe for them.
+void install(const PyDataMemAllocator& functions) {
+  std::atomic_ref(handler->free).store(functions.free);
+  std::atomic_ref(handler->realloc).store(functions.realloc);
+  std::atomic_ref(handler->calloc).store(functions.calloc);
+  std::atomic_ref(handler->malloc).store(functions.malloc);
+}
+
+class NumpyAdapter final : public adapter::Adapter {
+ public:
+  void start(const ProfilerOptions& options) override {
+    if (options.profile_memory && profiles_++ == 0) {
+      install({nullptr, wrapped_malloc, wrapped_calloc, wrapped_realloc, wrapped_free});
+    }
+  }
+  void stop(const ProfilerOptions& options) noexcept override {
+    if (options.profile_memory && --profiles_ == 0) install(original);
+  }
+
+ private:
+  int profiles_ = 0;
+};
+
+}  // namespace
+
+bool attach() {
+  if (handler != nullptr) return true;
+  if (_import_array() < 0) return false;
+  void* const found = PyCapsule_GetPointer(PyDataMem_DefaultHandler, "mem_handler");
+  if (found == nullptr) return false;
+  handler = &static_cast<PyDataMem_Handler*>(found)->allocator;
+  original = *handler;
+  static constinit NumpyAdapter instance;
+  adapter::add(instance);
+  return true;
+}
+
+bool is_default_handler_current() {
+  PyObject* const current = PyDataMem_GetHandler();
+  Py_XDECREF(current);
+  return current == PyDataMem_DefaultHandler;
+}
+
+}  // namespace opmem::numpy_adapter

@@ -1,0 +1,21 @@
+"""A memory profiler for tensor programs: exact to the byte, and cheap enough to leave on."""
+
+from opmem import testing
+from opmem._core import Error
+from opmem._marks import name_block, record_function, report_alloc, report_free, step, tag
+from opmem._profile import profile
+from opmem._results import Results, load
+
+__all__ = [
+    "Error",
+    "Results",
+    "load",
+    "name_block",
+    "profile",
+    "record_function",
+    "report_alloc",
+    "report_free",
+    "step",
+    "tag",
+    "testing",
+]

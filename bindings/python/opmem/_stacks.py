@@ -1,0 +1,20 @@
+"""Lets profiles take Python stacks."""
+
+import atexit
+import functools
+import os
+import sysconfig
+
+from opmem import _core
+
+
+@functools.cache
+def provide() -> bool:
+    """Returns whether this Python allows it."""
+    paths = sysconfig.get_paths()
+    folders = [paths[name] for name in ("stdlib", "platstdlib", "purelib", "platlib", "scripts")]
+    folders.append(os.path.dirname(__file__))
+    if generated := os.environ.get("TORCHINDUCTOR_CACHE_DIR"):
+        folders.append(os.path.abspath(generated))
+    atexit.register(_core.withdraw_stacks)
+    return _core.provide_stacks([os.fsencode(os.path.join(folder, "")) for folder in folders])

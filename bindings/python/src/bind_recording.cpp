@@ -1,0 +1,110 @@
+#include <c10_mem/memory_reporting_info.h>
+#include <opmem/adapter.h>
+#include <opmem/opmem.h>
+
+#include "bindings.h"
+#include "numpy_adapter.h"
+#include "python_stacks.h"
+
+namespace opmem::python {
+namespace {
+
+using c10_mem::Device;
+using namespace py::literals;
+
+const void* pointer(std::uintptr_t address) { return std::bit_cast<const void*>(address); }
+
+std::optional<Role> role_of(const std::optional<std::string>& name) {
+  return name ? std::optional(parse_role(*name)) : std::nullopt;
+}
+
+void bind_profiler(py::module_& module) {
+  py::class_<ProfilerOptions>(module, "Options")
+      .def(py::init([](bool record_shapes, bool profile_memory, bool with_stack, bool with_modules,
+                       bool ops, bool with_tensors, bool this_thread) {
+             return ProfilerOptions{record_shapes, profile_memory, with_stack, with_modules, ops,
+                                    with_tensors, this_thread ? Threads::kThis : Threads::kAll};
+           }),
+           py::kw_only(), "record_shapes"_a, "profile_memory"_a, "with_stack"_a, "with_modules"_a,
+           "ops"_a, "with_tensors"_a, "this_thread"_a)
+      .def_readonly("profile_memory", &ProfilerOptions::profile_memory)
+      .def_readonly("with_stack", &ProfilerOptions::with_stack)
+      .def_readonly("with_modules", &ProfilerOptions::with_modules)
+      .def_readwrite("trace", &ProfilerOptions::trace)
+      .def_readwrite("max_trace_bytes", &ProfilerOptions::max_trace_bytes);
+
+  // These keep the GIL. No recording thread needs it, so they cannot deadlock, and no other Python
+  // thread can fork halfway through.
+  py::class_<Profiler>(module, "Profiler")
+      .def(py::init<const ProfilerOptions&>(), "options"_a)
+      .def("report", &Profiler::report)
+      .def("stop", &Profiler::stop);
+  module.def("load", [](const std::filesystem::path& path) { return load(path); }, "path"_a, py::call_guard<py::gil_scoped_release>());
+}
+
+void bind_marks(py::module_& module) {
+  py::class_<RecordFunction>(module, "Scope")
+      .def(py::init([](const py::str& name) { return std::make_unique<RecordFunction>(text_of(name)); }),
+           "name"_a)
+      .def("end", &RecordFunction::end);
+
+  struct OpenTag {
+    std::optional<Tag> tag;
+  };
+  py::class_<OpenTag>(module, "Tag")
+      .def(py::init([](const py::str& name, const std::optional<std::string>& role, bool replace) {
+             auto open = std::make_unique<OpenTag>();
+             open->tag.emplace(text_of(name), TagOptions{role_of(role), replace});
+             return open;
+           }),
+           "name"_a, "role"_a, "replace"_a)
+      .def("end", [](OpenTag& open) { open.tag.reset(); });
+
+  module.def("step", &step);
+  module.def("role_code", [](std::string_view name) { return static_cast<int>(parse_role(name)); }, "name"_a);
+  module.def(
+      "name_block",
+      [](std::uintptr_t address, std::string_view device, const py::str& name,
+         const std::optional<std::string>& role) {
+        name_block(pointer(address), Device::parse(device), {text_of(name), role_of(role)});
+      },
+      "address"_a, "device"_a, "name"_a, "role"_a);
+  module.def(
+      "report_alloc",
+      [](std::uintptr_t address, std::size_t size, std::string_view device, std::size_t requested) {
+        c10_mem::report_alloc({pointer(address), size, Device::parse(device), requested});
+      },
+      "address"_a, "size"_a, "device"_a, "requested"_a);
+  module.def(
+      "report_free",
+      [](std::uintptr_t address, std::size_t size, std::string_view device) {
+        c10_mem::report_free({pointer(address), size, Device::parse(device)});
+      },
+      "address"_a, "size"_a, "device"_a);
+}
+
+void bind_adapter_support(py::module_& module) {
+  module.def(
+      "warn", [](std::string_view kind, const py::str& text) { adapter::warn(kind, text_of(text)); },
+      "kind"_a, "message"_a);
+  module.def(
+      "set_module", [](const py::str& path) { adapter::set_module(text_of(path)); }, "path"_a);
+  module.def("run_options", &adapter::run_options);
+  module.def("stop_run", &adapter::stop_run);
+  module.def("provide_stacks", &provide_stacks, "library_folders"_a);
+  module.def("withdraw_stacks", &withdraw_stacks);
+  module.def("attach_numpy", [] {
+    if (!numpy_adapter::attach()) throw py::error_already_set();
+  });
+  module.def("numpy_uses_default_handler", &numpy_adapter::is_default_handler_current);
+}
+
+}  // namespace
+
+void bind_recording(py::module_& module) {
+  bind_profiler(module);
+  bind_marks(module);
+  bind_adapter_support(module);
+}
+
+}  // namespace opmem::python

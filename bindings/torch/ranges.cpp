@@ -1,0 +1,146 @@
+#include "ranges.h"
+
+#include <ATen/record_function.h>
+#include <opmem/adapter.h>
+#include <opmem/record_function.h>
+#include <torch/csrc/autograd/functions/accumulate_grad.h>
+
+#include "cuda_hooks.h"
+#include "tensors.h"
+
+namespace opmem::torch_adapter {
+namespace {
+
+// How many running profiles want each thing. Relaxed: each profile checks its own options again.
+constinit std::atomic<int> wanting_links{0};
+constinit std::atomic<int> wanting_roles{0};
+constinit std::atomic<int> wanting_tensors{0};
+
+bool is_wanted(const std::atomic<int>& count) { return count.load(std::memory_order_relaxed) > 0; }
+
+constinit thread_local int open_optimizer_steps = 0;
+
+struct OpenRange final : at::ObserverContext {
+  OpenRange() {}  // NOLINT(modernize-use-equals-default): make_unique would zero it all.
+
+  RecordFunction scope;
+  bool is_optimizer_step = false;
+};
+
+// Returns nothing for a range that torch.profiler leaves out too.
+std::optional<Scope> scope_of(const at::RecordFunction& range) {
+  const std::string_view name = range.name();
+  if (name.starts_with("aten::")) [[likely]] return Scope{name, ScopeKind::kOperator};
+  if (name.starts_with("profiler::_record_function_")) return std::nullopt;
+  if (range.scope() == at::RecordScope::BACKWARD_FUNCTION ||
+      name.starts_with("autograd::engine::evaluate_function: ")) {
+    return Scope{name, ScopeKind::kBackward};
+  }
+  if (name.starts_with("ProfilerStep#")) return Scope{"ProfilerStep*"};
+  if (name.starts_with("Optimizer.step#")) return Scope{name, ScopeKind::kOptimizer};
+  if (name.starts_with("## Call CompiledFxGraph")) {  // Followed by a hash.
+    return Scope{"CompiledFxGraph", ScopeKind::kOperator};
+  }
+  return Scope{name, range.scope() == at::RecordScope::USER_SCOPE ? ScopeKind::kUser
+                                                                  : ScopeKind::kOperator};
+}
+
+void link_to_graph(const at::RecordFunction& range) {
+  constexpr int kSequenceBits = 44;  // Each thread counts its autograd nodes.
+  const auto sequence = static_cast<std::uint64_t>(range.seqNr());
+  if (range.scope() == at::RecordScope::BACKWARD_FUNCTION) {
+    adapter::link_backward(range.forwardThreadId() << kSequenceBits ^ sequence);
+  } else {
+    adapter::link_forward(range.threadId() << kSequenceBits ^ sequence);
+  }
+}
+
+void record_gradient() {
+  const auto node = ::torch::autograd::get_current_node();
+  if (const auto* leaf = dynamic_cast<const ::torch::autograd::AccumulateGrad*>(node.get())) {
+    record_found(*leaf->variable.unsafeGetTensorImpl()->grad().unsafeGetTensorImpl(),
+                 Role::kGradient, {});
+  }
+}
+
+std::unique_ptr<at::ObserverContext> on_range_start(const at::RecordFunction& range) {
+  const std::optional<Scope> scope = is_recording() ? scope_of(range) : std::nullopt;
+  if (!scope) return nullptr;
+  attach_cuda_hooks_if_due();
+
+  InputShapes shapes;
+  if (range.needsInputs() && records_shapes()) add_shapes(range.inputs(), shapes);
+  auto open = std::make_unique<OpenRange>();
+  open->scope.begin(*scope, shapes);
+  // An asynchronous range, such as a collective, runs elsewhere: it is a call with no bytes.
+  if (range.isAsync()) return nullptr;
+
+  if (range.seqNr() >= 0 && is_wanted(wanting_links)) link_to_graph(range);
+  if (range.needsInputs() && is_wanted(wanting_tensors)) record_inputs(range.inputs());
+  open->is_optimizer_step = scope->kind == ScopeKind::kOptimizer;
+  if (open->is_optimizer_step) ++open_optimizer_steps;
+  return open;
+}
+
+// May run after the callback was removed, and on another thread than the start.
+void on_range_end(const at::RecordFunction& range, at::ObserverContext* context) {
+  auto* const open = static_cast<OpenRange*>(context);
+  if (open == nullptr) return;
+  if (is_wanted(wanting_tensors)) record_outputs(range.outputs());
+  if (range.scope() == at::RecordScope::BACKWARD_FUNCTION && is_wanted(wanting_roles)) {
+    record_gradient();
+  }
+  open->scope.end();
+  if (open->is_optimizer_step && --open_optimizer_steps == 0) adapter::optimizer_step();
+}
+
+// A global callback that is registered while some profile needs it.
+class CountedCallback {
+ public:
+  explicit CountedCallback(const at::RecordFunctionCallback& callback) : callback_(callback) {}
+
+  void count(int change) {
+    users_ += change;
+    if (users_ == 1 && change > 0) handle_ = at::addGlobalCallback(callback_);
+    if (users_ == 0) at::removeCallback(handle_);
+  }
+
+ private:
+  at::RecordFunctionCallback callback_;
+  at::CallbackHandle handle_ = 0;
+  int users_ = 0;
+};
+
+at::RecordFunctionCallback callback_for(const std::unordered_set<at::RecordScope>& scopes) {
+  return at::RecordFunctionCallback(on_range_start, on_range_end).scopes(scopes);
+}
+
+// torch gathers inputs and outputs for all callbacks if one asks. Asking through callbacks that do
+// nothing means that no working one is ever replaced, which could miss a range or see it twice.
+at::RecordFunctionCallback idle_callback() {
+  return at::RecordFunctionCallback(
+      [](const at::RecordFunction&) { return std::unique_ptr<at::ObserverContext>(); });
+}
+
+}  // namespace
+
+void count_ranges(const ProfilerOptions& options, int change) {
+  using enum at::RecordScope;
+  static CountedCallback user_scopes(callback_for({USER_SCOPE}));
+  static CountedCallback backward(callback_for({BACKWARD_FUNCTION}));
+  static CountedCallback operators(callback_for({FUNCTION, TORCHSCRIPT_FUNCTION, LITE_INTERPRETER,
+                                                 STATIC_RUNTIME_OP, STATIC_RUNTIME_MODEL}));
+  static CountedCallback inputs(idle_callback().needsInputs(true));
+  static CountedCallback outputs(idle_callback().needsOutputs(true));
+
+  user_scopes.count(change);
+  if (options.ops || options.with_modules) backward.count(change);
+  if (options.ops) operators.count(change);
+  if (options.ops && (options.record_shapes || options.with_tensors)) inputs.count(change);
+  if (options.ops && options.with_tensors) outputs.count(change);
+  if (options.with_stack || options.with_modules) wanting_links += change;
+  if (options.with_modules) wanting_roles += change;
+  if (options.with_tensors) wanting_tensors += change;
+}
+
+}  // namespace opmem::torch_adapter

@@ -1,0 +1,121 @@
+#include <c10_mem/cuda_allocator.h>
+#include <cuda_runtime_api.h>
+#include <fmt/core.h>
+
+#include <map>
+#include <mutex>
+
+namespace c10_mem {
+namespace {
+
+// A failure also stays in the thread's last-error state, where the framework's next check would
+// find it. Every result goes through here, which clears it.
+bool succeeded(cudaError_t status) noexcept {
+  if (status != cudaSuccess) cudaGetLastError();
+  return status == cudaSuccess;
+}
+
+void check(cudaError_t status, std::string_view call) {
+  if (succeeded(status)) return;
+  const bool no_driver = status == cudaErrorInsufficientDriver || status == cudaErrorStubLibrary;
+  const char* const remedy =
+      no_driver ? " No usable NVIDIA driver was found: install one, or use the CPU allocator."
+                : (status == cudaErrorNoDevice || status == cudaErrorInvalidDevice
+                       ? " There is no such CUDA device: see nvidia-smi and CUDA_VISIBLE_DEVICES."
+                       : "");
+  throw CudaError(fmt::format("{} failed: {} (error {}).{}", call, cudaGetErrorString(status),
+                              static_cast<int>(status), remedy));
+}
+
+// Running out of memory is the base class's to report.
+Allocation checked_allocation(cudaError_t status, void* address, std::string_view call) {
+  if (status == cudaErrorMemoryAllocation && !succeeded(status)) return {};
+  check(status, call);
+  return {.address = address};
+}
+
+class DeviceGuard {
+ public:
+  explicit DeviceGuard(Device device) {
+    if (device.is_cpu()) return;
+    int current = 0;
+    check(cudaGetDevice(&current), "cudaGetDevice");
+    if (current == device.index()) return;
+    check(cudaSetDevice(device.index()), fmt::format("cudaSetDevice({})", device.index()));
+    previous_ = current;
+  }
+  DeviceGuard(const DeviceGuard&) = delete;
+  DeviceGuard& operator=(const DeviceGuard&) = delete;
+  ~DeviceGuard() {
+    if (previous_ >= 0) succeeded(cudaSetDevice(previous_));
+  }
+
+ private:
+  int previous_ = -1;
+};
+
+class EventFence final : public Fence {
+ public:
+  EventFence() { check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming), "cudaEventCreate"); }
+  ~EventFence() override { succeeded(cudaEventDestroy(event_)); }
+
+  cudaEvent_t event() const { return event_; }
+
+  // After any other error the context is lost, and its work will never touch the block.
+  bool passed() noexcept override {
+    const cudaError_t status = cudaEventQuery(event_);
+    return succeeded(status) || status != cudaErrorNotReady;
+  }
+  void wait() noexcept override { succeeded(cudaEventSynchronize(event_)); }
+
+ private:
+  cudaEvent_t event_ = nullptr;
+};
+
+class RuntimeAllocator final : public Allocator {
+ public:
+  using Allocator::Allocator;
+
+  std::unique_ptr<Fence> fence(Stream stream) override {
+    const DeviceGuard guard(device());
+    auto fence = std::make_unique<EventFence>();
+    if (succeeded(cudaEventRecord(fence->event(), static_cast<cudaStream_t>(stream)))) return fence;
+    // The stream is another device's, and takes no event of this one.
+    check(cudaStreamSynchronize(static_cast<cudaStream_t>(stream)), "cudaStreamSynchronize");
+    return nullptr;
+  }
+
+ private:
+  Allocation do_allocate(const Request& request) override {
+    const DeviceGuard guard(device());
+    void* address = nullptr;
+    const cudaError_t status = device().is_cuda()
+                                   ? cudaMalloc(&address, request.size)
+                                   : cudaHostAlloc(&address, request.size, cudaHostAllocPortable);
+    return checked_allocation(status, address, device().is_cuda() ? "cudaMalloc" : "cudaHostAlloc");
+  }
+
+  // A failure means that the runtime is unloading or the context is lost: the memory is gone anyway.
+  void do_deallocate(const Allocation& allocation) noexcept override {
+    try {
+      const DeviceGuard guard(device());
+      succeeded(device().is_cuda() ? cudaFree(allocation.address) : cudaFreeHost(allocation.address));
+    } catch (const std::exception&) {
+    }
+  }
+};
+
+Allocator& allocator_for(Device device) {
+  static std::mutex mutex;
+  static auto* const allocators = new std::map<Device, RuntimeAllocator>;
+  const std::lock_guard lock(mutex);
+  return allocators->try_emplace(device, device).first->second;
+}
+
+}  // namespace
+
+Allocator& cuda_allocator(int index) { return allocator_for(Device::cuda(index)); }
+
+Allocator& pinned_allocator() { return allocator_for(kCPU); }
+
+}  // namespace c10_mem

@@ -1,0 +1,59 @@
+# Each dependency is the installed one where there is one, else a pinned download. All are private
+# and compiled in, except for an installed zlib or utf8proc, so users of opmem need none of them.
+include(FetchContent)
+
+# Downloads without configuring, and sets <name>_SOURCE_DIR.
+macro(opmem_download name repository tag)
+  message(STATUS "${name} is not installed: fetching ${repository} ${tag}")
+  FetchContent_Declare(${name} GIT_REPOSITORY https://github.com/${repository}.git GIT_TAG ${tag}
+                       GIT_SHALLOW ON SOURCE_SUBDIR not-configured)
+  FetchContent_MakeAvailable(${name})
+endmacro()
+
+# Defines opmem_<name> for a library that is used through its headers alone.
+function(opmem_headers name header repository tag folder)
+  find_path(OPMEM_${name}_INCLUDE_DIR ${header} PATH_SUFFIXES ${ARGN})
+  set(include_dir ${OPMEM_${name}_INCLUDE_DIR})
+  if(NOT include_dir)
+    opmem_download(opmem_${name} ${repository} ${tag})
+    set(include_dir ${opmem_${name}_SOURCE_DIR}/${folder})
+  endif()
+  add_library(opmem_${name} INTERFACE IMPORTED GLOBAL)
+  target_include_directories(opmem_${name} INTERFACE ${include_dir})
+endfunction()
+
+opmem_headers(fmt fmt/format.h fmtlib/fmt 9.1.0 include)
+target_compile_definitions(opmem_fmt INTERFACE FMT_HEADER_ONLY)
+opmem_headers(json nlohmann/json.hpp nlohmann/json v3.11.2 single_include)
+opmem_headers(robin_map tsl/robin_map.h Tessil/robin-map v1.2.1 include)
+opmem_headers(xxhash xxhash.h Cyan4973/xxHash v0.8.1 .)
+opmem_headers(protozero protozero/pbf_writer.hpp mapbox/protozero v1.7.1 include)
+opmem_headers(cli11 CLI/CLI.hpp CLIUtils/CLI11 v2.1.2 include)
+
+# Defines opmem_<name> for a C library: the installed one, or one built from the listed sources.
+function(opmem_c_library name header library repository tag)
+  find_path(OPMEM_${name}_INCLUDE_DIR ${header})
+  find_library(OPMEM_${name}_LIBRARY ${library})
+  if(OPMEM_${name}_INCLUDE_DIR AND OPMEM_${name}_LIBRARY)
+    add_library(opmem_${name} INTERFACE IMPORTED GLOBAL)
+    target_include_directories(opmem_${name} INTERFACE ${OPMEM_${name}_INCLUDE_DIR})
+    target_link_libraries(opmem_${name} INTERFACE ${OPMEM_${name}_LIBRARY})
+    return()
+  endif()
+  opmem_download(opmem_${name} ${repository} ${tag})
+  list(TRANSFORM ARGN PREPEND ${opmem_${name}_SOURCE_DIR}/ OUTPUT_VARIABLE sources)
+  add_library(opmem_${name} STATIC ${sources})
+  target_include_directories(opmem_${name} SYSTEM PUBLIC ${opmem_${name}_SOURCE_DIR})
+  target_compile_definitions(opmem_${name} PUBLIC UTF8PROC_STATIC HAVE_UNISTD_H)
+  set_target_properties(opmem_${name} PROPERTIES C_VISIBILITY_PRESET hidden)
+endfunction()
+
+opmem_c_library(utf8proc utf8proc.h utf8proc JuliaStrings/utf8proc v2.8.0 utf8proc.c)
+opmem_c_library(zlib zlib.h z madler/zlib v1.3.1
+  adler32.c crc32.c deflate.c gzclose.c gzlib.c gzread.c gzwrite.c inffast.c inflate.c inftrees.c
+  trees.c zutil.c)
+
+find_package(Threads REQUIRED)
+if(OPMEM_WITH_CUDA)
+  find_package(CUDAToolkit QUIET)
+endif()

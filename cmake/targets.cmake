@@ -1,0 +1,25 @@
+function(opmem_warnings target)
+  target_compile_options(${target} PRIVATE -Wall -Wextra)
+  if(OPMEM_WARNINGS_AS_ERRORS)
+    target_compile_options(${target} PRIVATE -Werror)
+  endif()
+endfunction()
+
+# Makes `target` the installed library opmem::<name>. Libraries are always shared, so that a program
+# and its plugins have one hook and one set of profiles, and never unloaded, since thread-exit and
+# fork handlers point into them.
+function(opmem_library target name)
+  add_library(opmem::${name} ALIAS ${target})
+  opmem_warnings(${target})
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_link_options(${target} PRIVATE LINKER:-z,nodelete)
+  set_target_properties(${target} PROPERTIES EXPORT_NAME ${name} INSTALL_RPATH "$ORIGIN")
+  install(TARGETS ${target} EXPORT opmem-targets)
+endfunction()
+
+function(opmem_public_headers target)
+  target_include_directories(${target} PUBLIC
+    $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+    $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  install(DIRECTORY include/ TYPE INCLUDE)
+endfunction()

@@ -1,0 +1,29 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
+
+# The stages as objects, so that their own tests can reach what the library hides.
+add_library(opmem_stages OBJECT ${sources})
+opmem_warnings(opmem_stages)
+target_include_directories(opmem_stages PUBLIC include src)
+include(src/export/page/embed.cmake)
+# Sums wrap: the figures in a damaged trace can be anything.
+target_compile_options(opmem_stages PUBLIC -fwrapv)
+target_link_libraries(opmem_stages PUBLIC
+  opmem::c10_mem opmem_fmt opmem_json opmem_protozero opmem_robin_map opmem_utf8proc opmem_xxhash
+  opmem_zlib Threads::Threads ${CMAKE_DL_LIBS})
+
+add_library(opmem_profiler SHARED)
+opmem_library(opmem_profiler profiler)
+opmem_public_headers(opmem_profiler)
+target_link_libraries(opmem_profiler PUBLIC opmem::c10_mem PRIVATE $<BUILD_INTERFACE:opmem_stages>)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+add_executable(opmem_cli ${cli_sources})
+opmem_warnings(opmem_cli)
+target_include_directories(opmem_cli PRIVATE src)
+target_link_libraries(opmem_cli PRIVATE opmem::profiler opmem_cli11 opmem_fmt)
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+file(RELATIVE_PATH bin_to_data ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR})
+target_compile_definitions(opmem_cli PRIVATE OPMEM_VERSION="${PROJECT_VERSION}"
+  OPMEM_BIN_TO_LIB="${bin_to_lib}" OPMEM_BIN_TO_DATA="${bin_to_data}")
+set_target_properties(opmem_cli PROPERTIES OUTPUT_NAME opmem INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
+install(TARGETS opmem_cli)

@@ -1,0 +1,100 @@
+// What opmem's own adapters use to turn a framework's events into ours. It is installed because the
+// PyTorch adapter is compiled on the user's machine. It is private, and changes between releases.
+#pragma once
+
+#include <c10_mem/device.h>
+#include <opmem/api.h>
+#include <opmem/options.h>
+#include <opmem/role.h>
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace opmem::adapter {
+
+/// Told of each profile, on the thread that starts or stops it. Calls never overlap.
+class OPMEM_API Adapter {
+ public:
+  virtual void start(const ProfilerOptions& options) = 0;
+  virtual void stop(const ProfilerOptions& options) noexcept = 0;
+
+ protected:
+  ~Adapter() = default;
+};
+
+/// Registers an adapter for good, and starts it for the profiles that are running.
+OPMEM_API void add(Adapter& adapter);
+
+/// Adds a warning to every running profile. A profile keeps the first message of each kind.
+OPMEM_API void warn(std::string_view kind, std::string_view message) noexcept;
+
+/// A frame of an interpreter's stack: equal values mean the same line, within one generation.
+struct Frame {
+  const void* code;
+  std::int64_t offset;
+  bool operator==(const Frame&) const = default;
+};
+
+struct FrameInfo {
+  std::string file;
+  std::string function;
+  int line = 0;
+  bool library = false;  ///< In an installed package, the standard library or generated code.
+};
+
+/// An interpreter's stacks. Its methods run inside allocators, and must not block.
+class OPMEM_API StackSource {
+ public:
+  /// Fills `frames` with this thread's, innermost first, and returns how many.
+  virtual std::size_t capture(std::span<Frame> frames) noexcept = 0;
+  /// Describes a frame that is on this thread's stack.
+  virtual FrameInfo describe(const Frame& frame) = 0;
+  /// Changes whenever a `code` address may have been given to other code.
+  virtual std::uint64_t generation() noexcept = 0;
+
+ protected:
+  ~StackSource() = default;
+};
+
+OPMEM_API void set_stack_source(StackSource& source) noexcept;
+
+/// The module that this thread is running from now on; empty for none.
+OPMEM_API void set_module(std::string_view path) noexcept;
+
+struct Storage {
+  const void* address = nullptr;
+  std::size_t size = 0;
+  c10_mem::Device device = c10_mem::kCPU;
+};
+
+/// Gives a block its role and module. If the profile has not seen the block, it is older than the
+/// profile, and counts as live from the start. Needs `with_modules`.
+OPMEM_API void found(const Storage& storage, Role role, std::string_view module) noexcept;
+
+/// Gives a block that the profile has seen its role. Needs `with_modules`.
+OPMEM_API void set_role(const Storage& storage, Role role) noexcept;
+
+/// Gives a block its element type and shape, unless it has them. Needs `with_tensors`.
+OPMEM_API void describe(const Storage& storage, std::string_view dtype,
+                        std::span<const std::int64_t> shape) noexcept;
+
+/// The running op takes this block as an input. Needs `with_tensors`.
+OPMEM_API void use(const Storage& storage) noexcept;
+
+/// The running op makes the autograd node `link`, or runs it. What the backward op allocates is
+/// charged to the module and line of the forward op.
+OPMEM_API void link_forward(std::uint64_t link) noexcept;
+OPMEM_API void link_backward(std::uint64_t link) noexcept;
+
+/// An optimizer has taken a step. These count as steps in a profile where the user marks none.
+OPMEM_API void optimizer_step() noexcept;
+
+/// Under `opmem run`: the options of this process's profile, which started as the library loaded.
+OPMEM_API std::optional<ProfilerOptions> run_options();
+
+/// Stops that profile, which otherwise happens at exit.
+OPMEM_API void stop_run() noexcept;
+
+}  // namespace opmem::adapter

@@ -1,0 +1,62 @@
+/* The C API. No function throws or aborts. Texts are UTF-8, and are copied. */
+#pragma once
+
+#include <opmem/api.h>
+#include <stddef.h> /* NOLINT(modernize-deprecated-headers) */
+#include <stdint.h> /* NOLINT(modernize-deprecated-headers) */
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* NOLINTBEGIN(modernize-use-using, modernize-redundant-void-arg, readability-identifier-naming) */
+typedef struct opmem_profiler opmem_profiler;
+typedef struct opmem_report opmem_report;
+typedef struct opmem_scope opmem_scope;
+typedef struct opmem_tag opmem_tag;
+
+/* A device is this, or a CUDA ordinal. */
+enum { OPMEM_CPU = -1 };
+
+/* Flags for opmem_start: see ProfilerOptions. */
+enum { OPMEM_RECORD_SHAPES = 1, OPMEM_WITH_STACK = 2, OPMEM_NO_OPS = 4, OPMEM_THIS_THREAD = 8 };
+
+/* Figures for opmem_report_total: see Totals. */
+enum { OPMEM_ALLOCATED, OPMEM_FREED, OPMEM_NET, OPMEM_PEAK, OPMEM_ALLOCATIONS, OPMEM_FREES };
+
+/* Why this thread's last call returned NULL or -1. It lasts until the next one that fails. */
+OPMEM_API const char* opmem_last_error(void);
+
+/* Starts a profile. `trace` may be NULL, and `max_trace_bytes` 0. NULL on failure. */
+OPMEM_API opmem_profiler* opmem_start(unsigned flags, const char* trace, uint64_t max_trace_bytes);
+/* Stops it and frees the handle. NULL on failure. */
+OPMEM_API opmem_report* opmem_stop(opmem_profiler* profiler);
+
+/* Returns 0 and sets `*value`, or returns -1. */
+OPMEM_API int opmem_report_total(const opmem_report* report, int device, int figure, int64_t* value);
+/* The table, with any warnings. It lasts until the next call on this report. `sort_by` may be NULL. */
+OPMEM_API const char* opmem_report_table(opmem_report* report, const char* sort_by, int row_limit);
+/* Returns 0 or -1. With a NULL `format`, the file's ending decides. */
+OPMEM_API int opmem_report_export(const opmem_report* report, const char* path, const char* format);
+OPMEM_API void opmem_report_destroy(opmem_report* report);
+
+/* Begins a scope. The result is NULL when no profile is running, and may be ended all the same.
+   Input i has ranks[i] extents, which follow each other in `extents`. `inputs` may be 0. */
+OPMEM_API opmem_scope* opmem_scope_begin(const char* name, size_t inputs, const size_t* ranks,
+                                         const int64_t* extents);
+OPMEM_API void opmem_scope_end(opmem_scope* scope);
+
+/* Opens a tag, which the same thread ends. `role` may be NULL. NULL on failure. */
+OPMEM_API opmem_tag* opmem_tag_begin(const char* name, const char* role);
+OPMEM_API void opmem_tag_end(opmem_tag* tag);
+
+/* Report a block after it is obtained, and before it is released. A free's `size` may be 0. */
+OPMEM_API void opmem_on_alloc(const void* address, size_t size, int device);
+OPMEM_API void opmem_on_free(const void* address, size_t size, int device);
+
+OPMEM_API void opmem_step(void);
+/* NOLINTEND(modernize-use-using, modernize-redundant-void-arg, readability-identifier-naming) */
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,122 @@
+#include "os/file.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
+#include <utility>
+
+namespace opmem::os {
+namespace {
+
+[[noreturn]] void fail(int error) { throw std::system_error(error, std::generic_category()); }
+
+template <class Call>
+auto checked(Call call) {
+  while (true) {
+    const auto result = call();
+    if (result >= 0) return result;
+    if (errno != EINTR) fail(errno);
+  }
+}
+
+// Growing a file past `ulimit -f` raises SIGXFSZ, which would kill the profiled program.
+void check_size_limit(std::uint64_t size) {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur) fail(EFBIG);
+}
+
+struct stat status(int descriptor) {
+  struct stat result {};
+  checked([&] { return fstat(descriptor, &result); });
+  return result;
+}
+
+}  // namespace
+
+std::shared_ptr<void> map_memory(std::size_t size) {
+  void* pages = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED) throw std::bad_alloc();
+  return {pages, [size](void* address) { munmap(address, size); }};
+}
+
+File File::open(const std::filesystem::path& path) {
+  // O_NONBLOCK: opening a pipe would otherwise wait for a writer.
+  File file(checked([&] { return ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK); }));
+  const mode_t mode = status(file.descriptor_).st_mode;
+  if (!S_ISREG(mode)) fail(S_ISDIR(mode) ? EISDIR : ESPIPE);
+  return file;
+}
+
+File File::create(const std::filesystem::path& path) {
+  File file(
+      checked([&] { return ::open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666); }));
+  // Where the file system has no locks, readers take the writer for dead, and say so.
+  flock(file.descriptor_, LOCK_EX | LOCK_NB);
+  return file;
+}
+
+File::File(File&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
+
+std::uint64_t File::size() const { return status(descriptor_).st_size; }
+
+std::size_t File::read(std::uint64_t offset, std::span<std::byte> into) const {
+  std::size_t done = 0;
+  while (done < into.size()) {
+    const auto count = checked([&] {
+      return pread(descriptor_, &into[done], into.size() - done, static_cast<off_t>(offset + done));
+    });
+    if (count == 0) break;
+    done += count;
+  }
+  return done;
+}
+
+void File::write(std::uint64_t offset, std::span<const std::byte> bytes) const {
+  check_size_limit(offset + bytes.size());
+  for (std::size_t done = 0; done < bytes.size();) {
+    done += checked([&] {
+      return pwrite(descriptor_, &bytes[done], bytes.size() - done,
+                    static_cast<off_t>(offset + done));
+    });
+  }
+}
+
+void File::reserve(std::uint64_t offset, std::size_t size) const {
+  check_size_limit(offset + size);
+  int error = EINTR;
+  while (error == EINTR) {
+    error = posix_fallocate(descriptor_, static_cast<off_t>(offset), static_cast<off_t>(size));
+  }
+  if (error != 0) fail(error);
+}
+
+std::shared_ptr<void> File::map(std::uint64_t offset, std::size_t size) const {
+  void* pages = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor_,
+                     static_cast<off_t>(offset));
+  if (pages == MAP_FAILED) fail(errno);
+  madvise(pages, size, MADV_DONTFORK);
+  // In a forked child the address may since belong to another mapping.
+  return {pages, [size, owner = getpid()](void* address) {
+            if (getpid() == owner) munmap(address, size);
+          }};
+}
+
+bool File::has_writer() const noexcept {
+  if (flock(descriptor_, LOCK_SH | LOCK_NB) != 0) return errno == EWOULDBLOCK;
+  unlock();
+  return false;
+}
+
+void File::unlock() const noexcept { flock(descriptor_, LOCK_UN); }
+
+void File::close() noexcept {
+  if (descriptor_ >= 0) ::close(std::exchange(descriptor_, -1));
+}
+
+}  // namespace opmem::os

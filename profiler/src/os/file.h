@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+
+namespace opmem::os {
+
+/// Zeroed pages that do not come from malloc. Throws std::bad_alloc.
+std::shared_ptr<void> map_memory(std::size_t size);
+
+/// An open file. Methods throw std::system_error.
+class File {
+ public:
+  static File open(const std::filesystem::path& path);
+  /// Fails if the path exists. The file stays locked until it is closed or this process dies.
+  static File create(const std::filesystem::path& path);
+
+  File(File&& other) noexcept;
+  File& operator=(File&&) = delete;
+  ~File() { close(); }
+
+  std::uint64_t size() const;
+  /// Returns the bytes read, which are fewer only at the end of the file.
+  std::size_t read(std::uint64_t offset, std::span<std::byte> into) const;
+  void write(std::uint64_t offset, std::span<const std::byte> bytes) const;
+  /// Sets disk aside, so that stores to a mapping of this range cannot fault.
+  void reserve(std::uint64_t offset, std::size_t size) const;
+  /// A shared, writable mapping that a forked child does not inherit.
+  std::shared_ptr<void> map(std::uint64_t offset, std::size_t size) const;
+
+  /// Whether the process that created the file still holds its lock.
+  bool has_writer() const noexcept;
+  void unlock() const noexcept;
+  void close() noexcept;
+
+ private:
+  explicit File(int descriptor) : descriptor_(descriptor) {}
+
+  int descriptor_;
+};
+
+}  // namespace opmem::os

@@ -1,0 +1,86 @@
+#include "os/nvml.h"
+
+#include <dlfcn.h>
+
+#include <array>
+#include <memory>
+#include <vector>
+
+#include "os/process.h"
+
+namespace opmem::os {
+namespace {
+
+// The little that we need of NVML's interface, so that opmem builds without its header.
+constexpr int kSuccess = 0;
+constexpr int kInsufficientSize = 7;
+constexpr std::uint64_t kNotAvailable = ~std::uint64_t{0};
+
+struct ProcessInfo {
+  unsigned pid;
+  std::uint64_t used_bytes;
+  unsigned gpu_instance;
+  unsigned compute_instance;
+};
+
+template <class... Arguments>
+int call(void* library, const char* name, Arguments... arguments) {
+  const auto function = reinterpret_cast<int (*)(Arguments...)>(dlsym(library, name));
+  return function != nullptr ? function(arguments...) : -1;
+}
+
+void* load_nvml() {
+  void* const library = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL);
+  return library != nullptr && call(library, "nvmlInit_v2") == kSuccess ? library : nullptr;
+}
+
+using BusId = std::array<char, 32>;
+
+// NVML numbers devices in its own way, and ignores CUDA_VISIBLE_DEVICES: the bus id joins the two.
+std::optional<BusId> bus_id(int ordinal) {
+  // RTLD_NOLOAD: a profiler must not be the one to start CUDA.
+  const std::unique_ptr<void, int (*)(void*)> driver(
+      dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD), dlclose);
+  BusId id{};
+  int device = 0;
+  if (!driver || call(driver.get(), "cuDeviceGet", &device, ordinal) != kSuccess ||
+      call(driver.get(), "cuDeviceGetPCIBusId", id.data(), static_cast<int>(id.size()), device) !=
+          kSuccess) {
+    return std::nullopt;
+  }
+  return id;
+}
+
+std::vector<ProcessInfo> list_processes(void* nvml, void* device) {
+  std::vector<ProcessInfo> processes(16);
+  for (int attempt = 0; attempt < 4; ++attempt) {  // The list can grow between two calls.
+    auto count = static_cast<unsigned>(processes.size());
+    const int status =
+        call(nvml, "nvmlDeviceGetComputeRunningProcesses_v3", device, &count, processes.data());
+    if (status != kSuccess && status != kInsufficientSize) break;
+    processes.resize(status == kSuccess ? count : count * 2);
+    if (status == kSuccess) return processes;
+  }
+  return {};
+}
+
+}  // namespace
+
+std::optional<std::int64_t> cuda_process_bytes(int ordinal) {
+  const std::optional<BusId> id = bus_id(ordinal);
+  if (!id) return std::nullopt;
+  static void* const nvml = load_nvml();
+  void* device = nullptr;
+  if (nvml == nullptr ||
+      call(nvml, "nvmlDeviceGetHandleByPciBusId_v2", id->data(), &device) != kSuccess) {
+    return std::nullopt;
+  }
+  for (const ProcessInfo& process : list_processes(nvml, device)) {
+    if (process.pid == process_id() && process.used_bytes != kNotAvailable) {
+      return static_cast<std::int64_t>(process.used_bytes);
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace opmem::os

@@ -1,0 +1,68 @@
+#include "os/process.h"
+
+#include <fcntl.h>
+#include <malloc.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cstdlib>
+#include <string_view>
+
+namespace opmem::os {
+namespace {
+
+using Page = std::array<char, 4096>;
+
+// No streams: this runs inside allocators, perhaps when memory has run out.
+std::string_view read_start(const char* path, Page& page) noexcept {
+  const int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return {};
+  const ssize_t count = read(descriptor, page.data(), page.size());
+  close(descriptor);
+  return {page.data(), static_cast<std::size_t>(std::max<ssize_t>(count, 0))};
+}
+
+std::optional<std::int64_t> kibibytes_after(std::string_view text, std::string_view marker) noexcept {
+  const std::size_t digits = text.find_first_of("0123456789", text.find(marker));
+  if (digits == std::string_view::npos) return std::nullopt;
+  std::int64_t value = 0;
+  std::from_chars(text.data() + digits, text.data() + text.size(), value);
+  return value * 1024;
+}
+
+}  // namespace
+
+std::int64_t process_id() noexcept { return getpid(); }
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+std::string command_line() {
+  Page page;
+  std::string line(read_start("/proc/self/cmdline", page));
+  if (line.ends_with('\0')) line.pop_back();
+  std::replace(line.begin(), line.end(), '\0', ' ');
+  return line;
+}
+
+Resident resident_bytes() noexcept {
+  Page page;
+  const std::string_view status = read_start("/proc/self/status", page);
+  return {kibibytes_after(status, "\nVmRSS:"), kibibytes_after(status, "\nVmHWM:")};
+}
+
+std::optional<std::int64_t> malloc_retained_bytes() noexcept {
+#if defined(__GLIBC__) && (__GLIBC__ > 2 || __GLIBC_MINOR__ >= 33)
+  const struct mallinfo2 heap = mallinfo2();
+  // An empty heap means that another allocator has replaced the C library's.
+  if (heap.arena != 0) return static_cast<std::int64_t>(heap.fordblks);
+#endif
+  return std::nullopt;
+}
+
+}  // namespace opmem::os

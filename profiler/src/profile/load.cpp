@@ -1,0 +1,85 @@
+#include <fmt/core.h>
+#include <opmem/error.h>
+#include <opmem/profiler.h>
+
+#include "replay/checkpoint.h"
+#include "replay/replay.h"
+#include "report/report_data.h"
+#include "report/text.h"
+#include "trace/file_reader.h"
+
+namespace opmem {
+namespace {
+
+using trace::From;
+
+struct Attempt {
+  std::shared_ptr<detail::ReportData> data;
+  bool overtaken = false;  // The writer reused chunks faster than we read them.
+};
+
+std::optional<Warning> warning_for(const trace::OpenedFile& file, bool damaged, bool stopped) {
+  if (damaged) {
+    return Warning{"damaged_trace",
+                   "the trace is damaged or cut short: the figures cover only the part before that"};
+  }
+  if (file.ended_early) {
+    return Warning{"trace_ended_early",
+                   "the profile went on after the trace could take no more: the figures cover "
+                   "only the part before that"};
+  }
+  if (stopped) return std::nullopt;
+  if (file.has_writer) return Warning{"still_running", "the process is still writing this trace"};
+  return Warning{"no_stop_record",
+                 "the trace has no stop record: the process was killed, or ended without stopping"};
+}
+
+std::function<void()> progress_counter(const trace::Snapshot& snapshot, const LoadOptions& options) {
+  if (!options.on_progress) return {};
+  double chunks = 0;
+  for (const auto& stream : snapshot.streams) chunks += static_cast<double>(stream.size());
+  return [&options, chunks, done = 0.0]() mutable { options.on_progress(++done / chunks); };
+}
+
+Attempt read(const std::filesystem::path& path, const LoadOptions& options, From from) {
+  trace::OpenedFile file = trace::open_file(path, from);
+  auto data = std::make_shared<detail::ReportData>();
+  replay::State& state = data->state;
+  state = replay::restore_checkpoint(file.snapshot);
+  file.snapshot.on_read = progress_counter(file.snapshot, options);
+  const bool whole = replay::advance(state, file.snapshot);
+  file.snapshot.on_read = {};
+  replay::finish(state);
+
+  const bool damaged = !whole || (file.damaged && !file.has_writer);
+  if (auto warning = warning_for(file, damaged, state.stopped)) {
+    data->trace_warnings.push_back(std::move(*warning));
+  }
+  data->trace = std::move(file.snapshot);
+  data->trace.ticket_limit = state.position.ticket;
+  return {std::move(data), file.has_writer && !whole};
+}
+
+std::shared_ptr<detail::ReportData> read_despite_writer(const std::filesystem::path& path, const LoadOptions& options) {
+  constexpr int kRetries = 8;
+  for (int retry = 0;; ++retry) {
+    try {
+      Attempt attempt = read(path, options, retry == 0 ? From::kOlderCheckpoint : From::kNewerCheckpoint);
+      if (!attempt.overtaken || retry == kRetries) return std::move(attempt.data);
+    } catch (const trace::FormatError&) {
+      if (retry == kRetries || !os::File::open(path).has_writer()) throw;
+    }
+  }
+}
+
+}  // namespace
+
+Report load(const std::filesystem::path& path, const LoadOptions& options) {
+  try {
+    return Report(read_despite_writer(path, options));
+  } catch (const std::runtime_error& error) {
+    throw Error(fmt::format("cannot read {}: {}", report::printable(path.native()), error.what()));
+  }
+}
+
+}  // namespace opmem

@@ -1,0 +1,90 @@
+// Under `opmem run`, profiles each process that loads this library, from then until it exits.
+#include <fmt/core.h>
+#include <opmem/adapter.h>
+
+#include <cstdlib>
+
+#include "os/process.h"
+#include "os/threads.h"
+#include "profile/run_settings.h"
+#include "profile/running.h"
+
+namespace opmem {
+namespace {
+
+namespace settings = profile::run_settings;
+
+// Never destroyed, and its adapters never stopped: at exit, a framework's own statics may be gone.
+constinit std::atomic<profile::Session*> running_session{nullptr};
+
+std::string setting(const char* name) {
+  const char* const value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+// A process that calls exec keeps its pid, and pids are reused.
+std::filesystem::path unused_path(const std::filesystem::path& folder) {
+  const std::string stem = fmt::format("{}-{}", os::host_name(), os::process_id());
+  std::filesystem::path path = folder / (stem + ".opmem");
+  std::error_code ignored;
+  for (int number = 2; std::filesystem::exists(path, ignored); ++number) {
+    path = folder / fmt::format("{}-{}.opmem", stem, number);
+  }
+  return path;
+}
+
+template <class Action>
+void or_tell_user(Action action) noexcept {
+  try {
+    action();
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "opmem: this process is not profiled: %s\n", error.what());
+  }
+}
+
+void start(ProfilerOptions options, const std::filesystem::path& folder) {
+  options.trace = unused_path(folder);
+  auto session = std::make_unique<profile::Session>(profile::checked(std::move(options)));
+  profile::enlist(*session);
+  running_session = session.release();
+}
+
+void restart_in_child() {
+  if (const profile::Session* parent = running_session.exchange(nullptr)) {
+    or_tell_user([&] { start(parent->options(), parent->options().trace.parent_path()); });
+  }
+}
+
+__attribute__((constructor)) void start_if_asked() {
+  or_tell_user([] {
+    const std::string folder = setting(settings::kFolder);
+    if (folder.empty()) return;
+    const auto has = [flags = setting(settings::kFlags)](const char* flag) {
+      return flags.find(flag) != std::string::npos;
+    };
+    start({.record_shapes = has("--shapes"),
+           .with_stack = has("--stack"),
+           .with_modules = has("--modules"),
+           .ops = !has("--no-ops"),
+           .with_tensors = has("--tensors"),
+           .max_trace_bytes = std::strtoull(setting(settings::kMaxTraceBytes).c_str(), nullptr, 10)},
+          folder);
+    os::on_fork(nullptr, nullptr, restart_in_child);
+    std::atexit(adapter::stop_run);
+  });
+}
+
+}  // namespace
+
+std::optional<ProfilerOptions> adapter::run_options() {
+  const profile::Session* const session = running_session;
+  return session != nullptr ? std::optional(session->options()) : std::nullopt;
+}
+
+void adapter::stop_run() noexcept {
+  if (profile::Session* session = running_session.exchange(nullptr)) {
+    or_tell_user([&] { session->stop(); });
+  }
+}
+
+}  // namespace opmem

@@ -1,0 +1,202 @@
+#include "profile/session.h"
+
+#include <fmt/core.h>
+#include <opmem/error.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <thread>
+
+#include "os/process.h"
+#include "record/fan_out.h"
+#include "record/sampling.h"
+#include "replay/checkpoint.h"
+#include "replay/replay.h"
+#include "report/text.h"
+#include "report/views.h"
+
+namespace opmem::profile {
+namespace {
+
+using record::Log;
+
+std::string names_of(const ProfilerOptions& options) {
+  std::vector<std::string> names;
+  for (const auto& [name, on] : {std::pair{"record_shapes", options.record_shapes},
+                                 {"profile_memory", options.profile_memory},
+                                 {"with_stack", options.with_stack},
+                                 {"with_modules", options.with_modules},
+                                 {"ops", options.ops},
+                                 {"with_tensors", options.with_tensors},
+                                 {"this_thread", options.threads == Threads::kThis}}) {
+    if (on) names.emplace_back(name);
+  }
+  return report::join(names, " ");
+}
+
+void write_notes(Log& log) {
+  namespace notes = replay::notes;
+  log.note(notes::kOptions, names_of(log.options()));
+  log.note(notes::kProcess, std::to_string(os::process_id()));
+  log.note(notes::kHost, os::host_name());
+  log.note(notes::kCommand, os::command_line());
+  log.note(notes::kStarted, std::to_string(os::wall_ns()));
+  for (const char* variable : {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"}) {
+    if (const char* rank = std::getenv(variable)) return log.note(notes::kRank, rank);
+  }
+}
+
+void tell_user(const std::string& message) { std::fputs(("opmem: " + message).c_str(), stderr); }
+
+}  // namespace
+
+ProfilerOptions checked(ProfilerOptions options) {
+  constexpr std::uint64_t kLeast = std::uint64_t{8} << 20;
+  constexpr std::uint64_t kFileDefault = std::uint64_t{1} << 30;
+  constexpr std::uint64_t kMost = std::uint64_t{32} << 30;  // Records hold half of a ticket.
+  if (options.max_trace_bytes == 0) {
+    options.max_trace_bytes = options.trace.empty() ? trace::ChunkStore::kRingBytes : kFileDefault;
+  }
+  if (options.max_trace_bytes < kLeast || options.max_trace_bytes > kMost) {
+    throw std::invalid_argument(fmt::format(
+        "max_trace_bytes is {}, and must be between 8 MiB and 32 GiB", options.max_trace_bytes));
+  }
+  std::error_code ignored;
+  if (std::filesystem::exists(options.trace, ignored)) {
+    throw Error(fmt::format("{} exists, and a trace never replaces a file: remove it or choose another path",
+                            report::printable(options.trace.native())));
+  }
+  return options;
+}
+
+Session::Session(const ProfilerOptions& options)
+    : store_(options.trace, options.max_trace_bytes),
+      recording_(options, *this) {
+  announce_file_failure();
+  // Before any other thread can write, so that the replay knows the options from its first event.
+  const record::Thread* const thread = record::this_thread();
+  if (thread == nullptr) throw std::bad_alloc();
+  Log& log = recording_.log(thread->stream);
+  write_notes(log);
+  record::sample_cpu(log);
+  record::attach(recording_);
+  attached_ = true;
+}
+
+Session::~Session() {
+  if (attached_) record::detach(recording_);
+}
+
+trace::ChunkSupply::Fresh Session::next_chunk(std::uint32_t stream) {
+  if (const std::unique_lock lock(replay_mutex_, std::try_to_lock); lock) {
+    try {
+      catch_up(false);
+    } catch (const std::bad_alloc&) {
+      // The chunks are still there for the next try.
+    }
+  }
+  while (true) {
+    const std::optional<Fresh> fresh = store_.try_next_chunk(stream);
+    if (fresh) {
+      announce_file_failure();
+      return *fresh;
+    }
+    const std::lock_guard lock(replay_mutex_);
+    if (!store_.needs_checkpoint()) continue;
+    catch_up(true);
+    store_.add_checkpoint(replay::save_checkpoint(state_), state_.position);
+  }
+}
+
+void Session::catch_up(bool wait) {
+  // Read before the chunks are, so that they hold all that came before these tickets.
+  const std::uint64_t limit = recording_.next_ticket();
+  if (std::exchange(state_is_torn_, true)) {
+    trace::Snapshot retained = store_.retained();
+    retained.ticket_limit = limit;
+    state_ = replay::restore_checkpoint(retained);
+    replay::advance(state_, retained);
+  }
+  while (true) {
+    trace::Snapshot unread = store_.unread(state_.position);
+    unread.ticket_limit = limit;
+    if (!replay::advance(state_, unread)) throw trace::FormatError("the trace file was changed");
+    if (!wait || state_.position.ticket >= limit) break;
+    std::this_thread::yield();  // A writer is between taking its ticket and publishing it.
+  }
+  state_is_torn_ = false;
+}
+
+void Session::announce_file_failure() {
+  try {
+    const std::optional<std::string> cause = store_.take_failure();
+    if (!cause) return;
+    const std::string message =
+        fmt::format("cannot write the trace {}: {}. The profile goes on in memory",
+                    report::printable(options().trace.native()), *cause);
+    tell_user(message + ".\n");
+    const std::lock_guard lock(warnings_mutex_);
+    trace_warnings_.push_back({"trace_not_written", message});
+  } catch (const std::bad_alloc&) {
+    // The caller has a new chunk to return.
+  }
+}
+
+bool Session::explain_out_of_memory() {
+  const std::lock_guard lock(replay_mutex_);
+  catch_up(true);
+  // A loop that retries, or searches for a batch size, is told once.
+  if (state_.failures.back().repeats == 0 &&
+      explained_failures_++ < static_cast<int>(replay::State::kMaxFailures)) {
+    tell_user(report::out_of_memory(state_).back().text);
+    return true;
+  }
+  return false;
+}
+
+void Session::write_status(Log& log) {
+  if (const std::uint64_t lost = recording_.lost_events.exchange(0)) {
+    log.warn("lost_events", fmt::format("{} events were lost: there was no memory to record them, "
+                                        "or they came from a signal handler", lost));
+  }
+  std::vector<c10_mem::Device> devices;
+  {
+    const std::lock_guard lock(replay_mutex_);
+    catch_up(true);
+    devices = report::devices(state_);
+  }
+  for (const c10_mem::Device device : devices) {
+    device.is_cpu() ? record::sample_cpu(log) : record::sample_cuda(log, device);
+  }
+}
+
+Report Session::make_report(replay::State state) {
+  auto data = std::make_shared<detail::ReportData>();
+  data->trace = store_.retained();
+  data->trace.ticket_limit = state.position.ticket;
+  data->state = std::move(state);
+  replay::finish(data->state);
+  const std::lock_guard lock(warnings_mutex_);
+  data->trace_warnings = trace_warnings_;
+  return Report(std::move(data));
+}
+
+Report Session::report() {
+  record::for_each_log([&](Log& log) { write_status(log); }, 1U << recording_.slot);
+  const std::lock_guard lock(replay_mutex_);
+  catch_up(true);
+  return make_report(state_);
+}
+
+Report Session::stop() {
+  if (std::exchange(attached_, false)) record::detach(recording_);
+  Log& log = recording_.any_log();
+  write_status(log);
+  log.write<trace::Kind::kStop>();
+  const std::lock_guard lock(replay_mutex_);
+  catch_up(true);
+  store_.finish();
+  return make_report(std::move(state_));
+}
+
+}  // namespace opmem::profile

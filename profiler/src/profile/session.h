@@ -1,0 +1,55 @@
+#pragma once
+
+#include "record/log.h"
+#include "report/report_data.h"
+#include "trace/chunk_store.h"
+
+namespace opmem::profile {
+
+/// The options with their defaults filled in. Throws as Profiler's constructor does.
+ProfilerOptions checked(ProfilerOptions options);
+
+/// One running profile: joins its recording, its chunks and its replay. There is no background
+/// thread: writers replay as they fill chunks, and queries replay the rest.
+class Session final : private record::Sink {
+ public:
+  /// Starts recording. The options have been checked.
+  explicit Session(const ProfilerOptions& options);
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  ~Session();
+
+  const ProfilerOptions& options() const { return recording_.options; }
+
+  Report report();
+  /// The session can do nothing afterwards.
+  Report stop();
+
+  /// In a forked child: lets go of the parent's file.
+  void abandon() noexcept { store_.abandon(); }
+
+ private:
+  Fresh next_chunk(std::uint32_t stream) override;
+  bool explain_out_of_memory() override;
+
+  void write_status(record::Log& log);
+  void announce_file_failure();
+
+  /// These need `replay_mutex_`. With `wait`, catch_up takes in every event whose call has returned.
+  void catch_up(bool wait);
+  Report make_report(replay::State state);
+
+  trace::ChunkStore store_;
+  record::Recording recording_;
+  bool attached_ = false;
+
+  std::mutex replay_mutex_;
+  replay::State state_;
+  bool state_is_torn_ = false;  // A replay ran out of memory halfway through a record.
+  int explained_failures_ = 0;
+
+  std::mutex warnings_mutex_;
+  std::vector<Warning> trace_warnings_;
+};
+
+}  // namespace opmem::profile

@@ -1,0 +1,100 @@
+// What users and adapters tell us about blocks and ops, beyond allocs and frees.
+#include <opmem/adapter.h>
+#include <opmem/tag.h>
+
+#include "record/fan_out.h"
+
+namespace opmem {
+namespace {
+
+using adapter::Storage;
+using record::for_each_profiled_log;
+using record::Log;
+using trace::Extent;
+using trace::Kind;
+using trace::Property;
+
+trace::Word address_of(const Storage& storage) {
+  return reinterpret_cast<std::uintptr_t>(storage.address);
+}
+
+trace::Word extent_of(const Storage& storage, Property property = {}) {
+  return Extent{static_cast<std::int64_t>(storage.size & Extent::kMaxSize), storage.device,
+                static_cast<std::uint8_t>(property)}
+      .pack();
+}
+
+template <class Value>
+void retag(Log& log, const Storage& storage, Property property, Value value) {
+  log.write<Kind::kRetag>(address_of(storage), extent_of(storage, property), value);
+}
+
+template <Kind K>
+void write_link(std::uint64_t link) noexcept {
+  for_each_profiled_log([&](Log& log) {
+    const ProfilerOptions& options = log.options();
+    if (options.ops && (options.with_stack || options.with_modules)) log.write<K>(link);
+  });
+}
+
+}  // namespace
+
+void name_block(const void* address, c10_mem::Device device, const BlockName& name) noexcept {
+  if (!is_recording()) return;
+  const Storage storage{.address = address, .device = device};
+  record::for_each_log([&](Log& log) {
+    if (!name.name.empty()) retag(log, storage, Property::kName, log.text(name.name));
+    if (name.role) retag(log, storage, Property::kRole, *name.role);
+  });
+}
+
+void adapter::warn(std::string_view kind, std::string_view message) noexcept {
+  if (is_recording()) record::for_each_log([&](Log& log) { log.warn(kind, message); });
+}
+
+void adapter::found(const Storage& storage, Role role, std::string_view module) noexcept {
+  if (storage.address == nullptr || storage.size == 0) return;
+  for_each_profiled_log([&](Log& log) {
+    if (!log.options().with_modules || !log.options().profile_memory) return;
+    // A batch that a one-thread profile has not seen is more likely a loader thread's than old.
+    if (role != Role::kInput || log.options().threads == Threads::kAll) {
+      log.write<Kind::kFound>(address_of(storage), extent_of(storage));
+    }
+    retag(log, storage, Property::kRole, role);
+    if (!module.empty()) retag(log, storage, Property::kModule, log.text(module));
+  });
+}
+
+void adapter::set_role(const Storage& storage, Role role) noexcept {
+  for_each_profiled_log([&](Log& log) {
+    if (log.options().with_modules) retag(log, storage, Property::kRole, role);
+  });
+}
+
+void adapter::describe(const Storage& storage, std::string_view dtype,
+                       std::span<const std::int64_t> shape) noexcept {
+  if (shape.size() > trace::Definition::kMaxNumbers) return;
+  for_each_profiled_log([&](Log& log) {
+    if (!log.options().with_tensors) return;
+    const std::uint32_t tensor = log.intern({trace::DefinitionType::kTensor, 0, dtype, shape});
+    if (tensor != 0) retag(log, storage, Property::kTensor, tensor);
+  });
+}
+
+void adapter::use(const Storage& storage) noexcept {
+  for_each_profiled_log([&](Log& log) {
+    if (log.options().with_tensors && log.options().ops) {
+      log.write<Kind::kUse>(address_of(storage), extent_of(storage));
+    }
+  });
+}
+
+void adapter::link_forward(std::uint64_t link) noexcept { write_link<Kind::kForward>(link); }
+
+void adapter::link_backward(std::uint64_t link) noexcept { write_link<Kind::kBackward>(link); }
+
+void adapter::optimizer_step() noexcept {
+  for_each_profiled_log([](Log& log) { log.write<Kind::kStep>(0); });
+}
+
+}  // namespace opmem

@@ -1,0 +1,25 @@
+#include "record/definitions.h"
+
+namespace opmem::record {
+
+std::uint32_t Definitions::add(std::uint64_t key, const trace::Definition& definition,
+                               trace::StreamWriter& writer, bool past_limit) {
+  constexpr std::size_t kReserve = 1024;
+  Usage& usage = usage_[static_cast<std::size_t>(definition.type)];
+  const bool full = past_limit ? usage.count >= kMaxCount + kReserve
+                               : usage.count >= kMaxCount || usage.bytes >= kMaxBytes;
+  if (full) return 0;
+
+  // In this order, a throw at any point leaves our ids equal to the reader's.
+  writer.define(definition);
+  const std::uint32_t id = ++last_id_;
+  ++usage.count;
+  usage.bytes += definition.words() * sizeof(trace::Word);
+  const auto offset = static_cast<std::uint32_t>(words_.size());
+  words_.resize(offset + definition.words());
+  definition.write(&words_[offset]);
+  entries_.emplace(key, Entry{id, offset});
+  return id;
+}
+
+}  // namespace opmem::record

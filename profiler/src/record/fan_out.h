@@ -1,0 +1,86 @@
+// Which recordings are running, and how a thread reaches its log in each.
+#pragma once
+
+#include <bit>
+
+#include "os/threads.h"
+#include "record/log.h"
+
+namespace opmem::record {
+
+/// A thread's recording state. These are pooled and never freed, so that stop() can always read them.
+struct Thread {
+  /// Odd while the thread is writing. Its release store is what lets detach() take over the logs.
+  std::atomic<std::uint32_t> writing{0};
+  std::uint32_t stream = 0;  // Its place in the pool.
+  std::uint64_t number = 0;  // Never given to two threads.
+  std::array<Log*, kMaxProfiles> logs = {};
+  Labels labels;
+};
+
+namespace detail {
+
+// A plain pointer: allocators run in the destructors of other thread-local objects.
+extern constinit thread_local Thread* this_thread;
+extern constinit os::SplitBarrier barrier;
+
+Thread* claim_thread() noexcept;
+Log& open_log(Thread& thread, std::size_t slot);
+void count_lost(std::size_t slot) noexcept;
+
+}  // namespace detail
+
+/// Null only if there is no memory for it.
+inline Thread* this_thread() noexcept {
+  Thread* const thread = detail::this_thread;
+  return thread != nullptr ? thread : detail::claim_thread();
+}
+
+/// Calls `write(log)` with this thread's log in each running recording among `profiles`.
+/// An event that cannot be written is counted as lost.
+template <class Write>
+void for_each_log(Write&& write, std::uint32_t profiles = ~0U) noexcept {
+  Thread* const thread = this_thread();
+  if (thread == nullptr) [[unlikely]] return;
+  const std::uint32_t writing = thread->writing.load(std::memory_order_relaxed);
+  const bool reentered = writing % 2 != 0;  // From a signal handler, say.
+  if (!reentered) thread->writing.store(writing + 1, std::memory_order_relaxed);
+  // Either detach() sees that we are writing, or we see that its bit is gone.
+  detail::barrier.light();
+  profiles &= opmem::detail::running_profiles.load(std::memory_order_acquire);
+
+  for (; profiles != 0; profiles &= profiles - 1) {
+    const auto slot = static_cast<std::size_t>(std::countr_zero(profiles));
+    if (reentered) [[unlikely]] {
+      detail::count_lost(slot);
+      continue;
+    }
+    try {
+      Log* const log = thread->logs[slot];
+      write(log != nullptr ? *log : detail::open_log(*thread, slot));
+    } catch (const std::exception&) {
+      detail::count_lost(slot);
+    }
+  }
+  if (!reentered) thread->writing.store(writing + 2, std::memory_order_release);
+}
+
+/// The same, for the recordings that profile this thread.
+template <class Write>
+void for_each_profiled_log(Write&& write) noexcept {
+  if (!is_recording()) return;
+  for_each_log([&](Log& log) {
+    if (log.is_profiled()) write(log);
+  });
+}
+
+/// Starts sending events to `recording`. Throws std::length_error past kMaxProfiles.
+void attach(Recording& recording);
+
+/// Stops, and returns once no thread is writing to it.
+void detach(Recording& recording) noexcept;
+
+/// Rises in a forked child, which has no running recording: those of its parent must be left alone.
+std::uint64_t fork_count() noexcept;
+
+}  // namespace opmem::record

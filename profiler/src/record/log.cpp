@@ -1,0 +1,135 @@
+#include "record/log.h"
+
+#include "os/threads.h"
+
+namespace opmem {
+namespace {
+
+// Release and acquire: whoever sees the source sees it constructed.
+constinit std::atomic<adapter::StackSource*> stack_source{nullptr};
+
+}  // namespace
+
+void adapter::set_stack_source(StackSource& source) noexcept {
+  stack_source.store(&source, std::memory_order_release);
+}
+
+namespace record {
+
+using trace::Definition;
+using trace::DefinitionType;
+using trace::Kind;
+
+void Log::adopt(std::uint64_t thread_number, const Labels& labels) {
+  writer_.write<Kind::kThread>(now(), os::thread_id());
+  labels_ = &labels;
+  labels_version_ = 0;
+  stack_ = 0;
+  guests_ = 0;
+  profiled_ = options().threads == Threads::kAll || thread_number == recording_.owner_thread;
+}
+
+std::uint32_t Log::begin(const Scope& scope, const InputShapes& shapes) {
+  sync_place();
+  const std::uint32_t id = site(scope, shapes);
+  writer_.write<Kind::kBegin>(now(), id);
+  return next_serial_++;
+}
+
+std::uint32_t Log::resume(std::uint64_t context) {
+  write<Kind::kResume>(context);
+  ++guests_;
+  return next_serial_++;
+}
+
+std::uint32_t Log::site(const Scope& scope, const InputShapes& shapes) {
+  trace::SiteValue value{.kind = static_cast<std::uint8_t>(scope.kind)};
+  if (options().with_stack && scope.file != nullptr) {
+    value.location = frame(scope.file, scope.function, scope.line, false);
+  }
+  if (options().record_shapes && (!shapes.flat().empty() || shapes.truncated())) {
+    if (shapes.truncated()) [[unlikely]] {
+      warn_once(warned_of_clipping_, "clipped",
+                "a scope's inputs have more than 1,000 extents: the last inputs are left out");
+    }
+    const auto id = intern({DefinitionType::kShapedSite, value.pack(), scope.name, shapes.flat()});
+    if (id != 0) return id;
+  }
+  if (const auto id = intern({DefinitionType::kSite, value.pack(), scope.name})) return id;
+  return definitions_.intern({DefinitionType::kSite, value.kind, trace::kOtherName}, writer_, true);
+}
+
+std::uint32_t Log::intern(Definition definition) {
+  if (definition.text.size() > Definition::kMaxText) [[unlikely]] {
+    definition.text = definition.text.substr(0, Definition::kMaxText);
+    warn_once(warned_of_clipping_, "clipped",
+              "a name is longer than 4,095 bytes: only its start is kept");
+  }
+  const std::uint32_t id = definitions_.intern(definition, writer_);
+  if (id == 0) [[unlikely]] {
+    warn_once(warned_of_limit_, "too_many_names",
+              "a thread used more than 131,072 (or 16 MiB of) distinct names, shapes or stacks: "
+              "later names share '[other]', and later shapes and stacks are left out");
+  }
+  return id;
+}
+
+std::uint32_t Log::intern_or_other(Definition definition) {
+  if (const std::uint32_t id = intern(definition)) return id;
+  definition.text = trace::kOtherName;
+  return definitions_.intern(definition, writer_, true);
+}
+
+std::uint32_t Log::text(std::string_view text) {
+  return text.empty() ? 0 : intern_or_other({.text = text});
+}
+
+std::uint32_t Log::frame(std::string_view file, std::string_view function, int line, bool library) {
+  const std::int64_t file_id = text(file);
+  const auto value = std::max(line, 0) | (library ? trace::kLibraryFrame : 0);
+  return intern({DefinitionType::kFrame, value, function, {&file_id, 1}});
+}
+
+trace::Word Log::text_pair(std::string_view first, std::string_view second) {
+  const auto id = [&](std::string_view text) {
+    return definitions_.intern({.text = text.substr(0, Definition::kMaxText)}, writer_, true);
+  };
+  const std::uint32_t first_id = id(first);
+  return trace::pair(first_id, id(second));
+}
+
+void Log::warn(std::string_view kind, std::string_view message) {
+  write<Kind::kWarning>(text_pair(kind, message));
+}
+
+void Log::warn_once(bool& warned, std::string_view kind, std::string_view message) {
+  if (!std::exchange(warned, true)) warn(kind, message);
+}
+
+void Log::note(std::string_view key, std::string_view value) {
+  write<Kind::kNote>(text_pair(key, value));
+}
+
+void Log::write_labels() {
+  std::uint32_t tag = 0;
+  if (!labels_->tags.empty()) {
+    const OpenTag& open = labels_->tags.back();
+    const std::uint32_t role = open.role ? static_cast<std::uint32_t>(*open.role) + 1 : 0;
+    tag = intern_or_other({DefinitionType::kTag, role, open.path});
+  }
+  writer_.write<Kind::kTag>(0, tag);
+  if (options().with_modules) writer_.write<Kind::kModule>(0, text(labels_->module));
+  labels_version_ = labels_->version;
+}
+
+void Log::write_stack() {
+  adapter::StackSource* const source = stack_source.load(std::memory_order_acquire);
+  if (source == nullptr) return;
+  const std::uint32_t stack = stacks_.capture(*source, *this);
+  if (stack == stack_) return;
+  writer_.write<Kind::kStack>(0, stack);
+  stack_ = stack;
+}
+
+}  // namespace record
+}  // namespace opmem

@@ -1,0 +1,95 @@
+#include "record/memory_hook.h"
+
+#include <c10_mem/allocation.h>
+#include <c10_mem/memory_reporting_info.h>
+
+#include "record/fan_out.h"
+#include "record/sampling.h"
+
+namespace opmem::record {
+namespace {
+
+using trace::Extent;
+using trace::Kind;
+using trace::Word;
+
+Word word(const void* address) { return reinterpret_cast<std::uintptr_t>(address); }
+
+Word extent(std::size_t size, c10_mem::Device device, int flags = 0) {
+  return Extent{static_cast<std::int64_t>(std::min<Word>(size, Extent::kMaxSize)), device,
+                static_cast<std::uint8_t>(flags)}
+      .pack();
+}
+
+bool is_plausible(std::size_t size, Log& log) {
+  if (size <= c10_mem::kMaxBlockSize) [[likely]] return true;
+  log.warn("bad_size", "a block was reported with a negative size, or one above 128 TiB");
+  return false;
+}
+
+void write_alloc(const c10_mem::AllocEvent& event, Log& log) {
+  if (!is_plausible(event.size, log) || !is_plausible(event.requested, log)) return;
+  log.sync_place();
+  const int flags = (event.pooled ? Extent::kPooled : 0) | (event.reused ? Extent::kReused : 0);
+  const Word where = extent(event.size, event.device, flags);
+  if (event.requested == 0 || event.requested == event.size) {
+    log.write<Kind::kAlloc>(word(event.address), where);
+  } else {
+    log.write<Kind::kAllocRounded>(word(event.address), where, event.requested);
+  }
+  if (event.device.is_cpu()) log.unsampled_bytes += event.size;
+}
+
+void write_free(const c10_mem::FreeEvent& event, Log& log) {
+  sample_before_free(log);
+  const std::size_t size = is_plausible(event.size, log) ? event.size : 0;
+  const int flags = log.is_profiled() ? 0 : Extent::kForeign;
+  log.write<Kind::kFree>(word(event.address), extent(size, event.device, flags));
+}
+
+class MemoryHook final : public c10_mem::MemoryReportingInfo {
+  void on_alloc(const c10_mem::AllocEvent& event) noexcept override {
+    if (event.address == nullptr) return;
+    for_each_profiled_log([&](Log& log) {
+      if (log.options().profile_memory) write_alloc(event, log);
+    });
+  }
+
+  void on_free(const c10_mem::FreeEvent& event) noexcept override {
+    if (event.address == nullptr) return;
+    for_each_log([&](Log& log) {
+      if (log.options().profile_memory) write_free(event, log);
+    });
+  }
+
+  void on_pool(const c10_mem::PoolEvent& event) noexcept override {
+    for_each_log([&](Log& log) {
+      if (!log.options().profile_memory) return;
+      log.write<Kind::kPool>(word(event.pool), extent(event.in_use, event.device), event.reserved,
+                             event.borrowed, word(event.segment), event.segment_change);
+    });
+  }
+
+  void on_out_of_memory(const c10_mem::OutOfMemoryEvent& event) noexcept override {
+    bool explained = false;  // Once, however many profiles are running.
+    for_each_profiled_log([&](Log& log) {
+      if (!log.options().profile_memory) return;
+      log.sync_place();
+      log.write<Kind::kOutOfMemory>(extent(event.requested, event.device));
+      explained = explained || log.recording().sink.explain_out_of_memory();
+    });
+  }
+};
+
+MemoryHook& hook() {
+  static auto* const instance = new MemoryHook;  // Never destroyed: a report may be under way.
+  return *instance;
+}
+
+}  // namespace
+
+void add_memory_hook() { c10_mem::add_process_hook(hook()); }
+
+void remove_memory_hook() noexcept { c10_mem::remove_process_hook(hook()); }
+
+}  // namespace opmem::record

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <opmem/options.h>
+
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "os/clock.h"
+#include "trace/stream_writer.h"
+
+namespace opmem::record {
+
+class Log;
+
+/// What a recording needs from its profile.
+class Sink : public trace::ChunkSupply {
+ public:
+  /// An allocation has failed and been recorded. Returns whether the user was told.
+  virtual bool explain_out_of_memory() = 0;
+
+ protected:
+  ~Sink() = default;
+};
+
+/// The writing side of one profile: its options, clock, ticket counter and logs.
+class Recording {
+ public:
+  Recording(ProfilerOptions options, Sink& sink);
+  Recording(const Recording&) = delete;
+  Recording& operator=(const Recording&) = delete;
+  ~Recording();
+
+  /// The log of a stream, which is made on first use.
+  Log& log(std::uint32_t stream);
+  /// Some existing log, for use once no thread is writing.
+  Log& any_log() { return *logs_.begin()->second; }
+
+  /// Every record with a lower ticket has been published, or is about to be.
+  std::uint64_t next_ticket() const { return tickets.load(std::memory_order_acquire); }
+
+  const ProfilerOptions options;
+  const os::Clock clock;
+  Sink& sink;
+
+  // Set when it is attached, before any writer sees it.
+  std::uint64_t id = 0;  // Rises with each profile.
+  std::uint64_t owner_thread = 0;
+  std::size_t slot = 0;
+
+  std::atomic<std::uint64_t> lost_events{0};     // A counter only.
+  std::atomic<std::int64_t> sampling_debt{0};    // See sampling.h. Races only skew the budget.
+  alignas(64) std::atomic<std::uint64_t> tickets{1};  // On its own cache line: all writers share it.
+
+ private:
+  alignas(64) std::mutex mutex_;
+  std::map<std::uint32_t, std::unique_ptr<Log>> logs_;
+};
+
+}  // namespace opmem::record

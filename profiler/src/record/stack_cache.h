@@ -1,0 +1,36 @@
+#pragma once
+
+#include <opmem/adapter.h>
+#include <tsl/robin_map.h>
+
+#include <vector>
+
+#include "trace/hash.h"
+
+namespace opmem::record {
+
+class Log;
+
+/// Turns one thread's interpreter stack into a stack id. From one op to the next most frames stay
+/// the same, so only those that differ are looked up.
+class StackCache {
+ public:
+  /// Of a deeper stack, the innermost frames are kept.
+  static constexpr std::size_t kMaxDepth = 256;
+
+  std::uint32_t capture(adapter::StackSource& source, Log& log);
+
+ private:
+  struct Level {
+    adapter::Frame frame;
+    std::uint32_t stack;
+  };
+
+  std::uint32_t frame_id(adapter::StackSource& source, const adapter::Frame& frame, Log& log);
+
+  std::uint64_t generation_ = 0;
+  std::vector<Level> previous_;  // Outermost first.
+  tsl::robin_map<adapter::Frame, std::uint32_t, trace::Hash> frame_ids_;
+};
+
+}  // namespace opmem::record

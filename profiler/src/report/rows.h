@@ -1,0 +1,12 @@
+#pragma once
+
+#include "report/attribution.h"
+#include "report/report_data.h"
+
+namespace opmem::report {
+
+Figures figures_of(const replay::Total& total, const replay::Self& self);
+
+Rows key_averages(const detail::ReportData& data, const GroupBy& group_by);
+
+}  // namespace opmem::report

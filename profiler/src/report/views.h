@@ -1,0 +1,27 @@
+#pragma once
+
+#include <opmem/report.h>
+
+#include "report/attribution.h"
+
+namespace opmem::report {
+
+std::vector<c10_mem::Device> devices(const State& state);
+Process process(const State& state);
+Totals totals(const State& state, c10_mem::Device device);
+
+/// Calls `visit(address, block, freed)` for each block that was live at the peak.
+template <class Visit>
+void for_each_peak_block(const replay::DeviceState& device, Visit&& visit) {
+  for (const auto& [address, block] : device.blocks) {
+    if (block.ticket <= device.peak.ticket) visit(address, block, false);
+  }
+  for (const auto& [address, block] : device.freed_since_peak) visit(address, block, true);
+}
+
+MemoryView peak(const State& state, c10_mem::Device device);
+MemoryView live(const State& state, c10_mem::Device device);
+
+std::vector<OutOfMemoryReport> out_of_memory(const State& state);
+
+}  // namespace opmem::report

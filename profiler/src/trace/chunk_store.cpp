@@ -1,0 +1,159 @@
+#include "trace/chunk_store.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace opmem::trace {
+namespace {
+
+std::uint64_t sequence_at(const Position& position, std::size_t stream) {
+  return stream < position.streams.size() ? position.streams[stream].sequence : 0;
+}
+
+}  // namespace
+
+ChunkStore::ChunkStore(const std::filesystem::path& path, std::uint64_t max_bytes)
+    : capacity_(max_bytes / kChunkBytes) {
+  if (path.empty()) return;
+  try {
+    writer_.emplace(path, max_bytes);
+    file_ = writer_->file();
+    capacity_ = writer_->event_slots();
+  } catch (const std::runtime_error& error) {
+    give_up_file(error);
+  }
+}
+
+bool ChunkStore::is_due() const {
+  // A checkpoint keeps each stream's open chunk. With more threads than fit, a ring grows.
+  const std::size_t room = capacity_ - std::min(streams_.size(), capacity_ * 3 / 4);
+  return opened_since_checkpoint_ >= room / 2;
+}
+
+bool ChunkStore::needs_checkpoint() const {
+  const std::lock_guard lock(mutex_);
+  return is_due();
+}
+
+std::optional<ChunkSupply::Fresh> ChunkStore::try_next_chunk(std::uint32_t stream) {
+  const std::lock_guard lock(mutex_);
+  if (is_due()) return std::nullopt;
+  if (stream >= streams_.size()) streams_.resize(stream + 1);
+  std::deque<Stored>& chunks = streams_[stream];
+  if (!chunks.empty()) chunks.back().ref = current(chunks.back());
+  const Stored& stored =
+      chunks.emplace_back(open_chunk(stream, chunks.empty() ? 0 : chunks.back().ref.sequence + 1));
+  ++opened_since_checkpoint_;
+  return ChunkSupply::Fresh{stored.ref.memory.get(), stored.in_file};
+}
+
+ChunkStore::Stored ChunkStore::open_chunk(std::uint32_t stream, std::uint64_t sequence) {
+  if (writer_) {
+    try {
+      return {writer_->open_chunk(stream, sequence), true};
+    } catch (const std::runtime_error& error) {
+      give_up_file(error);
+    }
+  }
+  if (spare_.empty()) spare_.push_back(std::static_pointer_cast<Chunk>(os::map_memory(kChunkBytes)));
+  std::shared_ptr<Chunk> chunk = std::move(spare_.back());
+  spare_.pop_back();
+  chunk->commit = 0;
+  chunk->stream = stream;
+  chunk->sequence = sequence;
+  return {{.sequence = sequence, .memory = std::move(chunk)}, false};
+}
+
+void ChunkStore::give_up_file(const std::exception& cause) {
+  if (writer_) writer_->mark_ended_early();
+  writer_.reset();
+  capacity_ = std::min(capacity_, kRingBytes / kChunkBytes);
+  failure_ = cause.what();
+}
+
+void ChunkStore::add_checkpoint(std::string bytes, const Position& position) {
+  Checkpoint added{std::make_shared<const std::string>(std::move(bytes)), position};
+  const std::lock_guard lock(mutex_);
+  if (writer_) {
+    try {
+      writer_->write_checkpoint(*added.bytes);
+    } catch (const std::runtime_error& error) {
+      give_up_file(error);
+    }
+  }
+  older_ = std::exchange(newer_, std::move(added));
+  opened_since_checkpoint_ = 0;
+  drop_before(older_.position);
+}
+
+void ChunkStore::drop_before(const Position& position) {
+  for (std::size_t stream = 0; stream < streams_.size(); ++stream) {
+    std::deque<Stored>& chunks = streams_[stream];
+    while (!chunks.empty() && chunks.front().ref.sequence < sequence_at(position, stream)) {
+      Stored& stored = chunks.front();
+      if (stored.in_file) {
+        if (writer_) writer_->release(stored.ref.slot);
+      } else if (stored.ref.memory.use_count() == 1) {  // Otherwise a report still reads it.
+        // A copy updates the count, which orders this after the last reader; use_count() does not.
+        spare_.push_back(stored.ref.memory);
+      }
+      chunks.pop_front();
+    }
+  }
+}
+
+ChunkRef ChunkStore::current(const Stored& stored) {
+  ChunkRef ref = stored.ref;
+  if (ref.memory) ref.length = ref.memory->length();
+  return ref;
+}
+
+Snapshot ChunkStore::unread(const Position& position) {
+  const std::lock_guard lock(mutex_);
+  Snapshot snapshot;
+  snapshot.file = file_;
+  snapshot.streams.resize(streams_.size());
+  for (std::size_t stream = 0; stream < streams_.size(); ++stream) {
+    std::deque<Stored>& chunks = streams_[stream];
+    if (chunks.empty()) continue;
+    const std::size_t first = sequence_at(position, stream) - chunks.front().ref.sequence;
+    for (std::size_t i = first; i < chunks.size(); ++i) {
+      snapshot.streams[stream].push_back(current(chunks[i]));
+    }
+    for (std::size_t i = first; i-- > 0 && chunks[i].in_file && chunks[i].ref.memory;) {
+      chunks[i].ref.memory.reset();
+    }
+  }
+  return snapshot;
+}
+
+Snapshot ChunkStore::retained() const {
+  const std::lock_guard lock(mutex_);
+  Snapshot snapshot;
+  snapshot.checkpoint = older_.bytes;
+  snapshot.file = file_;
+  for (const std::deque<Stored>& chunks : streams_) {
+    std::vector<ChunkRef>& refs = snapshot.streams.emplace_back();
+    for (const Stored& stored : chunks) {
+      refs.push_back(current(stored));
+      // Read from the file, where a chunk that has been reused meanwhile is noticed.
+      if (stored.in_file) refs.back().memory.reset();
+    }
+  }
+  return snapshot;
+}
+
+std::optional<std::string> ChunkStore::take_failure() {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(failure_, std::nullopt);
+}
+
+void ChunkStore::finish() {
+  if (file_) file_->unlock();
+}
+
+void ChunkStore::abandon() noexcept {
+  if (file_) file_->close();
+}
+
+}  // namespace opmem::trace

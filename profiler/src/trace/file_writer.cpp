@@ -1,0 +1,83 @@
+#include "trace/file_writer.h"
+
+#include <cstring>
+
+namespace opmem::trace {
+
+FileWriter::FileWriter(const std::filesystem::path& path, std::uint64_t max_bytes)
+    : file_(std::make_shared<os::File>(os::File::create(path))),
+      max_slots_(max_bytes / kChunkBytes - 1),
+      checkpoint_slots_(max_slots_ / 4) {
+  header_.checkpoints[1].generation = 1;
+  try {
+    write_header();
+  } catch (...) {
+    std::error_code ignored;
+    std::filesystem::remove(path, ignored);
+    throw;
+  }
+}
+
+ChunkRef FileWriter::open_chunk(Word stream, std::uint64_t sequence) {
+  if (free_slots_.empty()) {
+    if (header_.slots == max_slots_) {
+      throw std::runtime_error("there are too many threads for its size limit");
+    }
+    file_->reserve(slot_offset(header_.slots), kChunkBytes);
+    release(static_cast<std::uint32_t>(header_.slots++));
+    write_header();
+  }
+  const std::uint32_t slot = free_slots_.back();
+  auto chunk = std::static_pointer_cast<Chunk>(file_->map(slot_offset(slot), kChunkBytes));
+  free_slots_.pop_back();
+
+  chunk->publish(0, 0);  // Unused while it changes hands.
+  std::atomic_ref(chunk->stream).store(stream, std::memory_order_release);
+  std::atomic_ref(chunk->sequence).store(sequence, std::memory_order_release);
+  chunk->publish(0, Checksum(*chunk).value());
+  return {.sequence = sequence, .memory = std::move(chunk), .slot = slot};
+}
+
+void FileWriter::write_checkpoint(std::string_view bytes) {
+  constexpr std::size_t kPiece = kChunkCapacity * sizeof(Word);
+  if (bytes.size() > checkpoint_slots_ * kPiece) {
+    throw std::runtime_error("its live blocks and rows outgrew a quarter of its size limit");
+  }
+  auto& [older, newer] = header_.checkpoints;
+  older = {};
+  write_header();
+  for (const std::uint32_t slot : slots_of_checkpoint_[0]) release(slot);
+
+  const CheckpointEntry entry{newer.generation + 1, bytes.size()};
+  std::vector<std::uint32_t> slots;
+  for (std::size_t start = 0; start < bytes.size(); start += kPiece) {
+    const std::string_view piece = bytes.substr(start, kPiece);
+    const ChunkRef ref = open_chunk(checkpoint_stream(entry.generation), slots.size());
+    slots.push_back(ref.slot);
+    const std::size_t length = (piece.size() + sizeof(Word) - 1) / sizeof(Word);
+    std::memcpy(ref.memory->words.data(), piece.data(), piece.size());
+    Checksum checksum(*ref.memory);
+    checksum.add(ref.memory->words.data(), length);
+    ref.memory->publish(length, checksum.value());
+  }
+
+  header_.checkpoints = {newer, entry};
+  slots_of_checkpoint_ = {std::move(slots_of_checkpoint_[1]), std::move(slots)};
+  write_header();
+}
+
+void FileWriter::mark_ended_early() noexcept {
+  header_.ended_early = 1;
+  try {
+    write_header();
+  } catch (const std::exception&) {
+    // Readers still see that the trace has no stop record.
+  }
+}
+
+void FileWriter::write_header() {
+  header_.checksum = header_.compute_checksum();
+  file_->write(0, std::as_bytes(std::span(&header_, 1)));
+}
+
+}  // namespace opmem::trace

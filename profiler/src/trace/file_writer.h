@@ -1,0 +1,41 @@
+#pragma once
+
+#include <filesystem>
+
+#include "trace/file_layout.h"
+
+namespace opmem::trace {
+
+/// Hands out the slots of a trace file, and keeps the file readable at every instant.
+/// Methods throw std::runtime_error when the disk or the size limit allows no more.
+class FileWriter {
+ public:
+  FileWriter(const std::filesystem::path& path, std::uint64_t max_bytes);
+
+  /// How many chunks of events fit beside the two checkpoints.
+  std::size_t event_slots() const { return max_slots_ - 2 * checkpoint_slots_; }
+
+  /// An empty chunk, mapped. Its slot is in use until release().
+  ChunkRef open_chunk(Word stream, std::uint64_t sequence);
+  void release(std::uint32_t slot) { free_slots_.push_back(slot); }
+
+  /// Replaces the older checkpoint. Chunks from before the other one may be released afterwards.
+  void write_checkpoint(std::string_view bytes);
+
+  /// Tells readers that the profile went on without the file.
+  void mark_ended_early() noexcept;
+
+  const std::shared_ptr<os::File>& file() const { return file_; }
+
+ private:
+  void write_header();
+
+  std::shared_ptr<os::File> file_;
+  FileHeader header_;
+  std::size_t max_slots_;
+  std::size_t checkpoint_slots_;  // The share of each.
+  std::vector<std::uint32_t> free_slots_;
+  std::array<std::vector<std::uint32_t>, 2> slots_of_checkpoint_;
+};
+
+}  // namespace opmem::trace

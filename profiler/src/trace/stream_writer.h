@@ -1,0 +1,93 @@
+#pragma once
+
+#include "trace/chunk.h"
+#include "trace/definition.h"
+
+namespace opmem::trace {
+
+/// Where writers get their chunks.
+class ChunkSupply {
+ public:
+  struct Fresh {
+    Chunk* chunk;
+    bool checksummed;  // Only a file needs checksums.
+  };
+
+  /// Ends the stream's current chunk and begins its next. May block; on a throw nothing changes.
+  virtual Fresh next_chunk(std::uint32_t stream) = 0;
+
+ protected:
+  ~ChunkSupply() = default;
+};
+
+/// Appends records to one stream. Used by one thread at a time; it takes no lock and allocates
+/// nothing except at the end of a chunk.
+class StreamWriter {
+ public:
+  StreamWriter(ChunkSupply& supply, std::uint32_t stream, std::atomic<std::uint64_t>& tickets)
+      : supply_(&supply), tickets_(&tickets), stream_(stream) {}
+
+  std::uint32_t stream() const { return stream_; }
+
+  template <Kind K>
+  void write(std::int64_t time, std::uint32_t argument) {
+    static_assert(!is_ticketed(K) && payload_words(K) == 0);
+    const std::uint32_t delay = reserve(time, 1);
+    chunk_->words[length_] = Header{K, delay, argument}.pack();
+    commit(1);
+  }
+
+  template <Kind K, class... Words>
+  void write_ticketed(std::int64_t time, Words... payload) {
+    static_assert(is_ticketed(K) && payload_words(K) == sizeof...(payload));
+    const std::uint32_t delay = reserve(time, 1 + sizeof...(payload));
+    // The replay waits for a ticket that is taken and not yet published, so nothing below blocks.
+    // acq_rel: whoever sees a later ticket also sees this stream's earlier records.
+    const std::uint64_t ticket = tickets_->fetch_add(1, std::memory_order_acq_rel);
+    Word* at = &chunk_->words[length_];
+    *at = Header{K, delay, low_half(ticket)}.pack();
+    ((*++at = static_cast<Word>(payload)), ...);
+    commit(1 + sizeof...(payload));
+  }
+
+  void define(const Definition& definition) {
+    const std::size_t words = definition.words();
+    reserve(time_, 1 + words);
+    chunk_->words[length_] = Header{Kind::kDefine, 0, static_cast<std::uint32_t>(words)}.pack();
+    definition.write(&chunk_->words[length_ + 1]);
+    commit(1 + words);
+  }
+
+ private:
+  static constexpr std::size_t kClockWords = 2;
+
+  /// Makes room for a record, and returns its delay.
+  std::uint32_t reserve(std::int64_t time, std::size_t words) {
+    if (length_ + words + kClockWords > kChunkCapacity) [[unlikely]] begin_chunk();
+    const std::int64_t delay = std::max<std::int64_t>(time - time_, 0);
+    time_ += delay;
+    if (delay <= Header::kMaxDelay) [[likely]] return static_cast<std::uint32_t>(delay);
+    write_clock();
+    return 0;
+  }
+
+  void commit(std::size_t words) noexcept {
+    if (checksummed_) checksum_.add(&chunk_->words[length_], words);
+    length_ += words;
+    chunk_->publish(length_, checksum_.value());
+  }
+
+  void begin_chunk();
+  void write_clock() noexcept;
+
+  ChunkSupply* supply_;
+  std::atomic<std::uint64_t>* tickets_;
+  std::uint32_t stream_;
+  bool checksummed_ = false;
+  Chunk* chunk_ = nullptr;
+  std::size_t length_ = kChunkCapacity;
+  std::int64_t time_ = 0;
+  Checksum checksum_;
+};
+
+}  // namespace opmem::trace
