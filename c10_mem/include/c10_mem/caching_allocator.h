@@ -22,6 +22,8 @@ class C10_MEM_API CachingAllocator final : public Allocator {
 
   /// `upstream` must outlive this allocator, and this allocator its blocks.
   explicit CachingAllocator(Allocator& upstream, const CachingOptions& options = {});
+  /// Stacks on another cache; it is no copy.
+  explicit CachingAllocator(CachingAllocator& upstream) : CachingAllocator(upstream, {}) {}
   ~CachingAllocator() override;
 
   /// Says that `stream` uses the block too. Once freed, it is not reused until the work queued

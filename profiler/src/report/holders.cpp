@@ -85,7 +85,7 @@ std::vector<Holder> holders(const MemoryView& view, const BlockCounts& counts) {
   const std::int64_t least = view.bytes / kSmallestShare;
   std::vector<Holder> shown;
   const auto likeness = [](const Holder& h) {
-    return std::array{only(h.shapes), only(h.ops),  without_indices(only(h.modules)),
+    return std::vector<std::string>{only(h.shapes), only(h.ops),  without_indices(only(h.modules)),
                       only(h.lines),  only(h.tags), only(h.idle_since)};
   };
   const auto family = [](const Holder& h) { return family_of(only(h.modules)); };

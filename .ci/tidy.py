@@ -1,0 +1,77 @@
+"""Runs clang-tidy on every C and C++ file, with the flags that build/dev compiles it with.
+
+Most of clang-tidy's time goes to headers, so the files of a folder that share their flags are
+checked as one unit. The PyTorch adapter and the other files that build/dev does not compile get
+the flags below.
+"""
+
+import collections
+import concurrent.futures
+import json
+import os
+import shlex
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pybind11
+
+from opmem._torch import library
+
+ROOT = Path(__file__).parent.parent.resolve()
+UNITS = ROOT / "build" / "tidy"
+
+
+def kept(flags):
+    """The flags that change what the code means."""
+    words = iter(flags)
+    for word in words:
+        if word == "-isystem":
+            yield word + next(words)
+        elif word.startswith(("-D", "-I", "-isystem", "-std")):
+            yield word
+
+
+def fallback_flags():
+    torch_flags = [flag for flag in kept(library._flags()) if not flag.startswith("-I")]
+    own = ["c10_mem/include", "profiler/include", "profiler/src"]
+    system = [pybind11.get_include(), sysconfig.get_path("include")]
+    return (*torch_flags, *(f"-I{ROOT / f}" for f in own), *(f"-isystem{f}" for f in system))
+
+
+def units():
+    commands = json.loads((ROOT / "build/dev/compile_commands.json").read_text())
+    known = {Path(c["file"]): tuple(kept(shlex.split(c["command"]))) for c in reversed(commands)}
+    listed = subprocess.check_output(["git", "ls-files", "*.cpp", "*.c"], cwd=ROOT, text=True)
+    groups = collections.defaultdict(list)
+    for path in (ROOT / name for name in listed.splitlines()):
+        alone = any(entry in path.read_text() for entry in ("int main(", "PYBIND11_MODULE("))
+        groups[path if alone else path.parent, known.get(path) or fallback_flags()].append(path)
+
+    UNITS.mkdir(exist_ok=True)
+    for number, ((_, flags), paths) in enumerate(groups.items()):
+        if len(paths) == 1:
+            yield paths[0], flags
+            continue
+        unit = UNITS / f"{paths[0].parent.name}-{number}.cpp"
+        unit.write_text("".join(f'#include "{path}"  // NOLINT\n' for path in paths))
+        yield unit, flags
+
+
+def check(unit):
+    path, flags = unit
+    own_files = f"^{ROOT}/(benchmarks|bindings|c10_mem|docs|profiler|test)/"
+    command = ["clang-tidy-14", "--quiet", f"--header-filter={own_files}", path, "--", *flags]
+    result = subprocess.run(command, capture_output=True, text=True)
+    if result.returncode != 0:
+        print(result.stdout or result.stderr, flush=True)
+    return result.returncode == 0
+
+
+if __name__ == "__main__":
+    chosen = [unit for unit in units() if all(word in str(unit[0]) for word in sys.argv[1:])]
+    with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
+        passed = list(pool.map(check, chosen))
+    print(f"clang-tidy: {sum(passed)} of {len(passed)} units are clean")
+    sys.exit(0 if passed and all(passed) else 1)

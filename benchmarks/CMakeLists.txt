@@ -1,0 +1,5 @@
+foreach(benchmark allocators long_run)
+  add_executable(${benchmark}_benchmark ${benchmark}.cpp)
+  opmem_warnings(${benchmark}_benchmark)
+  target_link_libraries(${benchmark}_benchmark PRIVATE opmem::profiler opmem_fmt Threads::Threads)
+endforeach()

@@ -1,0 +1,12 @@
+find_package(Eigen3 REQUIRED NO_MODULE)
+
+add_executable(mlp_example mlp/main.cpp)
+target_link_libraries(mlp_example PRIVATE Eigen3::Eigen)
+add_executable(one_peak_example one_peak.cpp)
+
+# Each checks its own figures, and exits with 1 if they are wrong.
+foreach(example mlp_example one_peak_example)
+  opmem_warnings(${example})
+  target_link_libraries(${example} PRIVATE opmem::profiler Threads::Threads)
+  add_test(NAME ${example} COMMAND ${example})
+endforeach()

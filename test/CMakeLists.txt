@@ -1,0 +1,32 @@
+find_package(Catch2 QUIET)
+if(NOT Catch2_FOUND)
+  FetchContent_Declare(Catch2 GIT_REPOSITORY https://github.com/catchorg/Catch2.git GIT_TAG v3.5.4 GIT_SHALLOW ON)
+  FetchContent_MakeAvailable(Catch2)
+endif()
+add_library(opmem_test_main OBJECT main.cpp)
+target_include_directories(opmem_test_main PUBLIC .)
+target_link_libraries(opmem_test_main PUBLIC Catch2::Catch2 Threads::Threads)
+
+function(opmem_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 test "" "" "SOURCES;LINK;ARGUMENTS")
+  add_executable(${name} ${test_SOURCES})
+  opmem_warnings(${name})
+  target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)  # Halves the build time.
+  target_link_libraries(${name} PRIVATE ${test_LINK})
+  add_test(NAME ${name} COMMAND ${name} ${test_ARGUMENTS})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900)
+endfunction()
+
+# Links c10_mem alone, to show that it stands alone.
+file(GLOB sources CONFIGURE_DEPENDS c10_mem/*.cpp)
+opmem_test(c10_mem_test SOURCES ${sources} LINK opmem_test_main opmem::c10_mem)
+
+file(GLOB sources CONFIGURE_DEPENDS profiler/*.cpp)
+opmem_test(profiler_test SOURCES ${sources} ../profiler/cli/system.cpp ../profiler/cli/size.cpp
+  LINK opmem_test_main opmem_stages)
+target_include_directories(profiler_test PRIVATE ../profiler)
+
+opmem_test(c_api_test SOURCES profiler/c_api_test.c LINK opmem::profiler)
+
+add_subdirectory(cuda)
+add_subdirectory(fuzz)

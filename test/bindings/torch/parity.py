@@ -1,0 +1,99 @@
+"""Runs workloads under opmem and under torch.profiler, and prints both sets of rows as JSON.
+
+It has a process to itself: torch's profiler keeps stale sizes for reused addresses.
+"""
+
+import json
+import sys
+
+import torch
+import torchvision
+from torch import nn
+
+import opmem
+
+
+def resnet18_forward(device):
+    model, x = torchvision.models.resnet18().to(device), torch.randn(5, 3, 224, 224, device=device)
+    return lambda: model(x)
+
+
+def training(model, x):
+    def step():
+        output = model(x)
+        (output[0] if isinstance(output, tuple) else output).sum().backward()
+        torch.optim.Adam(model.parameters()).step()
+        model.zero_grad()
+
+    return step
+
+
+def resnet18_training(device):
+    x = torch.randn(5, 3, 224, 224, device=device)
+    return training(torchvision.models.resnet18().to(device), x)
+
+
+def transformer_training(device):
+    layer = nn.TransformerEncoderLayer(64, 4, 128, batch_first=True)
+    return training(nn.TransformerEncoder(layer, 2).to(device), torch.randn(4, 16, 64, device=device))
+
+
+def lstm_training(device):
+    return training(nn.LSTM(16, 32, 2).to(device), torch.randn(7, 3, 16, device=device))
+
+
+def assorted_ops(device):
+    older = torch.empty(0, device=device)
+
+    def work():
+        with torch.profiler.record_function("user scope"):
+            x = torch.rand(10, 10, dtype=torch.float64).to(device)
+        torch.arange(1000, device=device)
+        torch.cat([x, x]).to_sparse().coalesce().to_dense()[torch.tensor([0, 3])].sort()
+        torch.rand(10, 10).to_mkldnn().to_dense()
+        torch.ones(1000).share_memory_()
+        older.resize_(500)
+        older.set_()
+
+    return work
+
+
+def rows(profile, work):
+    with profile(record_shapes=True, profile_memory=True, activities=ACTIVITIES) as prof:
+        work()
+    table = {}
+    for by_shape in (False, True):
+        for row in prof.key_averages(group_by_input_shape=by_shape):
+            table[f"{row.key} {row.input_shapes}" if by_shape else row.key] = {
+                "calls": row.count,
+                "self": [row.self_cpu_memory_usage, row.self_device_memory_usage],
+                "total": [row.cpu_memory_usage, row.device_memory_usage],
+            }
+    return prof, table
+
+
+def recursive_rows(prof):
+    """The totals that torch adds more than once: those of calls inside a call of their own row."""
+    excess = {}
+    for event in prof.events():
+        for key_of in (lambda e: e.key, lambda e: f"{e.key} {e.input_shapes}"):
+            above = event.cpu_parent
+            while above is not None and key_of(above) != key_of(event):
+                above = above.cpu_parent
+            if above is not None:
+                sums = excess.setdefault(key_of(event), [0, 0])
+                sums[0] += event.cpu_memory_usage
+                sums[1] += event.device_memory_usage
+    return excess
+
+
+ACTIVITIES = [torch.profiler.ProfilerActivity.CPU]
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    work = globals()[sys.argv[1]](sys.argv[2])
+    work()  # Fills the caches of oneDNN and cuBLAS.
+    our_profile, ours = rows(opmem.profile, work)
+    their_profile, theirs = rows(torch.profiler.profile, work)
+    excess = recursive_rows(their_profile)
+    print(json.dumps({"ours": ours, "theirs": theirs, "excess": excess, "warnings": our_profile.warnings}))

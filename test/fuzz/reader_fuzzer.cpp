@@ -1,0 +1,128 @@
+// Feeds the reader whole files. Checksums would stop almost any change before it reached the replay,
+// so an input's first byte may also ask for the rest to be wrapped, with valid checksums, as two
+// streams of records or as a checkpoint.
+#include <c10_mem/caching_allocator.h>
+#include <c10_mem/cpu_allocator.h>
+#include <c10_mem/memory_reporting_info.h>
+#include <opmem/adapter.h>
+#include <opmem/opmem.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <fstream>
+#include <thread>
+
+#include "replay/checkpoint.h"
+#include "replay/replay.h"
+#include "report/report_data.h"
+#include "trace/file_writer.h"
+
+namespace {
+
+using namespace opmem;
+namespace fs = std::filesystem;
+
+constexpr char kRawFile = 0;
+constexpr char kRecords = 1;
+constexpr char kCheckpoint = 2;
+constexpr int kModes = 3;
+constexpr std::uint64_t kMaxBytes = 8 << 20;
+
+const fs::path& scratch_path() {
+  static const fs::path path = fs::temp_directory_path() / ("opmem-fuzz-" + std::to_string(getpid()));
+  return path;
+}
+
+void write_chunk(trace::FileWriter& writer, trace::Word stream, std::string_view bytes) {
+  const trace::ChunkRef ref = writer.open_chunk(stream, 0);
+  const std::size_t length = std::min(bytes.size() / sizeof(trace::Word), trace::kChunkCapacity);
+  bytes.copy(reinterpret_cast<char*>(ref.memory->words.data()), length * sizeof(trace::Word));
+  trace::Checksum checksum(*ref.memory);
+  checksum.add(ref.memory->words.data(), length);
+  ref.memory->publish(length, checksum.value());
+}
+
+void write_input(char mode, std::string_view bytes) {
+  if (mode == kRawFile) {
+    std::ofstream(scratch_path(), std::ios::binary) << bytes;
+    return;
+  }
+  trace::FileWriter writer(scratch_path(), kMaxBytes);
+  if (mode == kCheckpoint) {
+    writer.write_checkpoint(bytes);
+    writer.write_checkpoint(bytes);
+  } else if (!bytes.empty()) {  // The first stream's length in words, then both streams.
+    const std::size_t split = std::min(static_cast<unsigned char>(bytes[0]) * sizeof(trace::Word), bytes.size() - 1);
+    write_chunk(writer, 0, bytes.substr(1, split));
+    write_chunk(writer, 1, bytes.substr(1 + split));
+  }
+}
+
+// Writes every kind of record.
+Report varied_profile() {
+  c10_mem::CachingAllocator cache(c10_mem::cpu_allocator(), {.limit = 4 << 20});
+  Profiler profiler({.record_shapes = true, .with_stack = true, .with_modules = true, .with_tensors = true});
+  const Tag tag("tag", {.role = Role::kInput});
+  adapter::set_module("Net.0");
+  RecordFunction outer("op", {{2, 3}});
+  const c10_mem::DataPtr block = cache.allocate(100);
+  adapter::link_forward(1);
+  adapter::describe({block.get()}, "f32", std::array<std::int64_t, 1>{25});
+  adapter::found({&cache, 64}, Role::kParameter, "Net");
+  std::thread([&, context = ScopeContext::current()] {
+    const ScopeContextGuard guard(context);
+    OPMEM_RECORD_OPERATOR("op");
+    adapter::link_backward(1);
+    adapter::use({block.get()});
+    c10_mem::report_out_of_memory({1 << 30});
+    cache.allocate(7);
+    step();
+    outer.end();
+  }).join();
+  return profiler.stop();
+}
+
+void write_seeds(const fs::path& folder) {
+  const Report report = varied_profile();
+  const trace::Snapshot& snapshot = report.data().trace;
+  std::string records(1, static_cast<char>(snapshot.streams[0][0].length));
+  for (const auto& chunks : snapshot.streams) {
+    records.append(reinterpret_cast<const char*>(chunks[0].memory->words.data()), chunks[0].length * sizeof(trace::Word));
+  }
+  std::ofstream(folder / "records") << kRecords << records;
+
+  trace::Snapshot midway = snapshot;  // With calls still open.
+  midway.ticket_limit -= 12;
+  replay::State state;
+  replay::advance(state, midway);
+  std::ofstream(folder / "checkpoint") << kCheckpoint << replay::save_checkpoint(state);
+
+  write_input(kRecords, "");
+  std::ofstream(folder / "header") << kRawFile << std::ifstream(scratch_path()).rdbuf();
+  fs::remove(scratch_path());
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-identifier-naming): these are libFuzzer's names.
+extern "C" int LLVMFuzzerInitialize(int* /*argc*/, char*** /*argv*/) {
+  if (const char* folder = std::getenv("OPMEM_FUZZ_SEEDS")) write_seeds(folder);
+  return 0;
+}
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  if (size == 0) return 0;
+  write_input(static_cast<char>(data[0] % kModes), {reinterpret_cast<const char*>(data) + 1, size - 1});
+  try {
+    const Report report = load(scratch_path());
+    report.key_averages({true, 2}).table();
+    report.events();
+    constexpr std::array kFormats = {"json", "pprof", "chrome", "snapshot", "csv"};
+    report.export_to("/dev/null", {kFormats[size % kFormats.size()]});
+  } catch (const Error&) {
+    // A clear error is a right answer.
+  }
+  fs::remove(scratch_path());
+  return 0;
+}
+// NOLINTEND(readability-identifier-naming)

@@ -1,0 +1,25 @@
+# What a framework author builds against the installed package.
+cmake_minimum_required(VERSION 3.20)
+project(consumer LANGUAGES CXX)
+
+find_package(opmem CONFIG REQUIRED)
+
+add_executable(program program.cpp)
+target_link_libraries(program PRIVATE opmem::profiler)
+
+add_executable(own_hook own_hook.cpp)
+target_link_libraries(own_hook PRIVATE opmem::c10_mem)
+
+if(Python_EXECUTABLE)
+  find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+  find_package(pybind11 CONFIG REQUIRED)
+  pybind11_add_module(framework NO_EXTRAS framework.cpp)
+  target_link_libraries(framework PRIVATE opmem::profiler)
+endif()
+
+if(Torch_DIR)
+  find_package(Torch REQUIRED)
+  opmem_add_torch_adapter()
+  add_executable(with_libtorch with_libtorch.cpp)
+  target_link_libraries(with_libtorch PRIVATE opmem::torch ${TORCH_LIBRARIES})
+endif()

@@ -1,0 +1,63 @@
+/* The C API, from C. */
+#include <opmem/c_api.h>
+#include <stdio.h>
+#include <string.h>
+
+static int failures = 0;
+
+static void check(int holds, int line) {
+  if (holds) return;
+  fprintf(stderr, "line %d fails; the last error is: %s\n", line, opmem_last_error());
+  ++failures;
+}
+#define CHECK(condition) check(condition, __LINE__)
+
+static int64_t total(const opmem_report* report, int device, int figure) {
+  int64_t value = -1;
+  CHECK(opmem_report_total(report, device, figure, &value) == 0);
+  return value;
+}
+
+static int file_contains(const char* path, const char* text) {
+  char content[512] = {0};
+  FILE* file = fopen(path, "r");
+  if (file == NULL) return 0;
+  const size_t size = fread(content, 1, sizeof content - 1, file);
+  fclose(file);
+  return size > 0 && strstr(content, text) != NULL;
+}
+
+int main(void) {
+  static char arena[2];
+  const size_t ranks[] = {2, 1};
+  const int64_t extents[] = {16, 32, 8};
+  opmem_scope_end(opmem_scope_begin("before any profile", 0, NULL, NULL));
+
+  opmem_profiler* profiler = opmem_start(OPMEM_RECORD_SHAPES, NULL, 0);
+  opmem_scope* scope = opmem_scope_begin("matmul", 2, ranks, extents);
+  opmem_tag* tag = opmem_tag_begin("weights", "parameter");
+  opmem_on_alloc(&arena[0], 4096, OPMEM_CPU);
+  opmem_on_alloc(&arena[1], 1024, 0);
+  opmem_on_free(&arena[0], 0, OPMEM_CPU);
+  opmem_tag_end(tag);
+  opmem_scope_end(scope);
+  opmem_step();
+  opmem_on_alloc(&arena[0], 1, -7);
+  opmem_report* report = opmem_stop(profiler);
+
+  CHECK(total(report, OPMEM_CPU, OPMEM_PEAK) == 4096);
+  CHECK(total(report, OPMEM_CPU, OPMEM_NET) == 0);
+  CHECK(total(report, 0, OPMEM_NET) == 1024);
+  const char* table = opmem_report_table(report, "cpu_memory_peak", 10);
+  CHECK(table != NULL && strstr(table, "[[16, 32], [8]]") && strstr(table, "out of range"));
+  CHECK(opmem_report_export(report, "c_api_test.csv", NULL) == 0);
+  CHECK(file_contains("c_api_test.csv", "\"weights\",\"1024\",\"0\""));
+  remove("c_api_test.csv");
+
+  CHECK(opmem_report_table(report, "size", 10) == NULL && strstr(opmem_last_error(), "sort key"));
+  CHECK(opmem_tag_begin("x", "weight") == NULL && strstr(opmem_last_error(), "unknown role"));
+  CHECK(opmem_stop(NULL) == NULL && strstr(opmem_last_error(), "profiler is NULL"));
+  CHECK(opmem_start(0, NULL, 1) == NULL && strstr(opmem_last_error(), "8 MiB"));
+  opmem_report_destroy(report);
+  return failures;
+}
