@@ -16,7 +16,6 @@ import sysconfig
 from pathlib import Path
 
 import pybind11
-
 from opmem._torch import library
 
 ROOT = Path(__file__).parent.parent.resolve()

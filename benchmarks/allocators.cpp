@@ -28,7 +28,9 @@ template <class Body>
 double time_each(Body body) {
   const auto start = std::chrono::steady_clock::now();
   for (int i = 0; i < kIterations; ++i) body();
-  return std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count() / kIterations;
+  return std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start)
+             .count() /
+         kIterations;
 }
 
 // Prints each candidate's time, and its ratio to the first's in the same round.
@@ -45,8 +47,9 @@ void compare(const std::string& title, const std::vector<Candidate>& candidates)
   for (std::size_t i = 0; i < candidates.size(); ++i) {
     std::sort(times[i].begin(), times[i].end());
     std::sort(ratios[i].begin(), ratios[i].end());
-    fmt::print("  {:<44} {:7.1f} ns {:6.2f}x ({:.2f} to {:.2f})\n", candidates[i].name, times[i][kRounds / 2],
-               ratios[i][kRounds / 2], ratios[i][kRounds / 4], ratios[i][kRounds * 3 / 4]);
+    fmt::print("  {:<44} {:7.1f} ns {:6.2f}x ({:.2f} to {:.2f})\n", candidates[i].name,
+               times[i][kRounds / 2], ratios[i][kRounds / 2], ratios[i][kRounds / 4],
+               ratios[i][kRounds * 3 / 4]);
   }
 }
 
@@ -88,8 +91,9 @@ void compare_recording() {
 
 }  // namespace
 
-int main() {  // NOLINT(bugprone-exception-escape)
+int main() {                  // NOLINT(bugprone-exception-escape)
   std::thread([] {}).join();  // The C library skips its locks until a process has had two threads.
-  for (const std::size_t size : {std::size_t{4} << 10, std::size_t{64} << 20}) compare_allocators(size);
+  for (const std::size_t size : {std::size_t{4} << 10, std::size_t{64} << 20})
+    compare_allocators(size);
   compare_recording();
 }

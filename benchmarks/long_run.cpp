@@ -3,6 +3,7 @@
 #include <c10_mem/cpu_allocator.h>
 #include <fmt/core.h>
 #include <opmem/opmem.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <chrono>
@@ -49,6 +50,26 @@ bool is_exact(const opmem::Report& report) {
          report.peak().bytes == kSpike;
 }
 
+std::int64_t peak_resident_bytes() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_maxrss * 1024;
+}
+
+// The timelines hold the millions of events that are left, and the page the whole run.
+bool exports_stay_small(const opmem::Report& report, const std::string& page) {
+  const std::int64_t before = peak_resident_bytes();
+  for (const char* format : {"chrome", "snapshot", "pprof", "json"}) {
+    report.export_to("/dev/null", {format});
+  }
+  report.export_to(page);
+  const std::int64_t added = peak_resident_bytes() - before;
+  const auto size = static_cast<std::int64_t>(std::filesystem::file_size(page));
+  fmt::print("exports add {} to the peak RSS; the page takes {}\n", opmem::format_bytes(added),
+             opmem::format_bytes(size));
+  return added <= 16 * kMiB && size <= 10 * kMiB;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
@@ -61,7 +82,8 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   std::vector<std::int64_t> added;
   for (int stage = 1; stage <= kStages; ++stage) {
     const double recording = seconds(run_stage);
-    if (stage == 1) c10_mem::cpu_allocator().allocate(kSpike);  // Long gone from the trace by the end.
+    if (stage == 1)
+      c10_mem::cpu_allocator().allocate(kSpike);  // Long gone from the trace by the end.
     const double table = seconds([&] { profiler.report().key_averages().table(); });
     added.push_back(resident_bytes() - before);
     fmt::print("{:>3} million events: {:.0f} ns each, {} added, table in {:.1f} ms\n", stage * 10,
@@ -70,7 +92,8 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   const bool exact = is_exact(profiler.stop()) && is_exact(opmem::load(argv[1]));
   const auto size = static_cast<std::int64_t>(std::filesystem::file_size(argv[1]));
   const bool flat = added.back() <= added.front() + 4 * kMiB && size <= 64 * kMiB;
-  fmt::print("trace {}; figures {}; memory {}\n", opmem::format_bytes(size), exact ? "exact" : "WRONG",
-             flat ? "flat" : "NOT FLAT");
-  return exact && flat ? 0 : 1;
+  fmt::print("trace {}; figures {}; memory {}\n", opmem::format_bytes(size),
+             exact ? "exact" : "WRONG", flat ? "flat" : "NOT FLAT");
+  const bool small = exports_stay_small(profiler.stop(), std::string(argv[1]) + ".html");
+  return exact && flat && small ? 0 : 1;
 }

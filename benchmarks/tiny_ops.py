@@ -12,10 +12,9 @@ import sys
 import time
 from pathlib import Path
 
+import opmem
 import torch
 from torch import nn
-
-import opmem
 
 STEPS = 100
 ROUNDS = 21

@@ -8,12 +8,12 @@ target_include_directories(opmem_test_main PUBLIC .)
 target_link_libraries(opmem_test_main PUBLIC Catch2::Catch2 Threads::Threads)
 
 function(opmem_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 test "" "" "SOURCES;LINK;ARGUMENTS")
+  cmake_parse_arguments(PARSE_ARGV 1 test "" "LAUNCHER" "SOURCES;LINK")
   add_executable(${name} ${test_SOURCES})
   opmem_warnings(${name})
   target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)  # Halves the build time.
   target_link_libraries(${name} PRIVATE ${test_LINK})
-  add_test(NAME ${name} COMMAND ${name} ${test_ARGUMENTS})
+  add_test(NAME ${name} COMMAND ${test_LAUNCHER} $<TARGET_FILE:${name}>)
   set_tests_properties(${name} PROPERTIES TIMEOUT 900)
 endfunction()
 

@@ -14,7 +14,9 @@
 // After Catch2.
 #include <opmem/testing.h>
 
-inline c10_mem::DataPtr allocate(std::size_t size) { return c10_mem::cpu_allocator().allocate(size); }
+inline c10_mem::DataPtr allocate(std::size_t size) {
+  return c10_mem::cpu_allocator().allocate(size);
+}
 
 inline const void* address(std::uintptr_t number) { return std::bit_cast<const void*>(number); }
 

@@ -38,7 +38,8 @@ void* wrapped_realloc(void* context, void* address, std::size_t size) {
   c10_mem::report_free({.address = address});
   void* const moved = reported(original.realloc(context, address, size), size);
   if (moved == nullptr && address != nullptr) {
-    adapter::warn("failed_resize", "a NumPy array could not be resized, and no longer counts as live");
+    adapter::warn("failed_resize",
+                  "a NumPy array could not be resized, and no longer counts as live");
   }
   return moved;
 }

@@ -21,7 +21,8 @@ void release_block(void* address) {
 
 class CpuWrapper final : public c10::Allocator {
  public:
-  // Not through the default allocator, which would report to our slot too, and keeps a locked table.
+  // Not through the default allocator, which would report to our slot too, and keeps a locked
+  // table.
   c10::DataPtr allocate(std::size_t size) override {
     void* address = nullptr;
     try {
@@ -65,7 +66,8 @@ void remove_cpu_wrapper() noexcept {
 
 bool watch_free(c10::DataPtr& block) noexcept {
   return block.get_deleter() == &release_block ||
-         block.compare_exchange_deleter(c10::GetDefaultCPUAllocator()->raw_deleter(), &release_block);
+         block.compare_exchange_deleter(c10::GetDefaultCPUAllocator()->raw_deleter(),
+                                        &release_block);
 }
 
 }  // namespace opmem::torch_adapter

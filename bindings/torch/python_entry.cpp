@@ -29,7 +29,8 @@ OPMEM_API void opmem_torch_step_aside() noexcept { opmem::torch_adapter::step_as
 
 OPMEM_API void opmem_torch_step_back() noexcept { opmem::torch_adapter::step_back(); }
 
-OPMEM_API void opmem_torch_found(const c10::TensorImpl* tensor, int role, const char* module) noexcept {
+OPMEM_API void opmem_torch_found(const c10::TensorImpl* tensor, int role,
+                                 const char* module) noexcept {
   warn_on_error(
       [&] { opmem::torch_adapter::record_found(*tensor, static_cast<opmem::Role>(role), module); });
 }

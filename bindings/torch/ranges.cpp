@@ -30,7 +30,8 @@ struct OpenRange final : at::ObserverContext {
 // Returns nothing for a range that torch.profiler leaves out too.
 std::optional<Scope> scope_of(const at::RecordFunction& range) {
   const std::string_view name = range.name();
-  if (name.starts_with("aten::")) [[likely]] return Scope{name, ScopeKind::kOperator};
+  if (name.starts_with("aten::")) [[likely]]
+    return Scope{name, ScopeKind::kOperator};
   if (name.starts_with("profiler::_record_function_")) return std::nullopt;
   if (range.scope() == at::RecordScope::BACKWARD_FUNCTION ||
       name.starts_with("autograd::engine::evaluate_function: ")) {
@@ -41,8 +42,8 @@ std::optional<Scope> scope_of(const at::RecordFunction& range) {
   if (name.starts_with("## Call CompiledFxGraph")) {  // Followed by a hash.
     return Scope{"CompiledFxGraph", ScopeKind::kOperator};
   }
-  return Scope{name, range.scope() == at::RecordScope::USER_SCOPE ? ScopeKind::kUser
-                                                                  : ScopeKind::kOperator};
+  return Scope{
+      name, range.scope() == at::RecordScope::USER_SCOPE ? ScopeKind::kUser : ScopeKind::kOperator};
 }
 
 void link_to_graph(const at::RecordFunction& range) {
@@ -128,8 +129,8 @@ void count_ranges(const ProfilerOptions& options, int change) {
   using enum at::RecordScope;
   static CountedCallback user_scopes(callback_for({USER_SCOPE}));
   static CountedCallback backward(callback_for({BACKWARD_FUNCTION}));
-  static CountedCallback operators(callback_for({FUNCTION, TORCHSCRIPT_FUNCTION, LITE_INTERPRETER,
-                                                 STATIC_RUNTIME_OP, STATIC_RUNTIME_MODEL}));
+  static CountedCallback operators(callback_for(
+      {FUNCTION, TORCHSCRIPT_FUNCTION, LITE_INTERPRETER, STATIC_RUNTIME_OP, STATIC_RUNTIME_MODEL}));
   static CountedCallback inputs(idle_callback().needsInputs(true));
   static CountedCallback outputs(idle_callback().needsOutputs(true));
 

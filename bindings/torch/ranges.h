@@ -5,7 +5,8 @@
 
 namespace opmem::torch_adapter {
 
-/// Adds (+1) or removes (-1) one profile's needs, and keeps just the callbacks that some profile has.
+/// Adds (+1) or removes (-1) one profile's needs, and keeps just the callbacks that some profile
+/// has.
 void count_ranges(const ProfilerOptions& options, int change);
 
 }  // namespace opmem::torch_adapter

@@ -32,9 +32,18 @@ std::optional<adapter::Storage> storage_of(const c10::TensorImpl& tensor) {
 std::string_view dtype_name(c10::ScalarType type) {
   using enum c10::ScalarType;
   constexpr std::array<std::pair<c10::ScalarType, std::string_view>, 12> kShortNames = {{
-      {Float, "f32"}, {Half, "f16"}, {BFloat16, "bf16"}, {Double, "f64"},
-      {Long, "i64"}, {Int, "i32"}, {Short, "i16"}, {Char, "i8"},
-      {Byte, "u8"}, {Bool, "bool"}, {ComplexFloat, "c64"}, {ComplexDouble, "c128"},
+      {Float, "f32"},
+      {Half, "f16"},
+      {BFloat16, "bf16"},
+      {Double, "f64"},
+      {Long, "i64"},
+      {Int, "i32"},
+      {Short, "i16"},
+      {Char, "i8"},
+      {Byte, "u8"},
+      {Bool, "bool"},
+      {ComplexFloat, "c64"},
+      {ComplexDouble, "c128"},
   }};
   for (const auto& [known, name] : kShortNames) {
     if (known == type) return name;
@@ -47,7 +56,8 @@ void describe_block(const c10::TensorImpl& tensor, const adapter::Storage& stora
   const std::optional<c10::IntArrayRef> shape = shape_of(tensor);
   if (!shape || !tensor.dtype_initialized()) return;
   if (c10::multiply_integers(*shape) * tensor.itemsize() != storage.size) return;
-  adapter::describe(storage, dtype_name(tensor.dtype().toScalarType()), {shape->data(), shape->size()});
+  adapter::describe(storage, dtype_name(tensor.dtype().toScalarType()),
+                    {shape->data(), shape->size()});
 }
 
 template <class Visit>
@@ -94,7 +104,7 @@ void record_inputs(c10::ArrayRef<const c10::IValue> inputs) {
 }
 
 void record_outputs(const std::vector<c10::IValue>& outputs) {
-  for_each_block({outputs.data(), outputs.size()}, describe_block);
+  for_each_block(c10::ArrayRef<const c10::IValue>(outputs.data(), outputs.size()), describe_block);
 }
 
 void record_found(const c10::TensorImpl& tensor, Role role, std::string_view module) {

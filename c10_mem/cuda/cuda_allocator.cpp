@@ -56,7 +56,9 @@ class DeviceGuard {
 
 class EventFence final : public Fence {
  public:
-  EventFence() { check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming), "cudaEventCreate"); }
+  EventFence() {
+    check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming), "cudaEventCreate");
+  }
   ~EventFence() override { succeeded(cudaEventDestroy(event_)); }
 
   cudaEvent_t event() const { return event_; }
@@ -95,11 +97,13 @@ class RuntimeAllocator final : public Allocator {
     return checked_allocation(status, address, device().is_cuda() ? "cudaMalloc" : "cudaHostAlloc");
   }
 
-  // A failure means that the runtime is unloading or the context is lost: the memory is gone anyway.
+  // A failure means that the runtime is unloading or the context is lost: the memory is gone
+  // anyway.
   void do_deallocate(const Allocation& allocation) noexcept override {
     try {
       const DeviceGuard guard(device());
-      succeeded(device().is_cuda() ? cudaFree(allocation.address) : cudaFreeHost(allocation.address));
+      succeeded(device().is_cuda() ? cudaFree(allocation.address)
+                                   : cudaFreeHost(allocation.address));
     } catch (const std::exception&) {
     }
   }

@@ -24,14 +24,17 @@ constexpr std::size_t round_up(std::size_t size, std::size_t multiple) {
 
 class CachingAllocator::Pool {
  public:
-  Pool(Allocator& upstream, const CachingOptions& options) : upstream_(upstream), options_(options) {}
+  Pool(Allocator& upstream, const CachingOptions& options)
+      : upstream_(upstream), options_(options) {}
 
   Allocator& upstream() const { return upstream_; }
 
   Allocation allocate(const Request& request) {
     const std::size_t size = round_up(request.size, kRounding);
     const Bin bin{std::bit_cast<std::uintptr_t>(request.stream), size <= kSmallRequest};
-    const auto cached = [&] { return ranges_.find(bin, size, std::max<std::size_t>(request.alignment, 1)); };
+    const auto cached = [&] {
+      return ranges_.find(bin, size, std::max<std::size_t>(request.alignment, 1));
+    };
 
     const std::lock_guard lock(mutex_);
     reclaim(false);
@@ -69,7 +72,8 @@ class CachingAllocator::Pool {
     if (own && upstream_.device().is_cuda()) return;
     const std::lock_guard lock(mutex_);
     std::vector<Stream>& streams = range.other_streams;
-    if (std::find(streams.begin(), streams.end(), stream) == streams.end()) streams.push_back(stream);
+    if (std::find(streams.begin(), streams.end(), stream) == streams.end())
+      streams.push_back(stream);
   }
 
   void empty_cache() {
@@ -108,7 +112,8 @@ class CachingAllocator::Pool {
     }
     try {
       Segment& segment = segments_.emplace_back(Segment{allocation});
-      segment.first = &ranges_.add_segment(bin, std::bit_cast<std::uintptr_t>(allocation.address), size);
+      segment.first =
+          &ranges_.add_segment(bin, std::bit_cast<std::uintptr_t>(allocation.address), size);
       account(allocation, +1);
       return segment.first;
     } catch (const std::bad_alloc&) {
@@ -180,7 +185,9 @@ CachingAllocator::CachingAllocator(Allocator& upstream, const CachingOptions& op
 
 CachingAllocator::~CachingAllocator() { empty_cache(); }
 
-Allocation CachingAllocator::do_allocate(const Request& request) { return pool_->allocate(request); }
+Allocation CachingAllocator::do_allocate(const Request& request) {
+  return pool_->allocate(request);
+}
 
 void CachingAllocator::do_deallocate(const Allocation& allocation) noexcept {
   pool_->deallocate(*static_cast<Range*>(allocation.context));
@@ -199,6 +206,8 @@ void CachingAllocator::empty_cache() { pool_->empty_cache(); }
 
 std::size_t CachingAllocator::reserved() const { return pool_->reserved(); }
 
-std::unique_ptr<Fence> CachingAllocator::fence(Stream stream) { return pool_->upstream().fence(stream); }
+std::unique_ptr<Fence> CachingAllocator::fence(Stream stream) {
+  return pool_->upstream().fence(stream);
+}
 
 }  // namespace c10_mem

@@ -14,7 +14,7 @@ struct Bin {
   std::uintptr_t stream = 0;
   bool small = false;  // Small blocks would pin large segments.
 
-  auto operator<=>(const Bin&) const = default;
+  auto operator<=>(const Bin&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 struct Range;
@@ -43,7 +43,9 @@ struct Range {
   bool is_free() const { return entry.empty(); }
 };
 
-inline BySize::Key BySize::key(const Range* range) { return {range->bin, range->size, range->address}; }
+inline BySize::Key BySize::key(const Range* range) {
+  return {range->bin, range->size, range->address};
+}
 
 /// Owns the ranges of a pool's segments, and finds, splits and merges the free ones.
 class FreeRanges {

@@ -1,7 +1,6 @@
 """Profiles a NumPy computation: pairwise distances, the wasteful way and the frugal way."""
 
 import numpy as np
-
 import opmem
 
 points = np.random.default_rng(0).random((1000, 16))

@@ -15,7 +15,9 @@ using c10_mem::DataPtr;
 
 constexpr std::size_t kElements = 250'000;
 
-std::span<float> values(const DataPtr& node) { return {static_cast<float*>(node.get()), kElements}; }
+std::span<float> values(const DataPtr& node) {
+  return {static_cast<float*>(node.get()), kElements};
+}
 
 DataPtr fill(float value) {
   OPMEM_RECORD_OPERATOR("fill");
@@ -27,7 +29,8 @@ DataPtr fill(float value) {
 DataPtr tanh_forward(DataPtr& in, bool last_use) {
   OPMEM_RECORD_OPERATOR("tanh");
   DataPtr out = c10_mem::cpu_allocator().allocate(in.size());
-  std::transform(values(in).begin(), values(in).end(), values(out).begin(), [](float x) { return std::tanh(x); });
+  std::transform(values(in).begin(), values(in).end(), values(out).begin(),
+                 [](float x) { return std::tanh(x); });
   if (last_use) in.reset();
   return out;
 }
@@ -35,7 +38,8 @@ DataPtr tanh_forward(DataPtr& in, bool last_use) {
 // Needs only tanh's output, which it consumes, and writes over the incoming gradient.
 DataPtr tanh_backward(DataPtr out, DataPtr gradient) {
   OPMEM_RECORD_OPERATOR("tanh_backward");
-  for (std::size_t i = 0; i < kElements; ++i) values(gradient)[i] *= 1 - values(out)[i] * values(out)[i];
+  for (std::size_t i = 0; i < kElements; ++i)
+    values(gradient)[i] *= 1 - values(out)[i] * values(out)[i];
   out.reset();
   return gradient;
 }

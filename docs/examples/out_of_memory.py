@@ -7,10 +7,9 @@ import argparse
 import resource
 from pathlib import Path
 
+import opmem
 import torch
 from torch import nn
-
-import opmem
 
 VOCABULARY, WIDTH, BATCH, LENGTH = 16384, 256, 8, 256
 

@@ -1,9 +1,8 @@
 """The per-op memory table of resnet18's forward pass."""
 
+import opmem
 import torch
 import torchvision
-
-import opmem
 
 model = torchvision.models.resnet18()
 x = torch.randn(5, 3, 224, 224)

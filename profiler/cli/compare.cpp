@@ -44,7 +44,9 @@ std::set<Device> devices_of(const Pair& pair) {
   return devices;
 }
 
-std::string signed_bytes(std::int64_t bytes) { return (bytes > 0 ? "+" : "") + format_bytes(bytes); }
+std::string signed_bytes(std::int64_t bytes) {
+  return (bytes > 0 ? "+" : "") + format_bytes(bytes);
+}
 
 std::string changes(const std::string& title, const Breakdown& before, const Breakdown& after) {
   constexpr std::size_t kMaxLines = 10;
@@ -98,7 +100,8 @@ Breakdown portable_lines(Breakdown lines) {
 Breakdown allocated_by_row(const Report& report, Device device) {
   Breakdown rows;
   for (const Row& row : report.key_averages()) {
-    rows.emplace_back(row.key, device.is_cpu() ? row.cpu_memory_allocated : row.device_memory_allocated);
+    rows.emplace_back(row.key,
+                      device.is_cpu() ? row.cpu_memory_allocated : row.device_memory_allocated);
   }
   return rows;
 }
@@ -111,7 +114,8 @@ std::string compare(const Pair& pair, Device device) {
                      format_bytes(after.bytes), change == 0 ? "no change" : signed_bytes(change)) +
          changes("at the peak, by op", before.by("op"), after.by("op")) +
          changes("at the peak, by module", before.by("module"), after.by("module")) +
-         changes("at the peak, by line", portable_lines(before.by("line")), portable_lines(after.by("line"))) +
+         changes("at the peak, by line", portable_lines(before.by("line")),
+                 portable_lines(after.by("line"))) +
          changes("allocated in all, by row", allocated_by_row(pair.before->report, device),
                  allocated_by_row(pair.after->report, device));
 }
@@ -141,8 +145,8 @@ class Gate {
     const bool over = *bytes > most;
     over_ = over_ || over;
     fmt::print("{} {}: {} {} is {} {} {}\n", over ? "FAIL" : "ok  ", trace.label(), figure,
-               format_bytes(*bytes), over ? format_bytes(*bytes - most) + " over" : "within", source,
-               format_bytes(most));
+               format_bytes(*bytes), over ? format_bytes(*bytes - most) + " over" : "within",
+               source, format_bytes(most));
   }
   void cannot_tell() { unsure_ = true; }
   int status() const { return over_ ? kOverLimit : (unsure_ ? kFailure : 0); }
@@ -152,7 +156,8 @@ class Gate {
   bool unsure_ = false;
 };
 
-std::optional<std::int64_t> size_if_given(const std::optional<std::string>& text, const char* option) {
+std::optional<std::int64_t> size_if_given(const std::optional<std::string>& text,
+                                          const char* option) {
   return text ? std::optional(parse_size(*text, option)) : std::nullopt;
 }
 
@@ -167,7 +172,8 @@ int diff(const std::string& old_path, const std::string& new_path) {
     fmt::print("processes {} -> {}\n", before.traces.size(), after.traces.size());
   }
   for (const Pair& pair : pair_up(before.traces, after.traces)) {
-    if (after.traces.size() > 1) fmt::print("\n{} -> {}\n", pair.before->label(), pair.after->label());
+    if (after.traces.size() > 1)
+      fmt::print("\n{} -> {}\n", pair.before->label(), pair.after->label());
     for (const Device device : devices_of(pair)) fmt::print("{}", compare(pair, device));
   }
   return before.complete && after.complete ? 0 : kFailure;
@@ -190,7 +196,8 @@ int check(const CheckArguments& arguments) {
   for (const Trace& trace : loaded.traces) {
     for (const Device device : trace.report.devices()) {
       if (!max_peak) break;
-      gate.limit(trace, device.str() + " peak", trace.report.totals(device).peak, *max_peak, "--max-peak");
+      gate.limit(trace, device.str() + " peak", trace.report.totals(device).peak, *max_peak,
+                 "--max-peak");
     }
     if (max_rss) gate.limit(trace, "peak RSS", trace.process.peak_rss, *max_rss, "--max-rss");
   }

@@ -46,7 +46,8 @@ int export_traces(const ExportArguments& arguments) {
   }
   export_to(reports, arguments.output, options);
   if (reports.size() > 1) {
-    fmt::print(stderr, "opmem: of {} processes, html holds all, and other formats the heaviest: {}\n",
+    fmt::print(stderr,
+               "opmem: of {} processes, html holds all, and other formats the heaviest: {}\n",
                reports.size(), loaded.traces.front().label());
   }
   return loaded.complete ? 0 : kFailure;
@@ -56,8 +57,9 @@ int export_traces(const ExportArguments& arguments) {
 using Action = std::function<int()>;
 
 template <class Arguments, class Command>
-std::pair<CLI::App*, Arguments*> add_command(CLI::App& app, const char* name, const char* description,
-                                             Action& action, Command command) {
+std::pair<CLI::App*, Arguments*> add_command(CLI::App& app, const char* name,
+                                             const char* description, Action& action,
+                                             Command command) {
   auto arguments = std::make_shared<Arguments>();
   CLI::App* const subcommand = app.add_subcommand(name, description);
   subcommand->callback([=, &action] { action = [=] { return command(*arguments); }; });
@@ -75,7 +77,9 @@ void add_run(CLI::App& app, Action& action, const std::vector<std::string>& prog
   const auto [command, arguments] = add_command<RunArguments>(
       app, "run", "Profile an unchanged program and its child processes", action,
       [program](const RunArguments& given) -> int { run(given, program); });
-  command->add_option("-o,--output", arguments->folder, "Where the traces go (default: opmem-DATE-TIME)")
+  command
+      ->add_option("-o,--output", arguments->folder,
+                   "Where the traces go (default: opmem-DATE-TIME)")
       ->type_name("DIR");
   for (const auto& [flag, description] :
        {std::pair{"--shapes", "Keep each op's input shapes"},
@@ -86,9 +90,12 @@ void add_run(CLI::App& app, Action& action, const std::vector<std::string>& prog
     command->add_flag_callback(
         flag, [flags = &arguments->flags, name = flag] { flags->emplace_back(name); }, description);
   }
-  add_optional(*command, "--max-trace", arguments->max_trace, "The most that each trace may take (default: 1GiB)")
+  add_optional(*command, "--max-trace", arguments->max_trace,
+               "The most that each trace may take (default: 1GiB)")
       ->type_name("SIZE");
-  command->footer(std::string("The program follows two dashes: opmem run --stack -- python train.py\n") + kSizes);
+  command->footer(
+      std::string("The program follows two dashes: opmem run --stack -- python train.py\n") +
+      kSizes);
   command->allow_extras();  // So that a program without the dashes gets our own message.
   command->parse_complete_callback([subcommand = command, program] {
     if (subcommand->remaining_size() == 0 && !program.empty()) return;
@@ -113,10 +120,15 @@ void add_export(CLI::App& app, Action& action) {
   const auto [command, arguments] = add_command<ExportArguments>(
       app, "export", "Write a trace in another format", action, export_traces);
   command->add_option("PATH", arguments->path, "A trace, or a folder of them")->required();
-  command->add_option("-o,--output", arguments->output, "The file to write")->type_name("FILE")->required();
-  command->add_option("--format", arguments->format, "chrome, csv, html, json, pprof or snapshot (default: by the file's ending)")
+  command->add_option("-o,--output", arguments->output, "The file to write")
+      ->type_name("FILE")
+      ->required();
+  command
+      ->add_option("--format", arguments->format,
+                   "chrome, csv, html, json, pprof or snapshot (default: by the file's ending)")
       ->type_name("NAME");
-  add_optional(*command, "--device", arguments->device, "For csv, pprof and snapshot: cpu or cuda:N");
+  add_optional(*command, "--device", arguments->device,
+               "For csv, pprof and snapshot: cpu or cuda:N");
 }
 
 void add_diff(CLI::App& app, Action& action) {
@@ -130,18 +142,25 @@ void add_diff(CLI::App& app, Action& action) {
 
 void add_check(CLI::App& app, Action& action) {
   const auto [command, arguments] = add_command<CheckArguments>(
-      app, "check", "Exit 1 if any process is over a limit, 2 if that cannot be told", action, check);
+      app, "check", "Exit 1 if any process is over a limit, 2 if that cannot be told", action,
+      check);
   command->add_option("PATH", arguments->path, "A trace, or a folder of them")->required();
-  add_optional(*command, "--max-peak", arguments->max_peak, "The most for any device's peak")->type_name("SIZE");
-  add_optional(*command, "--max-rss", arguments->max_rss, "The most for the resident set")->type_name("SIZE");
-  CLI::Option* const baseline =
-      add_optional(*command, "--baseline", arguments->baseline, "An earlier run, whose peaks are the limits")->type_name("PATH");
-  command->add_option("--tolerance", arguments->tolerance, "How far above the baseline is fine (default: 0)")
-      ->type_name("SIZE")->needs(baseline);
+  add_optional(*command, "--max-peak", arguments->max_peak, "The most for any device's peak")
+      ->type_name("SIZE");
+  add_optional(*command, "--max-rss", arguments->max_rss, "The most for the resident set")
+      ->type_name("SIZE");
+  CLI::Option* const baseline = add_optional(*command, "--baseline", arguments->baseline,
+                                             "An earlier run, whose peaks are the limits")
+                                    ->type_name("PATH");
+  command
+      ->add_option("--tolerance", arguments->tolerance,
+                   "How far above the baseline is fine (default: 0)")
+      ->type_name("SIZE")
+      ->needs(baseline);
   command->footer(kSizes);
 }
 
-int main(int argc, char** argv) {
+int parse_and_run(int argc, char** argv) {
   CLI::App app("A memory profiler for tensor programs.", "opmem");
   app.set_version_flag("--version", "opmem " OPMEM_VERSION);
   Action action;
@@ -157,8 +176,9 @@ int main(int argc, char** argv) {
       "Print the folder of the CMake package, for -Dopmem_DIR");
   // The program's own arguments never pass through the parser, which would split "[a,b]".
   char** const end = argv + argc;
-  char** const dashes =
-      argc > 1 && std::string_view(argv[1]) == "run" ? std::find(argv, end, std::string_view("--")) : end;
+  char** const dashes = argc > 1 && std::string_view(argv[1]) == "run"
+                            ? std::find(argv, end, std::string_view("--"))
+                            : end;
   add_run(app, action, {std::min(dashes + 1, end), end});
   for (const auto add : {add_report, add_export, add_diff, add_check}) add(app, action);
   app.require_subcommand(0, 1);
@@ -172,7 +192,8 @@ int main(int argc, char** argv) {
     return kFailure;
   }
   const int status = action();
-  if (std::fflush(stdout) != 0) throw std::system_error(errno, std::generic_category(), "cannot print");
+  if (std::fflush(stdout) != 0)
+    throw std::system_error(errno, std::generic_category(), "cannot print");
   return status;
 }
 
@@ -181,7 +202,7 @@ int main(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   try {
-    return opmem::cli::main(argc, argv);
+    return opmem::cli::parse_and_run(argc, argv);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "opmem: %s\n", error.what());
     return opmem::cli::kFailure;

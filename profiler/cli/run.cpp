@@ -21,10 +21,12 @@ namespace settings = profile::run_settings;
 using report::printable;
 
 fs::path default_folder() {
-  const std::string stem = fmt::format("opmem-{:%Y%m%d-%H%M%S}", fmt::localtime(std::time(nullptr)));
+  const std::string stem =
+      fmt::format("opmem-{:%Y%m%d-%H%M%S}", fmt::localtime(std::time(nullptr)));
   std::string name = stem;
   std::error_code ignored;
-  for (int number = 2; fs::exists(name, ignored); ++number) name = fmt::format("{}-{}", stem, number);
+  for (int number = 2; fs::exists(name, ignored); ++number)
+    name = fmt::format("{}-{}", stem, number);
   return name;
 }
 
@@ -105,10 +107,13 @@ std::string closing_report(const std::vector<Trace>& traces, const Ending& endin
     text += fmt::format("opmem: the command was killed by signal {} ({})\n", ending.signal,
                         strsignal(ending.signal));
   }
-  if (!traces.empty()) text += "opmem: " + std::string(traces.size() > 1 ? "\n" : "") + summary(traces, Detail::kShort);
+  if (!traces.empty())
+    text +=
+        "opmem: " + std::string(traces.size() > 1 ? "\n" : "") + summary(traces, Detail::kShort);
   int killed = 0;
   for (const Trace& trace : traces) {
-    if (trace.has_warning("no_stop_record") && killed++ < kMaxPostMortems) text += post_mortem(trace);
+    if (trace.has_warning("no_stop_record") && killed++ < kMaxPostMortems)
+      text += post_mortem(trace);
   }
   if (killed > 0 || ending.signal != 0) text += cgroup_text(cgroup);
   if (traces.empty()) {

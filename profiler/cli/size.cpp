@@ -14,7 +14,8 @@ std::int64_t parse_size(const std::string& text, const std::string& option) {
     return std::invalid_argument(fmt::format("{} '{}': {}", option, report::clip(text, 40), cause));
   };
   // A size pasted from a document may have a no-break space, or a narrow one, before its unit.
-  const std::string gap = R"((?:\s|)" "\u00a0|\u202f)*";
+  const std::string gap = R"((?:\s|)"
+                          "\u00a0|\u202f)*";
   const std::regex form(gap + R"(\+?((?:\d+(?:_\d+)*\.?\d*|\.\d+)(?:e\+?\d\d?)?))" + gap +
                             "(?:([kmgt])i?)?(?:b|bytes?)?" + gap,
                         std::regex::icase);
@@ -26,7 +27,9 @@ std::int64_t parse_size(const std::string& text, const std::string& option) {
                      : "write a size such as 2GiB, 1.5G, 512 MB or 1048576");
   }
   const std::size_t power =
-      parts[2].matched ? std::string_view("kmgt").find(static_cast<char>(*parts[2].first | 0x20)) + 1 : 0;
+      parts[2].matched
+          ? std::string_view("kmgt").find(static_cast<char>(*parts[2].first | 0x20)) + 1
+          : 0;
   const double number = std::stod(std::regex_replace(parts[1].str(), std::regex("_"), ""));
   const double bytes = std::ldexp(number, static_cast<int>(10 * power));
   constexpr double kLargest = 0x1p53;

@@ -41,7 +41,8 @@ std::string process_table(const std::vector<Trace>& traces) {
     const Process& process = trace.process;
     std::vector<std::string> cells = {process.rank ? std::to_string(*process.rank) : "-",
                                       std::to_string(process.pid), report::clip(process.host, 30)};
-    for (const Device device : devices) cells.push_back(format_bytes(trace.report.totals(device).peak));
+    for (const Device device : devices)
+      cells.push_back(format_bytes(trace.report.totals(device).peak));
     cells.insert(cells.end(), {process.peak_rss ? format_bytes(*process.peak_rss) : "unknown",
                                std::to_string(trace.report.warnings().size()), state_of(trace),
                                printable(trace.path.filename().native())});
@@ -50,7 +51,8 @@ std::string process_table(const std::vector<Trace>& traces) {
   return grid.str();
 }
 
-// Each rank's peak by op, in columns. Of the processes that share a rank, the heaviest stands for it.
+// Each rank's peak by op, in columns. Of the processes that share a rank, the heaviest stands for
+// it.
 std::string ranks_side_by_side(const std::vector<Trace>& traces) {
   constexpr std::size_t kMaxColumns = 8;
   constexpr std::size_t kMaxOps = 6;
@@ -124,7 +126,8 @@ std::string details(const Trace& trace, Detail detail) {
   }
   text += views_text(report, &Report::live) + growth_text(report);
   for (const OutOfMemoryReport& failure : report.out_of_memory()) text += '\n' + failure.text;
-  const char* const key = report.devices().size() > 1 ? "device_memory_allocated" : "cpu_memory_allocated";
+  const char* const key =
+      report.devices().size() > 1 ? "device_memory_allocated" : "cpu_memory_allocated";
   return text + '\n' + report.key_averages({true}).table({.sort_by = key, .row_limit = 20});
 }
 
@@ -140,9 +143,12 @@ std::string summary(const std::vector<Trace>& traces, Detail detail) {
 }
 
 std::string post_mortem(const Trace& trace) {
-  return fmt::format("\n{} did not finish. After {:.1f} s it held:\n{}{}", trace.label(),
+  const Breakdown lines = trace.report.live(trace.report.devices().back()).by("line");
+  const bool has_lines = lines.size() != 1 || lines[0].first != "[unknown]";
+  return fmt::format("\n{} did not finish. After {:.1f} s it held:\n{}{}{}", trace.label(),
                      trace.process.seconds, views_text(trace.report, &Report::live),
-                     growth_text(trace.report));
+                     growth_text(trace.report),
+                     has_lines ? "" : "Run with --stack to see which lines held it.\n");
 }
 
 }  // namespace opmem::cli

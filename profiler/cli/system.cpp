@@ -65,7 +65,8 @@ Ending run_command(const std::vector<std::string>& command) {
   sigset_t watched;
   sigset_t original;
   sigemptyset(&watched);
-  for (const int signal : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH}) {
+  for (const int signal :
+       {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH}) {
     sigaddset(&watched, signal);
   }
   sigprocmask(SIG_BLOCK, &watched, &original);
@@ -86,7 +87,8 @@ Ending run_command(const std::vector<std::string>& command) {
     const int signal = sigwaitinfo(&watched, &info);
     // What the terminal sends, such as Ctrl-C, has reached the command already.
     const bool from_terminal = info.si_code == SI_KERNEL && signal != SIGHUP && signal != SIGALRM;
-    if (signal > 0 && signal != SIGCHLD && !from_terminal && info.si_pid != child) kill(child, signal);
+    if (signal > 0 && signal != SIGCHLD && !from_terminal && info.si_pid != child)
+      kill(child, signal);
   }
   // Signals that were meant for the command must not cut our report short.
   const timespec no_wait{};

@@ -36,7 +36,8 @@ class ProgressLine {
 
  private:
   std::string name_;
-  std::chrono::steady_clock::time_point next_ =
+  // Shared by all files: many short reads make a long one too.
+  static inline std::chrono::steady_clock::time_point next_ =
       std::chrono::steady_clock::now() + std::chrono::milliseconds(300);
   bool shown_ = false;
 };
@@ -65,7 +66,8 @@ std::string Trace::label() const {
 
 bool Trace::has_warning(std::string_view kind) const {
   const std::vector<Warning> warnings = report.warnings();
-  return std::any_of(warnings.begin(), warnings.end(), [&](const Warning& w) { return w.kind == kind; });
+  return std::any_of(warnings.begin(), warnings.end(),
+                     [&](const Warning& w) { return w.kind == kind; });
 }
 
 std::vector<fs::path> traces_in(const fs::path& folder) {

@@ -7,11 +7,10 @@ import sys
 import threading
 from pathlib import Path
 
+import opmem
 import pytest
 import wcwidth
 from support import REPOSITORY, M, kinds_of, rows_of, run, run_python
-
-import opmem
 
 
 def test_importing_opmem_and_profiling_import_no_framework():
@@ -218,7 +217,11 @@ def test_the_stubs_match_the_module():
     declared = {node.name: node for node in stub.body if hasattr(node, "name")}
     assert set(declared) == {name for name in dir(opmem._core) if not name.startswith("_")}
     for name in ("Row", "Block", "MemoryView", "Reconciliation", "Totals", "Growth", "Report"):
-        members = [m for owner in {name, "Figures" if name == "Row" else name} for m in declared[owner].body]
+        members = [
+            m
+            for owner in {name, "Figures" if name == "Row" else name}
+            for m in declared[owner].body
+        ]
         names = {getattr(member, "name", None) or member.target.id for member in members}
         assert names == {n for n in dir(getattr(opmem._core, name)) if not n.startswith("_")}
 

@@ -30,7 +30,8 @@ TEST_CASE("devices are spelled as in PyTorch") {
   CHECK(Device::parse("cpu") == kCPU);
   CHECK(Device::parse("cuda") == Device::cuda(0));
   CHECK(Device::parse("cuda:12").str() == "cuda:12");
-  for (const char* bad : {"", "gpu", "cuda:", "cuda:-1", "cuda:1x", "cuda:255", "cuda:99999999999"}) {
+  for (const char* bad :
+       {"", "gpu", "cuda:", "cuda:-1", "cuda:1x", "cuda:255", "cuda:99999999999"}) {
     CHECK_THROWS_WITH(Device::parse(bad), containing("unknown device"));
   }
 }
@@ -95,13 +96,15 @@ TEST_CASE("requests that cannot be right are refused, and nothing is reported") 
   CHECK_FALSE(cpu_allocator().allocate(0));
 
   alignas(64) std::array<char, 64> arena{};
-  WrappedAllocator odd(kCPU, [&](const Request&) { return &arena[1]; }, [](void*, std::size_t) {});
+  WrappedAllocator odd(
+      kCPU, [&](const Request&) { return &arena[1]; }, [](void*, std::size_t) {});
   CHECK_THROWS_WITH(odd.allocate({8, 16}), containing("cannot align"));
   CHECK(listener.changes.empty());
 }
 
 TEST_CASE("running out of memory is reported once and thrown") {
-  WrappedAllocator empty(Device::cuda(1), [](const Request&) { return nullptr; }, [](void*, std::size_t) {});
+  WrappedAllocator empty(
+      Device::cuda(1), [](const Request&) { return nullptr; }, [](void*, std::size_t) {});
   Listener listener;
   const ThreadHookGuard guard(listener);
   CHECK_THROWS_WITH(empty.allocate(64), containing("out of memory on cuda:1: asked for 64 bytes"));

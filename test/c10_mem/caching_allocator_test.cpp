@@ -73,5 +73,6 @@ TEST_CASE("a cache honours an alignment above its rounding") {
 
 TEST_CASE("record_stream refuses another allocator's block") {
   CachingAllocator cache(cpu_allocator());
-  CHECK_THROWS_WITH(cache.record_stream(cpu_allocator().allocate(8), nullptr), containing("another allocator"));
+  CHECK_THROWS_WITH(cache.record_stream(cpu_allocator().allocate(8), nullptr),
+                    containing("another allocator"));
 }

@@ -8,10 +8,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import opmem
 import pytest
 from support import OPMEM, M, run, write_script
-
-import opmem
 
 VERSION_1 = Path(__file__).parent / "version-1.opmem.gz"
 
@@ -58,12 +57,11 @@ def test_a_long_read_shows_progress_on_a_terminal_only(tmp_path):
     with opmem.profile(trace=tmp_path / "long.opmem"):
         for _ in range(200_000):
             opmem._core.Scope("op").end()
+    for number in range(200):  # 80 million events in all.
+        os.link(tmp_path / "long.opmem", tmp_path / f"{number}.opmem")
     assert run(OPMEM, "report", tmp_path).stderr == ""
 
-    # Stopping the reader for a while makes any read a long one.
     terminal, its_side = pty.openpty()
-    for _ in range(200):
-        os.link(tmp_path / "long.opmem", tmp_path / f"{_}.opmem")
     with subprocess.Popen([OPMEM, "report", tmp_path], stdout=subprocess.DEVNULL, stderr=its_side):
         os.close(its_side)
         shown = os.read(terminal, 4096)
@@ -124,5 +122,11 @@ def test_export_goes_by_the_ending_and_spares_the_trace(runs, tmp_path):
     run(OPMEM, "export", runs / "old", "-o", tmp_path / "heaviest.json")
     assert json.loads((tmp_path / "heaviest.json").read_text())["process"]["rank"] == 0
     trace = runs / "old/0.opmem"
-    assert "pprof (.pb.gz)" in run(OPMEM, "export", trace, "-o", "x", "--format", "svg", status=2).stderr
-    assert "trace itself" in run(OPMEM, "export", trace, "-o", trace, "--format", "csv", status=2).stderr
+    assert (
+        "pprof (.pb.gz)"
+        in run(OPMEM, "export", trace, "-o", "x", "--format", "svg", status=2).stderr
+    )
+    assert (
+        "trace itself"
+        in run(OPMEM, "export", trace, "-o", trace, "--format", "csv", status=2).stderr
+    )

@@ -6,10 +6,9 @@ import subprocess
 import sys
 import time
 
+import opmem
 import pytest
 from support import OPMEM, M, run, write_script
-
-import opmem
 
 PYTHON = sys.executable
 
@@ -19,9 +18,13 @@ def traces_in(folder):
 
 
 def test_streams_arguments_and_the_exit_status_pass_through(tmp_path):
-    source = "import sys, numpy; kept = numpy.ones(1 << 20, 'u1'); print(input(), sys.argv[1:]); sys.exit(7)"
+    source = (
+        "import sys, numpy; a = numpy.ones(1 << 20, 'u1'); print(input(), sys.argv[1:]); exit(7)"
+    )
     arguments = ["--stack", "[a,b]", "", "--", "two words"]
-    result = run(OPMEM, "run", "-o", tmp_path, "--", PYTHON, "-c", source, *arguments, input="in", status=7)
+    result = run(
+        OPMEM, "run", "-o", tmp_path, "--", PYTHON, "-c", source, *arguments, input="in", status=7
+    )
     assert result.stdout == f"in {arguments}\n"
     assert "cpu peak 1.0" in result.stderr
     (trace,) = traces_in(tmp_path)
@@ -46,8 +49,12 @@ def test_a_module_and_pytest_are_profiled_with_assertions_inside(tmp_path):
 
 def test_the_programs_own_sitecustomize_still_runs(tmp_path):
     write_script(tmp_path / "sitecustomize.py", "MARK = 'mine'")
-    source = "import sitecustomize, sys; print(sitecustomize.MARK, [p for p in sys.path if 'share/opmem' in p])"
-    result = run(OPMEM, "run", "--", PYTHON, "-c", source, env={"PYTHONPATH": tmp_path}, cwd=tmp_path)
+    source = (
+        "import sitecustomize as s, sys; print(s.MARK, [p for p in sys.path if 'opmem/site' in p])"
+    )
+    result = run(
+        OPMEM, "run", "--", PYTHON, "-c", source, env={"PYTHONPATH": tmp_path}, cwd=tmp_path
+    )
     assert result.stdout == "mine []\n"
     assert "no trace was recorded" in result.stderr
     assert not list(tmp_path.glob("opmem-*"))
@@ -95,7 +102,9 @@ GROWING = """
 
 def test_after_sigkill_the_post_mortem_names_the_growing_line(tmp_path):
     script = write_script(tmp_path / "grow.py", GROWING)
-    result = run(OPMEM, "run", "--stack", "-o", tmp_path, "--", PYTHON, script, status=-signal.SIGKILL)
+    result = run(
+        OPMEM, "run", "--stack", "-o", tmp_path, "--", PYTHON, script, status=-signal.SIGKILL
+    )
     held = result.stderr.split("did not finish")[1]
     assert "killed by signal 9" in result.stderr
     assert "96.0  12 blocks  [memory]  grow.py:4" in held
@@ -110,7 +119,9 @@ def test_a_run_can_be_reported_while_it_goes_and_signals_reach_it(sent, tmp_path
     script = write_script(tmp_path / "grow.py", GROWING)
     command = [OPMEM, "run", "-o", tmp_path, "--", PYTHON, script, "wait"]
     default_sigint = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, preexec_fn=default_sigint) as process:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, preexec_fn=default_sigint
+    ) as process:
         try:
             assert process.stdout.readline() == "grown\n"
             assert ", running after" in run(OPMEM, "report", tmp_path).stdout
@@ -128,7 +139,10 @@ def test_a_run_can_be_reported_while_it_goes_and_signals_reach_it(sent, tmp_path
 def test_an_earlier_trace_stays_and_is_not_reported_again(tmp_path):
     for size in (3, 2):
         source = f"import opmem; opmem.report_alloc(1, {size})"
-        assert f"cpu peak {size} B" in run(OPMEM, "run", "-o", tmp_path, "--", PYTHON, "-c", source).stderr
+        assert (
+            f"cpu peak {size} B"
+            in run(OPMEM, "run", "-o", tmp_path, "--", PYTHON, "-c", source).stderr
+        )
     assert len(traces_in(tmp_path)) == 2
 
 
@@ -163,7 +177,8 @@ def test_torchrun_leaves_a_trace_for_each_process_and_names_the_heavier_rank(tmp
         optimizer = torch.optim.SGD(model.parameters())
         ballast = torch.ones(dist.get_rank() * (32 << 20), dtype=torch.uint8)
         data = torch.utils.data.TensorDataset(torch.ones(64, 256))
-        for (batch,) in torch.utils.data.DataLoader(data, 8, num_workers=1, multiprocessing_context="fork"):
+        loader = torch.utils.data.DataLoader(data, 8, num_workers=1, multiprocessing_context="fork")
+        for (batch,) in loader:
             model(batch).sum().backward()
             optimizer.step()
         dist.destroy_process_group()

@@ -29,5 +29,8 @@ add_dependencies(cuda_double_test nvml_double)
 set_tests_properties(cuda_double_test PROPERTIES
   ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${CMAKE_CURRENT_BINARY_DIR}/double)
 
-opmem_test(cuda_gpu_test SOURCES needs_gpu.cpp LINK cuda_tests opmem_test_main opmem::cuda CUDA::cudart_static)
+add_executable(needs_gpu needs_gpu.cpp)
+target_link_libraries(needs_gpu PRIVATE opmem::cuda CUDA::cudart_static)
+opmem_test(cuda_gpu_test LAUNCHER needs_gpu LINK cuda_tests opmem_test_main opmem::cuda CUDA::cudart_static)
+add_dependencies(cuda_gpu_test needs_gpu)
 set_tests_properties(cuda_gpu_test PROPERTIES LABELS gpu SKIP_RETURN_CODE 77)

@@ -35,8 +35,8 @@ TEST_CASE("a tensor moved to CUDA gives the table of PyTorch's own test") {
   });
   const auto figures = [&](const char* key) {
     const Row found = row(report, key);
-    return std::vector{found.cpu_memory_usage, found.self_cpu_memory_usage, found.device_memory_usage,
-                       found.self_device_memory_usage};
+    return std::vector{found.cpu_memory_usage, found.self_cpu_memory_usage,
+                       found.device_memory_usage, found.self_device_memory_usage};
   };
   using Figures = std::vector<std::int64_t>;
   CHECK(figures("alloc") == Figures{0, -800, 1024, 0});

@@ -1,40 +1,19 @@
-// Skips the tests on the real runtime where there is no GPU, after checking how that is reported.
+// Runs a test program if there is a GPU. If not, checks how the allocator says so, and skips.
 #include <c10_mem/cuda_allocator.h>
 #include <cuda_runtime_api.h>
+#include <unistd.h>
 
 #include <cstdio>
-#include <cstdlib>
 
-#define CATCH_CONFIG_EXTERNAL_INTERFACES
-#include "catch.h"
-
-#if __has_include(<catch2/catch_all.hpp>)
-using ListenerBase = Catch::EventListenerBase;
-#else
-using ListenerBase = Catch::TestEventListenerBase;
-#endif
-
-namespace {
-
-struct NeedsGpu : ListenerBase {
-  using ListenerBase::ListenerBase;
-
-  void testRunStarting(const Catch::TestRunInfo& info) override {
-    constexpr int kSkipped = 77;
-    int devices = 0;
-    if (cudaGetDeviceCount(&devices) == cudaSuccess && devices > 0) {
-      return ListenerBase::testRunStarting(info);
-    }
-    try {
-      c10_mem::cuda_allocator().allocate(1);
-    } catch (const c10_mem::CudaError& error) {
-      std::printf("Skipped, as there is no GPU: %s\n", error.what());
-      std::exit(kSkipped);
-    }
-    std::exit(EXIT_FAILURE);
+int main(int /*argc*/, char** argv) {  // NOLINT(bugprone-exception-escape)
+  constexpr int kSkipped = 77;
+  int devices = 0;
+  if (cudaGetDeviceCount(&devices) == cudaSuccess && devices > 0) return execv(argv[1], argv + 1);
+  try {
+    c10_mem::cuda_allocator().allocate(1);
+  } catch (const c10_mem::CudaError& error) {
+    std::printf("Skipped, as there is no GPU: %s\n", error.what());
+    return kSkipped;
   }
-};
-
-}  // namespace
-
-CATCH_REGISTER_LISTENER(NeedsGpu)
+  return 1;
+}

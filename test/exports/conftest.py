@@ -1,13 +1,12 @@
 import shutil
 import signal
 
+import opmem
 import pytest
 import torch
 import torchvision
 from playwright.sync_api import sync_playwright
 from support import run_python
-
-import opmem
 
 
 @pytest.fixture(scope="session")
@@ -15,7 +14,12 @@ def resnet18():
     model, x = torchvision.models.resnet18(), torch.randn(2, 3, 64, 64)
     optimizer = torch.optim.Adam(model.parameters())
     model(x).sum().backward()
-    options = {"record_shapes": True, "with_stack": True, "with_modules": True, "with_tensors": True}
+    options = {
+        "record_shapes": True,
+        "with_stack": True,
+        "with_modules": True,
+        "with_tensors": True,
+    }
     with opmem.profile(**options) as prof:
         for _ in range(2):
             loss = model(x).sum()

@@ -7,12 +7,11 @@ import json
 import pickle
 import re
 
+import opmem
 import pandas as pd
 import pytest
 from support import run, run_python
 from torch.cuda import _memory_viz
-
-import opmem
 
 
 @pytest.fixture(params=["resnet18", "empty", "killed"])
@@ -41,13 +40,21 @@ def test_pprof_gives_our_totals(results, tmp_path):
 def test_pprof_has_our_labels_frames_and_scopes(resnet18, tmp_path):
     resnet18.export(path := tmp_path / "memory.pb.gz")
     tags = pprof(path, "-tags", "-unit=B")
-    assert re.findall(r"^ ?(\w+): Total", tags, re.M) == ["device", "module", "op", "role", "shapes"]
+    assert re.findall(r"^ ?(\w+): Total", tags, re.M) == [
+        "device",
+        "module",
+        "op",
+        "role",
+        "shapes",
+    ]
     leaves = pprof(path, "-top", "-unit=B", "-tagleaf=role")
     for role, size in resnet18.peak().by("role").items():
         assert re.search(rf" {size}(\.0)?B +\(.*\): {role}$", tags, re.M)
         assert re.search(rf"^ *{size}B .* {role}$", leaves, re.M)
     everything = pprof(path, "-top", "-alloc_space")
-    assert all(name in everything for name in ("_forward_impl", "aten::conv2d", "Optimizer.step#Adam"))
+    assert all(
+        name in everything for name in ("_forward_impl", "aten::conv2d", "Optimizer.step#Adam")
+    )
 
 
 def test_json_has_the_table_and_loads_into_pandas(results, tmp_path):
@@ -60,8 +67,14 @@ def test_json_has_the_table_and_loads_into_pandas(results, tmp_path):
     cpu = document["devices"]["cpu"]
     assert cpu["totals"] == {name: getattr(results.totals(), name) for name in cpu["totals"]}
     peak = results.peak().bytes
-    assert sum(holder["bytes"] for holder in cpu["peak"]["holders"]) == max(cpu["curve"]["bytes"]) == peak
-    assert [sum(point) for point in zip(*cpu["curve"]["roles"].values(), strict=True)] == cpu["curve"]["bytes"]
+    assert (
+        sum(holder["bytes"] for holder in cpu["peak"]["holders"])
+        == max(cpu["curve"]["bytes"])
+        == peak
+    )
+    assert [sum(point) for point in zip(*cpu["curve"]["roles"].values(), strict=True)] == cpu[
+        "curve"
+    ]["bytes"]
     assert [warning["message"] for warning in document["warnings"]] == results.warnings
 
 
@@ -78,7 +91,9 @@ def test_chrome_follows_the_formats_rules_and_reaches_the_peak(results, tmp_path
     assert sum(max(b - a, 0) for a, b in itertools.pairwise(levels)) == results.totals().allocated
 
     scopes = [row for row in results.key_averages() if row.key != "[memory]"]
-    assert collections.Counter(event["name"] for event in events["X"]) == {r.key: r.count for r in scopes}
+    assert collections.Counter(event["name"] for event in events["X"]) == {
+        r.key: r.count for r in scopes
+    }
     assert sum(event["args"].get("self_cpu_memory_usage", 0) for event in events["X"]) == sum(
         row.self_cpu_memory_usage for row in scopes
     )
@@ -102,7 +117,9 @@ def test_memory_viz_reads_the_snapshot(results, tmp_path):
 
     (events,) = snapshot["device_traces"]
     signs = {"alloc": 1, "free_completed": -1}
-    changes = [signs[event["action"]] * event["size"] for event in events if event["action"] in signs]
+    changes = [
+        signs[event["action"]] * event["size"] for event in events if event["action"] in signs
+    ]
     assert max(itertools.accumulate(changes), default=0) == results.peak().bytes
     assert sum(changes) == results.live().bytes
     assert -sum(change for change in changes if change < 0) == results.totals().freed
@@ -112,7 +129,10 @@ def test_csv_lists_the_live_blocks(results, tmp_path):
     results.export(path := tmp_path / "memory.csv")
     frame = pd.read_csv(path)
     assert list(frame) == ["Attribute Name", "Requested Size", "Device", "Actual Size", "Reuse?"]
-    assert (frame["Actual Size"].sum(), len(frame)) == (results.live().bytes, len(results.live().blocks))
+    assert (frame["Actual Size"].sum(), len(frame)) == (
+        results.live().bytes,
+        len(results.live().blocks),
+    )
 
 
 def test_csv_prefers_cuda_blocks_unless_a_device_is_chosen(tmp_path):
@@ -121,7 +141,9 @@ def test_csv_prefers_cuda_blocks_unless_a_device_is_chosen(tmp_path):
         opmem.report_alloc(1, 512, device="cuda:1", requested=20)
     for device, expected in {None: [20, 1, 512], "cpu": [10, -1, 10]}.items():
         prof.export(tmp_path / "blocks.csv", device=device)
-        assert pd.read_csv(tmp_path / "blocks.csv").values.tolist() == [["<unk>:unknown", *expected, 0]]
+        assert pd.read_csv(tmp_path / "blocks.csv").values.tolist() == [
+            ["<unk>:unknown", *expected, 0]
+        ]
 
 
 def test_html_shows_the_tables_figures(results, tmp_path, open_page):
@@ -133,10 +155,20 @@ def test_html_shows_the_tables_figures(results, tmp_path, open_page):
     assert page.locator(".warning").count() == len(results.warnings)
     assert page.locator("#growth tbody tr").count() == len(results.growth())
     if results.totals().allocated:
-        assert f"{opmem._core.format_bytes(results.totals().allocated)} allocated" in page.inner_text("#peak")
+        assert (
+            f"{opmem._core.format_bytes(results.totals().allocated)} allocated"
+            in page.inner_text("#peak")
+        )
 
 
-NAMES = ['say "hi", it\'s \\', "</script><img src=x onerror=alert(1)><!--", "two\nlines", "卷积 שלום 🔥", "=1+1", "__proto__"]
+NAMES = [
+    'say "hi", it\'s \\',
+    "</script><img src=x onerror=alert(1)><!--",
+    "two\nlines",
+    "卷积 שלום 🔥",
+    "=1+1",
+    "__proto__",
+]
 
 
 def test_odd_names_stay_text_in_every_format(tmp_path, open_page):

@@ -2,10 +2,9 @@
 
 import json
 
+import opmem
 import pytest
 from support import OPMEM, M, run, run_python
-
-import opmem
 
 
 @pytest.fixture
@@ -40,7 +39,11 @@ def test_the_timeline_marks_the_peak_and_zooms(page):
 
 
 def test_the_flame_graph_groups_three_ways_and_zooms(page):
-    for key, expected in {"stack": "resnet18 conftest.py:", "op": "[preexisting]", "module": "layer4"}.items():
+    for key, expected in {
+        "stack": "resnet18 conftest.py:",
+        "op": "[preexisting]",
+        "module": "layer4",
+    }.items():
         page.select_option("#flame select", key)
         assert any(text.startswith(expected) for text in page.locator(".frame").all_text_contents())
     page.click(".frame >> text=/^layer4 /")

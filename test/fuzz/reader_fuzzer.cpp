@@ -1,6 +1,6 @@
-// Feeds the reader whole files. Checksums would stop almost any change before it reached the replay,
-// so an input's first byte may also ask for the rest to be wrapped, with valid checksums, as two
-// streams of records or as a checkpoint.
+// Feeds the reader whole files. Checksums would stop almost any change before it reached the
+// replay, so an input's first byte may also ask for the rest to be wrapped, with valid checksums,
+// as two streams of records or as a checkpoint.
 #include <c10_mem/caching_allocator.h>
 #include <c10_mem/cpu_allocator.h>
 #include <c10_mem/memory_reporting_info.h>
@@ -29,7 +29,8 @@ constexpr int kModes = 3;
 constexpr std::uint64_t kMaxBytes = 8 << 20;
 
 const fs::path& scratch_path() {
-  static const fs::path path = fs::temp_directory_path() / ("opmem-fuzz-" + std::to_string(getpid()));
+  static const fs::path path =
+      fs::temp_directory_path() / ("opmem-fuzz-" + std::to_string(getpid()));
   return path;
 }
 
@@ -52,7 +53,8 @@ void write_input(char mode, std::string_view bytes) {
     writer.write_checkpoint(bytes);
     writer.write_checkpoint(bytes);
   } else if (!bytes.empty()) {  // The first stream's length in words, then both streams.
-    const std::size_t split = std::min(static_cast<unsigned char>(bytes[0]) * sizeof(trace::Word), bytes.size() - 1);
+    const std::size_t split =
+        std::min(static_cast<unsigned char>(bytes[0]) * sizeof(trace::Word), bytes.size() - 1);
     write_chunk(writer, 0, bytes.substr(1, split));
     write_chunk(writer, 1, bytes.substr(1 + split));
   }
@@ -61,7 +63,8 @@ void write_input(char mode, std::string_view bytes) {
 // Writes every kind of record.
 Report varied_profile() {
   c10_mem::CachingAllocator cache(c10_mem::cpu_allocator(), {.limit = 4 << 20});
-  Profiler profiler({.record_shapes = true, .with_stack = true, .with_modules = true, .with_tensors = true});
+  Profiler profiler(
+      {.record_shapes = true, .with_stack = true, .with_modules = true, .with_tensors = true});
   const Tag tag("tag", {.role = Role::kInput});
   adapter::set_module("Net.0");
   RecordFunction outer("op", {{2, 3}});
@@ -87,7 +90,8 @@ void write_seeds(const fs::path& folder) {
   const trace::Snapshot& snapshot = report.data().trace;
   std::string records(1, static_cast<char>(snapshot.streams[0][0].length));
   for (const auto& chunks : snapshot.streams) {
-    records.append(reinterpret_cast<const char*>(chunks[0].memory->words.data()), chunks[0].length * sizeof(trace::Word));
+    records.append(reinterpret_cast<const char*>(chunks[0].memory->words.data()),
+                   chunks[0].length * sizeof(trace::Word));
   }
   std::ofstream(folder / "records") << kRecords << records;
 
@@ -112,7 +116,8 @@ extern "C" int LLVMFuzzerInitialize(int* /*argc*/, char*** /*argv*/) {
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   if (size == 0) return 0;
-  write_input(static_cast<char>(data[0] % kModes), {reinterpret_cast<const char*>(data) + 1, size - 1});
+  write_input(static_cast<char>(data[0] % kModes),
+              {reinterpret_cast<const char*>(data) + 1, size - 1});
   try {
     const Report report = load(scratch_path());
     report.key_averages({true, 2}).table();

@@ -4,12 +4,11 @@ import json
 import sys
 from pathlib import Path
 
+import opmem
 import pybind11
 import pytest
 import torch
 from support import OPMEM, REPOSITORY, rows_of, run, run_python
-
-import opmem
 
 CONSUMER = Path(__file__).parent / "consumer"
 
@@ -40,7 +39,9 @@ def test_cmake_install_gives_a_package_and_a_program_that_work(tmp_path):
     assert run(folder / "own_hook").stdout == "+24-24"
     assert "profiler" not in run("ldd", folder / "own_hook").stdout
 
-    run(prefix / "bin/opmem", "run", "--shapes", "-o", tmp_path / "traces", "--", folder / "program")
+    run(
+        prefix / "bin/opmem", "run", "--shapes", "-o", tmp_path / "traces", "--", folder / "program"
+    )
     traces = [opmem.load(path) for path in (tmp_path / "traces").iterdir()]
     rows = [row for each in traces for row in rows_of(each, group_by_input_shape=True).values()]
     assert sorted((row.key, row.cpu_memory_allocated, row.input_shapes) for row in rows) == [
@@ -74,7 +75,10 @@ def test_a_libtorch_program_sees_ops_and_the_cuda_allocators_hooks(built):
     report = json.loads(run(built / "with_libtorch").stdout)
     rows = {row["key"]: row for row in report["rows"]}
     assert rows["aten::ones"]["cpu_memory_usage"] == 100
-    assert (rows["worker"]["device_memory_allocated"], rows["worker"]["device_memory_usage"]) == (6144, 1024)
+    assert (rows["worker"]["device_memory_allocated"], rows["worker"]["device_memory_usage"]) == (
+        6144,
+        1024,
+    )
 
     lines = report["devices"]["cuda:0"]["live"]["reconciliation"]
     assert (lines["requested"], lines["allocated"], lines["reserved"]) == (1312, 1536, 2 << 20)

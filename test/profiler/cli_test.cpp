@@ -6,14 +6,15 @@
 using namespace opmem::cli;
 
 TEST_CASE("sizes parse as people type them, all in base 1024") {
-  for (const char* text : {"2GiB", "2 gb", "2G", "2Gi", " 2.0 GB ", "2048M", "2\u00a0GB", "2147483648",
-                           "2_147_483_648", "2147483648 bytes", "+2g", "2097152kB"}) {
+  for (const char* text : {"2GiB", "2 gb", "2G", "2Gi", " 2.0 GB ", "2048M", "2\u00a0GB",
+                           "2147483648", "2_147_483_648", "2147483648 bytes", "+2g", "2097152kB"}) {
     CHECK(parse_size(text, "--max-peak") == 2048 * kMiB);
   }
   CHECK(parse_size("1.5G", "") == 1536 * kMiB);
   CHECK(parse_size(".5m", "") == kMiB / 2);
   CHECK(parse_size("1e6", "") == 1'000'000);
-  for (const char* text : {"", "GB", "-1G", "2 giga", "1.5", "1.2.3M", "nan", "9e99T", "2G 3M", "0x10"}) {
+  for (const char* text :
+       {"", "GB", "-1G", "2 giga", "1.5", "1.2.3M", "nan", "9e99T", "2G 3M", "0x10"}) {
     CHECK_THROWS_WITH(parse_size(text, "--max-peak"), containing("--max-peak '"));
   }
   CHECK_THROWS_WITH(parse_size("1,5G", ""), containing("comma"));
@@ -35,7 +36,8 @@ TEST_CASE("a cgroup's limit is the lowest above it, in version 2 and version 1")
   SECTION("version 1, in a container") {
     write("proc/self/cgroup", "5:cpu:/other\n4:memory:/docker/abc\n");
     write("sys/fs/cgroup/memory/memory.limit_in_bytes", "4096\n");
-    write("sys/fs/cgroup/memory/memory.oom_control", "oom_kill_disable 0\nunder_oom 0\noom_kill 2\n");
+    write("sys/fs/cgroup/memory/memory.oom_control",
+          "oom_kill_disable 0\nunder_oom 0\noom_kill 2\n");
   }
   CHECK(read_cgroup(root / "").limit.value() == 4096);
   CHECK(read_cgroup(root / "").oom_kills.value() == 2);

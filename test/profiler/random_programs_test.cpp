@@ -61,7 +61,8 @@ class Program {
   };
 
   int current_call(const std::deque<Open>& open) const {
-    return !open.empty() && open.back().generation == generation_ ? open.back().call : ReferenceModel::kNoCall;
+    return !open.empty() && open.back().generation == generation_ ? open.back().call
+                                                                  : ReferenceModel::kNoCall;
   }
 
   void begin(std::deque<Open>& open, const std::string& name, int extent) {
@@ -110,7 +111,9 @@ void run_threads(unsigned seed, Body body) {
 }
 
 void check_agreement(const Report& report, const ReferenceModel& model) {
-  const auto figures = [](const Totals& t) { return std::vector{t.allocated, t.freed, t.peak, t.allocations, t.frees}; };
+  const auto figures = [](const Totals& t) {
+    return std::vector{t.allocated, t.freed, t.peak, t.allocations, t.frees};
+  };
   INFO(report.key_averages({true}).table());
   REQUIRE(warning_kinds(report).empty());
   REQUIRE(figures(report.totals()) == figures(model.totals()));
@@ -175,7 +178,8 @@ TEST_CASE("starts, queries and stops race with unlocked writers and lose nothing
     const std::int64_t returned = allocations;
     consistent = consistent && whole.report().totals().allocations >= returned;
     const Report report = brief.stop();
-    consistent = consistent && report.warnings().empty() && report.totals().peak <= std::int64_t{4} * 64;
+    consistent =
+        consistent && report.warnings().empty() && report.totals().peak <= std::int64_t{4} * 64;
   }
   done = true;
   writers.join();

@@ -51,8 +51,9 @@ class ReferenceModel {
   static Table table_of(const opmem::Report& report, bool by_shape) {
     Table rows;
     for (const opmem::Row& row : report.key_averages({by_shape})) {
-      rows[{row.key, row.input_shapes}] = {row.count, row.self_cpu_memory_usage, row.cpu_memory_allocated,
-                                           row.cpu_memory_freed, row.cpu_memory_peak};
+      rows[{row.key, row.input_shapes}] = {row.count, row.self_cpu_memory_usage,
+                                           row.cpu_memory_allocated, row.cpu_memory_freed,
+                                           row.cpu_memory_peak};
     }
     return rows;
   }

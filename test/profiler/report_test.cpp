@@ -56,13 +56,17 @@ TEST_CASE("a table sorts, limits its rows, and ends with each device's peak") {
 
   const Texts lines = lines_of(rows.table({.sort_by = "cpu_memory_usage", .row_limit = 2}));
   REQUIRE(lines.size() == 9);
-  CHECK_THAT(lines[1], containing("CPU Mem  Self CPU Mem  CPU Peak  CUDA Mem  Self CUDA Mem  CUDA Peak  # of Calls"));
+  CHECK_THAT(
+      lines[1],
+      containing(
+          "CPU Mem  Self CPU Mem  CPU Peak  CUDA Mem  Self CUDA Mem  CUDA Peak  # of Calls"));
   CHECK(lines[3].starts_with("op3"));
   CHECK(lines[4].starts_with("op2"));
   CHECK(lines[7] == "Peak cpu memory: 6 B");
   CHECK(lines[8] == "Peak cuda:1 memory: 2.00 KB");
   CHECK(lines_of(rows.table({.sort_by = "self_cuda_memory_usage"}))[3].starts_with("[memory]"));
-  CHECK_THROWS_WITH(rows.table({.sort_by = "size"}), containing("'size'") && containing("cpu_memory_peak"));
+  CHECK_THROWS_WITH(rows.table({.sort_by = "size"}),
+                    containing("'size'") && containing("cpu_memory_peak"));
 }
 
 TEST_CASE("control characters and invalid bytes are spelled out") {
@@ -87,7 +91,8 @@ TEST_CASE("tags append or replace, and a name given later holds at a past peak")
     name_block(weight, {"weight", Role::kParameter});
     weight.reset();
     const MemoryView peak = profiler.stop().peak();
-    CHECK(peak.by("tag") == Breakdown{{"model:layer:weight", 300}, {"io", 20},
+    CHECK(peak.by("tag") == Breakdown{{"model:layer:weight", 300},
+                                      {"io", 20},
                                       {"io:scratch@report_test.cpp:" + std::to_string(line), 1}});
     CHECK(peak.by("role") == Breakdown{{"parameter", 300}, {"other", 20}, {"temporary", 1}});
     CHECK_THROWS_WITH(peak.by("layer"), containing("use op, scope, module"));
@@ -101,8 +106,9 @@ TEST_CASE("C++ scopes give blocks their line, and rows their stack") {
   const DataPtr block = allocate(8);
   const Report report = profiler.stop();
   CHECK(report.live().by("line") == Breakdown{{__FILE__ ":" + std::to_string(line), 8}});
-  CHECK_THAT(report.key_averages({.group_by_stack_n = 1}).table(),
-             containing("Source Location") && containing("report_test.cpp(" + std::to_string(line) + ")"));
+  CHECK_THAT(
+      report.key_averages({.group_by_stack_n = 1}).table(),
+      containing("Source Location") && containing("report_test.cpp(" + std::to_string(line) + ")"));
 }
 
 TEST_CASE("the CSV has MXNet's columns, and no name becomes a formula") {
@@ -115,7 +121,8 @@ TEST_CASE("the CSV has MXNet's columns, and no name becomes a formula") {
   profiler.stop().export_to(folder / "blocks.csv");
   CHECK(lines_of(read_file(folder / "blocks.csv")) ==
         Texts{R"("Attribute Name","Requested Size","Device","Actual Size","Reuse?")",
-              R"("<unk>:unknown","100","-1","512","0")", R"x("'=SUM(""A1"")","600","-1","1024","1")x"});
+              R"("<unk>:unknown","100","-1","512","0")",
+              R"x("'=SUM(""A1"")","600","-1","1024","1")x"});
 }
 
 TEST_CASE("stacked pools count each byte once, and the lines add up") {

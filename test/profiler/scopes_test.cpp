@@ -257,11 +257,13 @@ TEST_CASE("times are in microseconds, and self time leaves out children") {
   const Report report = measure([] {
     OPMEM_RECORD_FUNCTION("outer");
     OPMEM_RECORD_FUNCTION("sleep");
-    std::this_thread::sleep_for(std::chrono::milliseconds(30));  // Longer than a record's delay holds.
+    std::this_thread::sleep_for(
+        std::chrono::milliseconds(30));  // Longer than a record's delay holds.
   });
   const Events events = report.events();
   CHECK(events[1].cpu_time_total >= 29'000);
-  CHECK(std::abs(events[0].cpu_time_total - events[0].self_cpu_time_total - events[1].cpu_time_total) < 0.01);
+  CHECK(std::abs(events[0].cpu_time_total - events[0].self_cpu_time_total -
+                 events[1].cpu_time_total) < 0.01);
 }
 
 TEST_CASE("a matcher that fails says what it found, beside the table") {

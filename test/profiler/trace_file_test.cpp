@@ -98,12 +98,14 @@ TEST_CASE("a trace can be read while its chunks are being reused") {
   } while (!done);
 }
 
-TEST_CASE("after SIGKILL at any moment the trace opens with every event that had returned", "[fork]") {
+TEST_CASE("after SIGKILL at any moment the trace opens with every event that had returned",
+          "[fork]") {
   constexpr int kThreads = 3;
   using Counters = std::array<std::atomic<std::int64_t>, kThreads>;
   const TemporaryFolder folder;
   const fs::path path = folder / "killed.opmem";
-  void* const shared = mmap(nullptr, sizeof(Counters), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  void* const shared =
+      mmap(nullptr, sizeof(Counters), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   std::mt19937 random(5);
   int past_the_limit = 0;
 
@@ -113,6 +115,7 @@ TEST_CASE("after SIGKILL at any moment the trace opens with every event that had
     const pid_t child = in_child([&] {
       const Profiler profiler({.trace = path, .max_trace_bytes = 8 * kMiB});
       std::vector<std::jthread> threads;
+      threads.reserve(kThreads);
       for (int i = 0; i < kThreads; ++i) {
         threads.emplace_back([&, i] {
           for (const std::string name = "thread" + std::to_string(i);; ++returned[i]) {
@@ -134,7 +137,8 @@ TEST_CASE("after SIGKILL at any moment the trace opens with every event that had
     REQUIRE(warning_kinds(report).at(0) == "no_stop_record");
     for (int i = 0; i < kThreads; ++i) {
       const Row* const counted = rows.find("thread" + std::to_string(i));
-      const std::int64_t ahead = (counted != nullptr ? counted->cpu_memory_freed / 64 : 0) - returned[i];
+      const std::int64_t ahead =
+          (counted != nullptr ? counted->cpu_memory_freed / 64 : 0) - returned[i];
       REQUIRE((ahead == 0 || ahead == 1));
     }
     REQUIRE(fs::file_size(path) <= 8 * kMiB);
@@ -235,7 +239,8 @@ TEST_CASE("when the disk takes no more, the file ends and the profile goes on", 
   CHECK(report.totals().allocations > 10'000);
 }
 
-TEST_CASE("when live blocks outgrow the checkpoint's share, the file ends and the profile goes on") {
+TEST_CASE(
+    "when live blocks outgrow the checkpoint's share, the file ends and the profile goes on") {
   const TemporaryFolder folder;
   Profiler profiler({.trace = folder / "run.opmem", .max_trace_bytes = 8 * kMiB});
   for (std::uintptr_t i = 1; i <= 250'000; ++i) c10_mem::report_alloc({address(i * 64), 1});
@@ -256,6 +261,23 @@ TEST_CASE("a forked child leaves its parent's profile alone, and can start its o
         })) == 0);
   profiler.stop();
   CHECK_THAT(load(folder / "run.opmem"), Allocates(64));
+}
+
+TEST_CASE("the replay's state is no larger after ten times the steps") {
+  const auto state_after = [](int steps) {
+    const Report report = measure([&] {
+      for (int i = 0; i < steps; ++i) {
+        churn(1);
+        step();
+      }
+    });
+    replay::State state = report.data().state;
+    replay::Curve& curve = state.devices.at(-1).curve;  // Its size follows the timing, to a limit.
+    CHECK(curve.spans.size() <= replay::Curve::kMaxSpans);
+    curve = {};
+    return replay::save_checkpoint(state).size();
+  };
+  CHECK(state_after(50'000) < state_after(5'000) + 500);
 }
 
 TEST_CASE("a checkpoint with any byte changed is refused or safe to use") {

@@ -132,13 +132,11 @@ def report_alloc(
 
 
 def report_free(address: int, *, device: str = "cpu", size: int | None = None) -> None:
-    """Reports a block that is about to be released. Only one older than the profile needs `size`."""
+    """Reports a block before it is released. Only one older than the profile needs `size`."""
     _core.report_free(_address(address), _size("size", size), str(device))
 
 
-def name_block(
-    block: Any, name: str = "", role: str | None = None, *, device: str = "cpu"
-) -> None:
+def name_block(block: Any, name: str = "", role: str | None = None, *, device: str = "cpu") -> None:
     """Names a live block for its whole life: a torch tensor, a NumPy array or an address.
 
     `device` is for an address. A block that the profile has not seen is left alone.

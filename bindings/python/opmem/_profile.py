@@ -180,7 +180,9 @@ class profile(Results):
 
     def _profiler_or_raise(self) -> _core.Profiler:
         if self._profiler is None:
-            reason = "its schedule has not recorded a step" if self._schedule else "it never started"
+            reason = (
+                "its schedule has not recorded a step" if self._schedule else "it never started"
+            )
             raise RuntimeError(f"this profile has no results: {reason}")
         return self._profiler
 

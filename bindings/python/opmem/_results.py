@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 
 from opmem import _core
 
-_Item = TypeVar("_Item", _core.Row, _core.Event)
+_Item = TypeVar("_Item", bound="_core.Row | _core.Event")
 
 
 class Table(str):
@@ -28,6 +28,10 @@ class ProfileWarning(str):
     """Something that makes a figure inexact. `kind` is stable; the wording is not."""
 
     kind: str
+
+
+def _as_row(item: _core.Row | _core.Event) -> _core.Row:
+    return item._as_row() if isinstance(item, _core.Event) else item
 
 
 class _Listing(list[_Item], Generic[_Item]):
@@ -47,7 +51,7 @@ class _Listing(list[_Item], Generic[_Item]):
         time_unit: str | None = None,
     ) -> Table:
         """The table, with the arguments of PyTorch's. A negative `row_limit` shows every row."""
-        rows = [item._as_row() if isinstance(item, _core.Event) else item for item in self]
+        rows = [_as_row(item) for item in self]
         name, shapes, source = (
             -1 if width is None else width
             for width in (max_name_column_width, max_shapes_column_width, max_src_column_width)
@@ -160,8 +164,11 @@ class Results(abc.ABC):
         """Writes the whole file or nothing. With no `format`, the file's ending decides."""
         self._report().export(path, format or "", None if device is None else str(device))
 
-    def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
-        """Writes a timeline for Perfetto, compressed if `path` ends in ".gz"."""
+    def export_chrome_trace(self, path: str | os.PathLike[str], **for_torch: object) -> None:
+        """Writes a timeline for Perfetto, compressed if `path` ends in ".gz".
+
+        The keyword arguments of PyTorch's method are accepted, and do nothing.
+        """
         self.export(path, "chrome")
 
 

@@ -22,8 +22,13 @@ void bind_profiler(py::module_& module) {
   py::class_<ProfilerOptions>(module, "Options")
       .def(py::init([](bool record_shapes, bool profile_memory, bool with_stack, bool with_modules,
                        bool ops, bool with_tensors, bool this_thread) {
-             return ProfilerOptions{record_shapes, profile_memory, with_stack, with_modules, ops,
-                                    with_tensors, this_thread ? Threads::kThis : Threads::kAll};
+             return ProfilerOptions{record_shapes,
+                                    profile_memory,
+                                    with_stack,
+                                    with_modules,
+                                    ops,
+                                    with_tensors,
+                                    this_thread ? Threads::kThis : Threads::kAll};
            }),
            py::kw_only(), "record_shapes"_a, "profile_memory"_a, "with_stack"_a, "with_modules"_a,
            "ops"_a, "with_tensors"_a, "this_thread"_a)
@@ -39,12 +44,15 @@ void bind_profiler(py::module_& module) {
       .def(py::init<const ProfilerOptions&>(), "options"_a)
       .def("report", &Profiler::report)
       .def("stop", &Profiler::stop);
-  module.def("load", [](const std::filesystem::path& path) { return load(path); }, "path"_a, py::call_guard<py::gil_scoped_release>());
+  module.def(
+      "load", [](const std::filesystem::path& path) { return load(path); }, "path"_a,
+      py::call_guard<py::gil_scoped_release>());
 }
 
 void bind_marks(py::module_& module) {
   py::class_<RecordFunction>(module, "Scope")
-      .def(py::init([](const py::str& name) { return std::make_unique<RecordFunction>(text_of(name)); }),
+      .def(py::init(
+               [](const py::str& name) { return std::make_unique<RecordFunction>(text_of(name)); }),
            "name"_a)
       .def("end", &RecordFunction::end);
 
@@ -61,7 +69,9 @@ void bind_marks(py::module_& module) {
       .def("end", [](OpenTag& open) { open.tag.reset(); });
 
   module.def("step", &step);
-  module.def("role_code", [](std::string_view name) { return static_cast<int>(parse_role(name)); }, "name"_a);
+  module.def(
+      "role_code", [](std::string_view name) { return static_cast<int>(parse_role(name)); },
+      "name"_a);
   module.def(
       "name_block",
       [](std::uintptr_t address, std::string_view device, const py::str& name,
@@ -85,7 +95,8 @@ void bind_marks(py::module_& module) {
 
 void bind_adapter_support(py::module_& module) {
   module.def(
-      "warn", [](std::string_view kind, const py::str& text) { adapter::warn(kind, text_of(text)); },
+      "warn",
+      [](std::string_view kind, const py::str& text) { adapter::warn(kind, text_of(text)); },
       "kind"_a, "message"_a);
   module.def(
       "set_module", [](const py::str& path) { adapter::set_module(text_of(path)); }, "path"_a);

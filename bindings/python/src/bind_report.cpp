@@ -37,7 +37,8 @@ void bind_views(py::module_& module) {
       .def_readonly("reused", &Block::reused)
       .def_readonly("idle", &Block::idle)
       .def_readonly("idle_since", &Block::idle_since)
-      .def_property_readonly("role", [](const Block& of) { return to_string(of.attribution->role); })
+      .def_property_readonly("role",
+                             [](const Block& of) { return to_string(of.attribution->role); })
       .def_property_readonly("stack", [](const Block& of) { return of.attribution->stack; })
       .def("__repr__", &fields_repr);
   for (const auto& [name, member] : {std::pair{"op", &Attribution::op},
@@ -46,11 +47,12 @@ void bind_views(py::module_& module) {
                                      {"line", &Attribution::line},
                                      {"tag", &Attribution::tag},
                                      {"shape", &Attribution::shape}}) {
-    block.def_property_readonly(name,
-                                [field = member](const Block& of) { return *of.attribution.*field; });
+    block.def_property_readonly(
+        name, [field = member](const Block& of) { return *of.attribution.*field; });
   }
 
-  py::class_<Reconciliation>(module, "Reconciliation", "From requested bytes to the system's figure.")
+  py::class_<Reconciliation>(module, "Reconciliation",
+                             "From requested bytes to the system's figure.")
       .def_readonly("requested", &Reconciliation::requested)
       .def_readonly("rounding", &Reconciliation::rounding)
       .def_readonly("allocated", &Reconciliation::allocated)
@@ -72,9 +74,11 @@ void bind_views(py::module_& module) {
       .def_readonly("reconciliation", &MemoryView::reconciliation)
       .def_property_readonly("phases", [](const MemoryView& view) { return as_dict(view.phases); })
       .def(
-          "by", [](const MemoryView& view, const py::str& key) { return as_dict(view.by(text_of(key))); },
+          "by",
+          [](const MemoryView& view, const py::str& key) { return as_dict(view.by(text_of(key))); },
           "key"_a, "Bytes by op, scope, module, line, role, tag or shape, largest first.")
-      .def("__repr__", [](const MemoryView& view) { return view.text.substr(0, view.text.size() - 1); });
+      .def("__repr__",
+           [](const MemoryView& view) { return view.text.substr(0, view.text.size() - 1); });
 }
 
 void bind_findings(py::module_& module) {
@@ -101,7 +105,8 @@ void bind_findings(py::module_& module) {
       .def_readonly("line", &OutOfMemoryReport::line)
       .def_readonly("held", &OutOfMemoryReport::held)
       .def_readonly("fragmentation", &OutOfMemoryReport::fragmentation)
-      .def("__repr__", [](const OutOfMemoryReport& of) { return of.text.substr(0, of.text.size() - 1); });
+      .def("__repr__",
+           [](const OutOfMemoryReport& of) { return of.text.substr(0, of.text.size() - 1); });
 }
 
 template <auto Query>
@@ -146,14 +151,16 @@ void bind_report(py::module_& module) {
       .def("warnings",
            [](const Report& report) {
              py::list pairs;
-             for (const auto& [kind, message] : report.warnings()) pairs.append(py::make_tuple(kind, message));
+             for (const auto& [kind, message] : report.warnings())
+               pairs.append(py::make_tuple(kind, message));
              return pairs;
            })
       .def(
           "export",
           [](const Report& report, const std::filesystem::path& path, const std::string& format,
              const std::optional<std::string>& device) {
-            report.export_to(path, {format, device ? std::optional(Device::parse(*device)) : std::nullopt});
+            report.export_to(
+                path, {format, device ? std::optional(Device::parse(*device)) : std::nullopt});
           },
           "path"_a, "format"_a, "device"_a, ReleaseGil());
 }

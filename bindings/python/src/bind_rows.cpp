@@ -12,7 +12,8 @@ void bind_figures(py::module_& module) {
   const auto with_older_spelling = [&](std::string name, const auto& getter) {
     figures.def_property_readonly(name.c_str(), getter);
     if (const auto at = name.find("device"); at != std::string::npos) {
-      figures.def_property_readonly(name.replace(at, std::strlen("device"), "cuda").c_str(), getter);
+      figures.def_property_readonly(name.replace(at, std::strlen("device"), "cuda").c_str(),
+                                    getter);
     }
   };
   detail::for_each_figure([&](const char* name, auto member) {
@@ -24,7 +25,8 @@ void bind_figures(py::module_& module) {
   }
 }
 
-std::string table(const std::vector<Row>& list, const TableFooter& footer, const TableOptions& options) {
+std::string table(const std::vector<Row>& list, const TableFooter& footer,
+                  const TableOptions& options) {
   Rows rows;
   rows.assign(list.begin(), list.end());
   rows.footer = footer;
@@ -42,7 +44,8 @@ void bind_rows(py::module_& module) {
       .def_readonly("input_shapes", &Row::input_shapes)
       .def_readonly("stack", &Row::stack)
       .def_property_readonly(
-          "cpu_time", [](const Row& row) { return row.cpu_time_total / static_cast<double>(row.count); })
+          "cpu_time",
+          [](const Row& row) { return row.cpu_time_total / static_cast<double>(row.count); })
       .def("__repr__", [](const Row& row) {
         return py::str("<Row {!r} count={} cpu_memory_usage={} device_memory_usage={}>")
             .format(row.key, row.count, row.cpu_memory_usage, row.device_memory_usage);
@@ -62,8 +65,12 @@ void bind_rows(py::module_& module) {
       .def_readonly("device_memory_in_use", &Event::device_memory_in_use)
       .def("_as_row",
            [](const Event& event) {
-             return Row{static_cast<const Figures&>(event), event.name, 1, event.parent == 0,
-                        event.input_shapes, {}};
+             return Row{static_cast<const Figures&>(event),
+                        event.name,
+                        1,
+                        event.parent == 0,
+                        event.input_shapes,
+                        {}};
            })
       .def("__repr__", [](const Event& event) {
         return py::str("<Event {!r} start={}us cpu_memory_usage={} device_memory_usage={}>")
@@ -73,9 +80,9 @@ void bind_rows(py::module_& module) {
   const py::class_<TableFooter> footer(module, "TableFooter");
   module.def(
       "table",
-      [](const std::vector<Row>& rows, const TableFooter& footer, const py::str& sort_by, int row_limit,
-         int name_width, int shapes_width, int source_width, const py::str& header, bool top_level,
-         const py::str& time_unit) {
+      [](const std::vector<Row>& rows, const TableFooter& footer, const py::str& sort_by,
+         int row_limit, int name_width, int shapes_width, int source_width, const py::str& header,
+         bool top_level, const py::str& time_unit) {
         return table(rows, footer,
                      {text_of(sort_by), row_limit, name_width, shapes_width, source_width,
                       text_of(header), top_level, text_of(time_unit)});

@@ -57,7 +57,8 @@ std::string utf8_of(PyObject* text) {
   const auto put = [&](Py_UCS4 byte) { bytes += static_cast<char>(byte); };
   for (Py_ssize_t i = 0; i < PyUnicode_GET_LENGTH(text); ++i) {
     const Py_UCS4 code = PyUnicode_READ_CHAR(text, i);
-    if (code < 0x80 || (code >= 0xDC80 && code <= 0xDCFF)) {  // The latter: a path's undecoded byte.
+    if (code < 0x80 ||
+        (code >= 0xDC80 && code <= 0xDCFF)) {  // The latter: a path's undecoded byte.
       put(code & 0xFF);
       continue;
     }
@@ -72,7 +73,8 @@ bool is_generated(std::string_view file) {
   // Code with no file is the user's when it was typed at a prompt or into a notebook.
   const bool typed = file == "<string>" || file.starts_with("<stdin") ||
                      file.starts_with("<ipython-") || file.starts_with("<python-input");
-  return (file.starts_with('<') && !typed) || file.find("/torchinductor_") != std::string_view::npos;
+  return (file.starts_with('<') && !typed) ||
+         file.find("/torchinductor_") != std::string_view::npos;
 }
 
 // Relaxed: a thread that runs new code at an old address took the GIL after the old was freed.
@@ -100,11 +102,11 @@ class PythonStacks final : public adapter::StackSource {
     auto* const code = static_cast<PyCodeObject*>(const_cast<void*>(frame.code));
     adapter::FrameInfo info{utf8_of(code->co_filename), utf8_of(code->co_name),
                             PyCode_Addr2Line(code, static_cast<int>(frame.offset))};
-    info.library = is_generated(info.file) ||
-                   info.file.find("/site-packages/") != std::string::npos ||
-                   info.file.find("/dist-packages/") != std::string::npos ||
-                   std::any_of(library_folders_.begin(), library_folders_.end(),
-                               [&](const std::string& folder) { return info.file.starts_with(folder); });
+    info.library =
+        is_generated(info.file) || info.file.find("/site-packages/") != std::string::npos ||
+        info.file.find("/dist-packages/") != std::string::npos ||
+        std::any_of(library_folders_.begin(), library_folders_.end(),
+                    [&](const std::string& folder) { return info.file.starts_with(folder); });
     return info;
   }
 

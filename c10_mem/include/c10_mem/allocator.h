@@ -16,6 +16,7 @@ namespace c10_mem {
 /// Thrown when an allocator has no memory for a request.
 class C10_MEM_API OutOfMemory : public std::bad_alloc {
  public:
+  // NOLINTNEXTLINE(bugprone-throw-keyword-missing)
   explicit OutOfMemory(const std::string& message) : message_(message) {}
   const char* what() const noexcept override { return message_.what(); }
 

@@ -13,9 +13,9 @@ struct CachingOptions {
 
 /// Keeps what it takes from another allocator, in segments, and cuts blocks from them. Thread-safe.
 ///
-/// Sizes round up to 512 bytes. A freed block merges with free neighbours, and serves later requests
-/// on the stream that it was allocated for. Before it reports that memory has run out, it releases
-/// its cache and tries again. It never touches the memory, so that may be a device's.
+/// Sizes round up to 512 bytes. A freed block merges with free neighbours, and serves later
+/// requests on the stream that it was allocated for. Before it reports that memory has run out, it
+/// releases its cache and tries again. It never touches the memory, so that may be a device's.
 class C10_MEM_API CachingAllocator final : public Allocator {
  public:
   static constexpr std::size_t kRounding = 512;

@@ -1,5 +1,5 @@
-// Allocators over the CUDA runtime, in the target opmem::cuda. They touch the runtime only when they
-// are first asked for memory, and throw CudaError if there is no driver or no such device.
+// Allocators over the CUDA runtime, in the target opmem::cuda. They touch the runtime only when
+// they are first asked for memory, and throw CudaError if there is no driver or no such device.
 #pragma once
 
 #include <c10_mem/allocator.h>

@@ -39,7 +39,7 @@ class C10_MEM_API Device {
   /// "cpu" or "cuda:N".
   std::string str() const;
 
-  constexpr auto operator<=>(const Device&) const = default;
+  constexpr auto operator<=>(const Device&) const = default;  // NOLINT(modernize-use-nullptr)
 
  private:
   std::int16_t index_ = -1;

@@ -12,7 +12,8 @@ struct Layer {
   Tensor weight;
 };
 
-Tensor random_tensor(Eigen::Index rows, Eigen::Index columns, float scale, const opmem::BlockName& name) {
+Tensor random_tensor(Eigen::Index rows, Eigen::Index columns, float scale,
+                     const opmem::BlockName& name) {
   OPMEM_RECORD_OPERATOR("random");
   Tensor tensor(rows, columns, name);
   *tensor = Tensor::Matrix::Random(rows, columns) * scale;
@@ -25,17 +26,20 @@ std::vector<Layer> make_layers(const std::vector<Eigen::Index>& widths) {
     const std::string name = "layer" + std::to_string(i);
     const opmem::Tag tag(name);
     const float scale = 2 / std::sqrt(static_cast<float>(widths[i]));
-    layers.push_back({name, random_tensor(widths[i], widths[i + 1], scale, {"weight", Role::kParameter})});
+    layers.push_back(
+        {name, random_tensor(widths[i], widths[i + 1], scale, {"weight", Role::kParameter})});
   }
   return layers;
 }
 
-std::vector<Tensor> forward(ThreadPool& pool, const std::vector<Layer>& layers, const Tensor& input) {
+std::vector<Tensor> forward(ThreadPool& pool, const std::vector<Layer>& layers,
+                            const Tensor& input) {
   OPMEM_RECORD_FUNCTION("forward");
   std::vector<Tensor> outputs;
   for (const Layer& layer : layers) {
     const opmem::Tag tag(layer.name);
-    outputs.push_back(matmul(pool, outputs.empty() ? input : outputs.back(), layer.weight, {"output", Role::kActivation}));
+    outputs.push_back(matmul(pool, outputs.empty() ? input : outputs.back(), layer.weight,
+                             {"output", Role::kActivation}));
     if (&layer != &layers.back()) relu_in_place(outputs.back());
   }
   return outputs;
@@ -47,16 +51,18 @@ float backward(ThreadPool& pool, const std::vector<Layer>& layers, const Tensor&
   OPMEM_RECORD_FUNCTION("backward");
   const float loss = (*outputs.back() - *target).squaredNorm() / static_cast<float>(target.rows());
   Tensor error = mse_backward(outputs.back(), target);
-  for (auto layer = layers.rbegin(); layer != layers.rend(); ++layer) {
-    const opmem::Tag tag(layer->name);
+  while (!outputs.empty()) {
     outputs.pop_back();
+    const Layer& layer = layers[outputs.size()];
+    const opmem::Tag tag(layer.name);
     const Tensor& layer_input = outputs.empty() ? input : outputs.back();
-    const Tensor gradient = matmul(pool, transpose(layer_input), error, {"gradient", Role::kGradient});
+    const Tensor gradient =
+        matmul(pool, transpose(layer_input), error, {"gradient", Role::kGradient});
     if (!outputs.empty()) {
-      error = matmul(pool, error, transpose(layer->weight), {"error", Role::kTemporary});
+      error = matmul(pool, error, transpose(layer.weight), {"error", Role::kTemporary});
       relu_backward_in_place(error, layer_input);
     }
-    *layer->weight -= 0.02F * *gradient;
+    *layer.weight -= 0.02F * *gradient;
   }
   return loss;
 }
@@ -86,9 +92,11 @@ int main() {  // NOLINT(bugprone-exception-escape)
             << peak.text;
 
   // Every block that the trainer allocates has a role, and a name beneath the model's tag.
-  const bool all_named = std::all_of(peak.blocks.begin(), peak.blocks.end(), [](const opmem::Block& block) {
-    return block.attribution->tag.starts_with("mlp:") && block.attribution->role != Role::kOther;
-  });
+  const bool all_named =
+      std::all_of(peak.blocks.begin(), peak.blocks.end(), [](const opmem::Block& block) {
+        return block.attribution->tag.starts_with("mlp:") &&
+               block.attribution->role != Role::kOther;
+      });
   const bool clean = report.warnings().empty() && report.growth().empty();
   return all_named && clean && losses.back() < losses.front() ? 0 : 1;
 }

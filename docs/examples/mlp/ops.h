@@ -5,7 +5,8 @@
 #include "thread_pool.h"
 
 /// Each worker takes a band of rows, which it computes in scratch space.
-inline Tensor matmul(ThreadPool& pool, const Tensor& a, const Tensor& b, const opmem::BlockName& name) {
+inline Tensor matmul(ThreadPool& pool, const Tensor& a, const Tensor& b,
+                     const opmem::BlockName& name) {
   OPMEM_RECORD_OPERATOR("matmul", {a.shape(), b.shape()});
   Tensor product(a.rows(), b.columns(), name);
   const Eigen::Index band = (a.rows() + pool.size() - 1) / pool.size();

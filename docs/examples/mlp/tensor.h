@@ -20,7 +20,9 @@ class Tensor {
   const std::array<Eigen::Index, 2>& shape() const { return shape_; }
   Eigen::Index rows() const { return shape_[0]; }
   Eigen::Index columns() const { return shape_[1]; }
-  Eigen::Map<Matrix> operator*() const { return {static_cast<float*>(data_.get()), rows(), columns()}; }
+  Eigen::Map<Matrix> operator*() const {
+    return {static_cast<float*>(data_.get()), rows(), columns()};
+  }
 
  private:
   std::array<Eigen::Index, 2> shape_;

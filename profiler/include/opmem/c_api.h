@@ -33,8 +33,10 @@ OPMEM_API opmem_profiler* opmem_start(unsigned flags, const char* trace, uint64_
 OPMEM_API opmem_report* opmem_stop(opmem_profiler* profiler);
 
 /* Returns 0 and sets `*value`, or returns -1. */
-OPMEM_API int opmem_report_total(const opmem_report* report, int device, int figure, int64_t* value);
-/* The table, with any warnings. It lasts until the next call on this report. `sort_by` may be NULL. */
+OPMEM_API int opmem_report_total(const opmem_report* report, int device, int figure,
+                                 int64_t* value);
+/* The table, with any warnings. It lasts until the next call on this report. `sort_by` may be NULL.
+ */
 OPMEM_API const char* opmem_report_table(opmem_report* report, const char* sort_by, int row_limit);
 /* Returns 0 or -1. With a NULL `format`, the file's ending decides. */
 OPMEM_API int opmem_report_export(const opmem_report* report, const char* path, const char* format);

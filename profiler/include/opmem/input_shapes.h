@@ -32,8 +32,7 @@ class InputShapes {
     template <class Range>
     requires requires(const Range& range) { Extent(*std::begin(range)); }
     Shape(const Range& range)
-        : range_(&range),
-          add_range_([](InputShapes& to, const void* from) {
+        : range_(&range), add_range_([](InputShapes& to, const void* from) {
             to.add(*static_cast<const Range*>(from));
           }) {}
 

@@ -20,8 +20,8 @@ struct Attribution {
   std::string module;  ///< "ResNet.layer1.0.conv1"
   std::string line;    ///< "path:number", in the user's own code where the stack has any.
   Role role = Role::kOther;
-  std::string tag;    ///< The enclosing tags and the block's own name, joined by ':'.
-  std::string shape;  ///< "f32[2048,16384]"
+  std::string tag;                  ///< The enclosing tags and the block's own name, joined by ':'.
+  std::string shape;                ///< "f32[2048,16384]"
   std::vector<std::string> stack;   ///< Innermost first, as "path(line): function".
   std::vector<std::string> scopes;  ///< The scopes and operators that were open, innermost first.
 };

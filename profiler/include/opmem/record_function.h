@@ -29,8 +29,8 @@ struct Scope {
 
 namespace detail {
 
-/// One bit for each running profile, and for each that wants shapes. The inline readers are relaxed:
-/// they only gate the slow path, which reads again.
+/// One bit for each running profile, and for each that wants shapes. The inline readers are
+/// relaxed: they only gate the slow path, which reads again.
 OPMEM_API extern std::atomic<std::uint32_t> running_profiles;
 OPMEM_API extern std::atomic<std::uint32_t> shape_profiles;
 
@@ -85,9 +85,9 @@ OPMEM_API void step() noexcept;
 
 }  // namespace opmem
 
-/// Records the rest of the block as a user scope: `OPMEM_RECORD_FUNCTION("matmul", {{m, k}, {k, n}})`.
-/// The shapes are optional. Neither argument is evaluated unless a running profile wants it, and
-/// with OPMEM_DISABLE defined the macro leaves no code.
+/// Records the rest of the block as a user scope: `OPMEM_RECORD_FUNCTION("matmul", {{m, k}, {k,
+/// n}})`. The shapes are optional. Neither argument is evaluated unless a running profile wants it,
+/// and with OPMEM_DISABLE defined the macro leaves no code.
 #define OPMEM_RECORD_FUNCTION(...) \
   OPMEM_DETAIL_RECORD(OPMEM_DETAIL_JOIN(opmem_scope_, __COUNTER__), kUser, __VA_ARGS__)
 
@@ -98,13 +98,12 @@ OPMEM_API void step() noexcept;
 #ifdef OPMEM_DISABLE
 #define OPMEM_DETAIL_RECORD(...) static_cast<void>(0)
 #else
-#define OPMEM_DETAIL_RECORD(variable, kind, name, ...)                                       \
-  ::opmem::RecordFunction variable;                                                          \
-  if (::opmem::is_recording()) {                                                             \
-    (variable).begin(                                                                        \
-        {(name), ::opmem::ScopeKind::kind, __FILE__, __LINE__, __func__} __VA_OPT__(         \
-            , ::opmem::records_shapes() ? ::opmem::InputShapes(__VA_ARGS__)                  \
-                                        : ::opmem::InputShapes()));                          \
-  }                                                                                          \
+#define OPMEM_DETAIL_RECORD(variable, kind, name, ...)                                            \
+  ::opmem::RecordFunction variable;                                                               \
+  if (::opmem::is_recording()) {                                                                  \
+    (variable).begin({(name), ::opmem::ScopeKind::kind, __FILE__, __LINE__, __func__} __VA_OPT__( \
+        ,                                                                                         \
+        ::opmem::records_shapes() ? ::opmem::InputShapes(__VA_ARGS__) : ::opmem::InputShapes())); \
+  }                                                                                               \
   static_cast<void>(0)
 #endif

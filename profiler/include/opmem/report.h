@@ -83,7 +83,8 @@ class OPMEM_API Report {
   /// Empty when every figure is exact.
   std::vector<Warning> warnings() const;
 
-  /// Writes the whole file or nothing. Throws Error, or std::invalid_argument for an unknown format.
+  /// Writes the whole file or nothing. Throws Error, or std::invalid_argument for an unknown
+  /// format.
   void export_to(const std::filesystem::path& path, const ExportOptions& options = {}) const;
 
   /// What the "json" format holds.

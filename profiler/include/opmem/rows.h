@@ -33,7 +33,7 @@ using Shapes = std::vector<std::vector<std::int64_t>>;
 struct Row : Figures {
   std::string key;
   std::int64_t count = 0;
-  bool top_level = false;  ///< Some call of it was outside any scope.
+  bool top_level = false;          ///< Some call of it was outside any scope.
   Shapes input_shapes;             ///< Empty unless grouped by them.
   std::vector<std::string> stack;  ///< Likewise; innermost first, as "path(line): function".
 };

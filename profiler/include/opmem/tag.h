@@ -48,6 +48,6 @@ OPMEM_API Tag scratch_tag(std::string_view file, int line) noexcept;
 }  // namespace opmem
 
 /// Tags what the rest of the block allocates as temporary, under its place: "scratch@conv.cpp:42".
-#define OPMEM_TAG_SCRATCH()                                         \
+#define OPMEM_TAG_SCRATCH()                                       \
   const ::opmem::Tag OPMEM_DETAIL_JOIN(opmem_tag_, __COUNTER__) = \
       ::opmem::detail::scratch_tag(__FILE__, __LINE__)

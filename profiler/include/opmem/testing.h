@@ -76,11 +76,17 @@ class BytesMatcher : public OPMEM_DETAIL_MATCHER_BASE<Report> {
 };
 
 // NOLINTBEGIN(readability-identifier-naming): named as Catch2 names its own matchers.
-inline BytesMatcher Allocates(std::int64_t bytes) { return {"allocates ", &Totals::allocated, bytes, false}; }
+inline BytesMatcher Allocates(std::int64_t bytes) {
+  return {"allocates ", &Totals::allocated, bytes, false};
+}
 inline BytesMatcher Frees(std::int64_t bytes) { return {"frees ", &Totals::freed, bytes, false}; }
 inline BytesMatcher Nets(std::int64_t bytes) { return {"nets ", &Totals::net, bytes, false}; }
-inline BytesMatcher PeaksAt(std::int64_t bytes) { return {"peaks at ", &Totals::peak, bytes, false}; }
-inline BytesMatcher PeaksAtMost(std::int64_t bytes) { return {"peaks at most ", &Totals::peak, bytes, true}; }
+inline BytesMatcher PeaksAt(std::int64_t bytes) {
+  return {"peaks at ", &Totals::peak, bytes, false};
+}
+inline BytesMatcher PeaksAtMost(std::int64_t bytes) {
+  return {"peaks at most ", &Totals::peak, bytes, true};
+}
 // NOLINTEND(readability-identifier-naming)
 
 }  // namespace opmem::testing
@@ -89,7 +95,8 @@ inline BytesMatcher PeaksAtMost(std::int64_t bytes) { return {"peaks at most ", 
 template <>
 struct Catch::StringMaker<opmem::Report> {
   static std::string convert(const opmem::Report& report) {
-    const char* const key = report.devices().size() > 1 ? "device_memory_allocated" : "cpu_memory_allocated";
+    const char* const key =
+        report.devices().size() > 1 ? "device_memory_allocated" : "cpu_memory_allocated";
     return report.key_averages().table({.sort_by = key, .row_limit = 20, .memory_only = true});
   }
 };

@@ -20,10 +20,12 @@ double microseconds(std::int64_t ns) { return static_cast<double>(ns) / 1000; }
 class ChromeWriter final : public replay::Observer {
  public:
   ChromeWriter(const State& final_state, Output& output)
-      : final_(final_state), output_(output), pid_(std::max<std::int64_t>(report::process(final_state).pid, 1)) {
+      : final_(final_state),
+        output_(output),
+        pid_(std::max<std::int64_t>(report::process(final_state).pid, 1)) {
     output_.write(fmt::format(
-        R"({{"traceEvents":[{{"ph":"M","name":"process_name","pid":{},"args":{{"name":{}}}}})", pid_,
-        json_text(report::process(final_state).command)));
+        R"({{"traceEvents":[{{"ph":"M","name":"process_name","pid":{},"args":{{"name":{}}}}})",
+        pid_, json_text(report::process(final_state).command)));
   }
 
   void on_call(const State& state, const replay::Call& call) override {
@@ -90,7 +92,8 @@ void write_chrome(const Job& job, Output& output) {
   Json about = {{"dropped_events", timeline.dropped().events},
                 {"dropped_until_us", microseconds(timeline.dropped().until)},
                 {"warnings", Json::array()}};
-  for (const Warning& warning : report::warnings(data)) about["warnings"].push_back(warning.message);
+  for (const Warning& warning : report::warnings(data))
+    about["warnings"].push_back(warning.message);
   output.write("\n],\"otherData\":" + json_text(about) + "}\n");
 }
 

@@ -14,12 +14,12 @@ struct Line {
   std::int64_t actual;
   bool reused;
 
-  auto operator<=>(const Line&) const = default;
+  auto operator<=>(const Line&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 // A spreadsheet runs a cell that starts like a formula, even a quoted one, unless a ' comes first.
 std::string quoted(const std::string& name) {
-  constexpr std::array<std::string_view, 10> kFormulaStarts = {"=", "+",  "-",  "@",  "\t",
+  constexpr std::array<std::string_view, 10> kFormulaStarts = {"=",  "+",  "-",  "@",  "\t",
                                                                "\r", "＝", "＋", "－", "＠"};
   const std::string_view start =
       std::string_view(name).substr(std::min(name.find_first_not_of(" \n"), name.size()));
@@ -32,7 +32,8 @@ std::string quoted(const std::string& name) {
   return cell + '"';
 }
 
-std::vector<c10_mem::Device> choose_devices(const replay::State& state, const ExportOptions& options) {
+std::vector<c10_mem::Device> choose_devices(const replay::State& state,
+                                            const ExportOptions& options) {
   if (options.device) return {*options.device};
   std::vector<c10_mem::Device> cuda = report::devices(state);
   cuda.erase(cuda.begin());
@@ -65,8 +66,8 @@ void write_csv(const Job& job, Output& output) {
 
   output.write("\"Attribute Name\",\"Requested Size\",\"Device\",\"Actual Size\",\"Reuse?\"\n");
   for (const Line& line : lines) {
-    output.write(fmt::format("{},\"{}\",\"{}\",\"{}\",\"{:d}\"\n", quoted(line.name), line.requested,
-                             line.device, line.actual, line.reused));
+    output.write(fmt::format("{},\"{}\",\"{}\",\"{}\",\"{:d}\"\n", quoted(line.name),
+                             line.requested, line.device, line.actual, line.reused));
   }
 }
 

@@ -14,35 +14,35 @@ struct Format {
 };
 
 constexpr std::array kFormats = {
-    Format{"chrome", "", write_chrome},
-    Format{"csv", ".csv", write_csv},
-    Format{"html", ".html", write_html},
-    Format{"json", ".json", write_json},
-    Format{"pprof", ".pb.gz", write_pprof},
-    Format{"snapshot", ".pickle", write_snapshot},
+    Format{"chrome", "", write_chrome},     Format{"csv", ".csv", write_csv},
+    Format{"html", ".html", write_html},    Format{"json", ".json", write_json},
+    Format{"pprof", ".pb.gz", write_pprof}, Format{"snapshot", ".pickle", write_snapshot},
 };
 
 const Format& choose(const std::string& name, const std::string& path) {
   std::string file = path;
-  std::transform(file.begin(), file.end(), file.begin(),
-                 [](char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c; });
+  std::transform(file.begin(), file.end(), file.begin(), [](char c) {
+    return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  });
   std::vector<std::string> known;
   for (const Format& format : kFormats) {
     const std::string ending(format.ending);
-    const bool implied = !ending.empty() && (file.ends_with(ending) || file.ends_with(ending + ".gz"));
+    const bool implied =
+        !ending.empty() && (file.ends_with(ending) || file.ends_with(ending + ".gz"));
     if (name.empty() ? implied : name == format.name) return format;
     known.push_back(std::string(format.name) + (ending.empty() ? "" : " (" + ending + ")"));
   }
-  throw std::invalid_argument(
-      fmt::format("{}: the formats are {}",
-                  name.empty() ? fmt::format("cannot tell a format from '{}'", report::printable(path))
-                               : fmt::format("unknown format '{}'", report::printable(name)),
-                  report::join(known, ", ")));
+  throw std::invalid_argument(fmt::format(
+      "{}: the formats are {}",
+      name.empty() ? fmt::format("cannot tell a format from '{}'", report::printable(path))
+                   : fmt::format("unknown format '{}'", report::printable(name)),
+      report::join(known, ", ")));
 }
 
 }  // namespace
 
-void write(std::span<const Report> reports, const std::filesystem::path& path, const ExportOptions& options) {
+void write(std::span<const Report> reports, const std::filesystem::path& path,
+           const ExportOptions& options) {
   if (reports.empty()) throw std::invalid_argument("there is no report to export");
   const Format& format = choose(options.format, path.native());
   Output output(path, format.name == "pprof" || path.extension() == ".gz");

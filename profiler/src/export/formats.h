@@ -25,6 +25,7 @@ void write_snapshot(const Job& job, Output& output);
 std::string json_of(const ReportData& data);
 
 /// Picks the format, and writes the whole file or nothing.
-void write(std::span<const Report> reports, const std::filesystem::path& path, const ExportOptions& options);
+void write(std::span<const Report> reports, const std::filesystem::path& path,
+           const ExportOptions& options);
 
 }  // namespace opmem::exports

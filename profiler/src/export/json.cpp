@@ -52,7 +52,8 @@ Json holders_json(const MemoryView& view) {
     sums[entry.first->second].bytes += block.size;
     ++sums[entry.first->second].blocks;
   }
-  std::stable_sort(sums.begin(), sums.end(), [](const Sum& a, const Sum& b) { return a.bytes > b.bytes; });
+  std::stable_sort(sums.begin(), sums.end(),
+                   [](const Sum& a, const Sum& b) { return a.bytes > b.bytes; });
 
   Json list = Json::array();
   for (const auto& [block, bytes, blocks] : sums) {
@@ -105,8 +106,9 @@ Json curve_json(const replay::DeviceState& device) {
   for (const replay::Curve::Span& span : device.curve.spans) {
     points.push_back(span.high);
     const bool open = &span == &device.curve.spans.back();
-    points.push_back(open ? replay::Curve::Point{device.curve.time, device.ledger.live, device.roles}
-                          : span.last);
+    points.push_back(open
+                         ? replay::Curve::Point{device.curve.time, device.ledger.live, device.roles}
+                         : span.last);
   }
   Json curve = {{"time_us", Json::array()}, {"bytes", Json::array()}, {"roles", Json::object()}};
   for (const replay::Curve::Point& point : points) {

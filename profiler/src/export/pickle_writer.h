@@ -15,7 +15,9 @@ class PickleWriter {
 
   void value(std::int64_t number) { wide(static_cast<std::uint64_t>(number), number < 0); }
   void value(std::uint64_t number) { wide(number, false); }
-  void value(std::string_view text) { output_.write('X' + little_endian(text.size(), 4).append(text)); }
+  void value(std::string_view text) {
+    output_.write('X' + little_endian(text.size(), 4).append(text));
+  }
 
   /// Between these come a key and a value, any number of times.
   void begin_dict() { output_.write("}("); }

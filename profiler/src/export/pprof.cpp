@@ -14,7 +14,14 @@ namespace {
 using replay::Id;
 using replay::State;
 
-enum Value : std::size_t { kPeakSpace, kAllocSpace, kAllocObjects, kInuseSpace, kInuseObjects, kValues };
+enum Value : std::size_t {
+  kPeakSpace,
+  kAllocSpace,
+  kAllocObjects,
+  kInuseSpace,
+  kInuseObjects,
+  kValues
+};
 
 constexpr std::array<PprofWriter::SampleType, kValues> kTypes = {{{"peak_space", "bytes"},
                                                                   {"alloc_space", "bytes"},
@@ -88,17 +95,18 @@ void write_pprof(const Job& job, Output& output) {
   for (const auto& [key, values] : sums) {
     const auto& [id, role, module, preexisting] = key;
     const replay::Origin& origin = state.origins[id];
-    const Attribution& owner =
-        *attributor.of({.ticket = preexisting ? 0U : 1U, .origin = id, .module = module, .role = role});
+    const Attribution& owner = *attributor.of(
+        {.ticket = preexisting ? 0U : 1U, .origin = id, .module = module, .role = role});
     const replay::Node& node = state.tree.nodes[origin.node];
     const Shapes shapes = report::shapes_of(state, node.op != 0 ? node.op : node.scope);
-    writer.sample(preexisting ? std::vector<PprofWriter::Frame>{{owner.op, "", 0}} : stack_of(state, origin),
-                  values,
-                  {{"op", report::printable(owner.op)},
-                   {"device", report::device_at(origin.device).str()},
-                   {"role", std::string(to_string(role))},
-                   {"module", report::printable(owner.module)},
-                   {"shapes", fmt::format("{}", shapes)}});
+    writer.sample(
+        preexisting ? std::vector<PprofWriter::Frame>{{owner.op, "", 0}} : stack_of(state, origin),
+        values,
+        {{"op", report::printable(owner.op)},
+         {"device", report::device_at(origin.device).str()},
+         {"role", std::string(to_string(role))},
+         {"module", report::printable(owner.module)},
+         {"shapes", fmt::format("{}", shapes)}});
   }
   for (const Warning& warning : report::warnings(job.first())) {
     writer.comment(report::printable(warning.message));

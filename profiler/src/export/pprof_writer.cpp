@@ -6,12 +6,21 @@ namespace {
 using protozero::pbf_writer;
 
 // Field numbers.
-enum Profile { kSampleType = 1, kSample = 2, kLocation = 4, kFunction = 5, kString = 6, kDuration = 10, kComment = 13, kDefaultType = 14 };
+enum Profile {
+  kSampleType = 1,
+  kSample = 2,
+  kLocation = 4,
+  kFunction = 5,
+  kString = 6,
+  kDuration = 10,
+  kComment = 13,
+  kDefaultType = 14
+};
 enum ValueType { kTypeName = 1, kTypeUnit = 2 };
 enum Sample { kSampleLocations = 1, kSampleValues = 2, kSampleLabel = 3 };
 enum Label { kLabelKey = 1, kLabelText = 2 };
 enum Location { kLocationId = 1, kLocationLine = 4 };
-enum Line { kLineFunction = 1, kLineNumber = 2 };
+enum SourceLine { kLineFunction = 1, kLineNumber = 2 };
 enum Function { kFunctionId = 1, kFunctionName = 2, kFunctionFile = 4 };
 
 }  // namespace

@@ -21,7 +21,7 @@ class PprofWriter {
     std::string file;
     std::int64_t line = 0;
 
-    auto operator<=>(const Frame&) const = default;
+    auto operator<=>(const Frame&) const = default;  // NOLINT(modernize-use-nullptr)
   };
   using Labels = std::vector<std::pair<std::string_view, std::string>>;
 
@@ -29,7 +29,8 @@ class PprofWriter {
   PprofWriter(Output& output, std::span<const SampleType> types);
 
   /// `stack` is innermost first, and there is one value for each type.
-  void sample(std::span<const Frame> stack, std::span<const std::int64_t> values, const Labels& labels);
+  void sample(std::span<const Frame> stack, std::span<const std::int64_t> values,
+              const Labels& labels);
   void comment(std::string_view text);
   void duration(std::int64_t nanoseconds);
 

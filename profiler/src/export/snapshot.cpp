@@ -44,15 +44,18 @@ class SnapshotWriter final : public replay::Observer {
     for (const auto& [start, size] : held.segments) {
       std::vector<PlacedBlock> inside;
       for (auto it = loose.lower_bound(start);
-           it != loose.end() && it->first + it->second->size <= start + size; it = loose.erase(it)) {
+           it != loose.end() && it->first + it->second->size <= start + size;
+           it = loose.erase(it)) {
         inside.push_back({it->first, *it->second});
       }
       segment(device, start, size, inside);
     }
-    for (const auto& [address, block] : loose) segment(device, address, block->size, {{address, *block}});
+    for (const auto& [address, block] : loose)
+      segment(device, address, block->size, {{address, *block}});
   }
 
-  void segment(Device device, std::uint64_t start, std::int64_t size, const std::vector<PlacedBlock>& blocks) {
+  void segment(Device device, std::uint64_t start, std::int64_t size,
+               const std::vector<PlacedBlock>& blocks) {
     std::int64_t active = 0;
     for (const PlacedBlock& placed : blocks) active += placed.block.size;
     out_.begin_dict();
@@ -111,7 +114,8 @@ class SnapshotWriter final : public replay::Observer {
     for (const auto& [address, held] : report::state_of(data_.state, device).blocks) {
       if (held.is_preexisting()) older_.push_back({address, held});
     }
-    for (const PlacedBlock& placed : older_) on_block(data_.state, device, placed, true, start.time);
+    for (const PlacedBlock& placed : older_)
+      on_block(data_.state, device, placed, true, start.time);
     timeline.play(*this);
   }
 

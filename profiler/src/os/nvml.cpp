@@ -39,8 +39,8 @@ using BusId = std::array<char, 32>;
 // NVML numbers devices in its own way, and ignores CUDA_VISIBLE_DEVICES: the bus id joins the two.
 std::optional<BusId> bus_id(int ordinal) {
   // RTLD_NOLOAD: a profiler must not be the one to start CUDA.
-  const std::unique_ptr<void, int (*)(void*)> driver(
-      dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD), dlclose);
+  const std::unique_ptr<void, int (*)(void*)> driver(dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD),
+                                                     dlclose);
   BusId id{};
   int device = 0;
   if (!driver || call(driver.get(), "cuDeviceGet", &device, ordinal) != kSuccess ||

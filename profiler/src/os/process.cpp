@@ -24,7 +24,8 @@ std::string_view read_start(const char* path, Page& page) noexcept {
   return {page.data(), static_cast<std::size_t>(std::max<ssize_t>(count, 0))};
 }
 
-std::optional<std::int64_t> kibibytes_after(std::string_view text, std::string_view marker) noexcept {
+std::optional<std::int64_t> kibibytes_after(std::string_view text,
+                                            std::string_view marker) noexcept {
   const std::size_t digits = text.find_first_of("0123456789", text.find(marker));
   if (digits == std::string_view::npos) return std::nullopt;
   std::int64_t value = 0;

@@ -45,7 +45,8 @@ Device device_of(int code) { return code == OPMEM_CPU ? c10_mem::kCPU : Device::
 
 bool is_device(int code) {
   if (code >= OPMEM_CPU && code < Device::kMaxCudaDevices) return true;
-  opmem::adapter::warn("unsupported_device", "a block was reported on a device that is out of range");
+  opmem::adapter::warn("unsupported_device",
+                       "a block was reported on a device that is out of range");
   return false;
 }
 
@@ -68,8 +69,9 @@ opmem_profiler* opmem_start(unsigned flags, const char* trace, uint64_t max_trac
 
 opmem_report* opmem_stop(opmem_profiler* profiler) {
   const std::unique_ptr<opmem_profiler> owned(profiler);
-  return guarded<opmem_report*>(
-      nullptr, [&] { return new opmem_report{required(profiler, "profiler").stop(), {}}; });
+  return guarded<opmem_report*>(nullptr, [&] {
+    return new opmem_report{required(profiler, "profiler").stop(), {}};
+  });
 }
 
 int opmem_report_total(const opmem_report* report, int device, int figure, int64_t* value) {

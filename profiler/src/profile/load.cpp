@@ -20,8 +20,9 @@ struct Attempt {
 
 std::optional<Warning> warning_for(const trace::OpenedFile& file, bool damaged, bool stopped) {
   if (damaged) {
-    return Warning{"damaged_trace",
-                   "the trace is damaged or cut short: the figures cover only the part before that"};
+    return Warning{
+        "damaged_trace",
+        "the trace is damaged or cut short: the figures cover only the part before that"};
   }
   if (file.ended_early) {
     return Warning{"trace_ended_early",
@@ -34,7 +35,8 @@ std::optional<Warning> warning_for(const trace::OpenedFile& file, bool damaged, 
                  "the trace has no stop record: the process was killed, or ended without stopping"};
 }
 
-std::function<void()> progress_counter(const trace::Snapshot& snapshot, const LoadOptions& options) {
+std::function<void()> progress_counter(const trace::Snapshot& snapshot,
+                                       const LoadOptions& options) {
   if (!options.on_progress) return {};
   double chunks = 0;
   for (const auto& stream : snapshot.streams) chunks += static_cast<double>(stream.size());
@@ -60,11 +62,13 @@ Attempt read(const std::filesystem::path& path, const LoadOptions& options, From
   return {std::move(data), file.has_writer && !whole};
 }
 
-std::shared_ptr<detail::ReportData> read_despite_writer(const std::filesystem::path& path, const LoadOptions& options) {
+std::shared_ptr<detail::ReportData> read_despite_writer(const std::filesystem::path& path,
+                                                        const LoadOptions& options) {
   constexpr int kRetries = 8;
   for (int retry = 0;; ++retry) {
     try {
-      Attempt attempt = read(path, options, retry == 0 ? From::kOlderCheckpoint : From::kNewerCheckpoint);
+      Attempt attempt =
+          read(path, options, retry == 0 ? From::kOlderCheckpoint : From::kNewerCheckpoint);
       if (!attempt.overtaken || retry == kRetries) return std::move(attempt.data);
     } catch (const trace::FormatError&) {
       if (retry == kRetries || !os::File::open(path).has_writer()) throw;

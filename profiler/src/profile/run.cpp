@@ -62,13 +62,14 @@ __attribute__((constructor)) void start_if_asked() {
     const auto has = [flags = setting(settings::kFlags)](const char* flag) {
       return flags.find(flag) != std::string::npos;
     };
-    start({.record_shapes = has("--shapes"),
-           .with_stack = has("--stack"),
-           .with_modules = has("--modules"),
-           .ops = !has("--no-ops"),
-           .with_tensors = has("--tensors"),
-           .max_trace_bytes = std::strtoull(setting(settings::kMaxTraceBytes).c_str(), nullptr, 10)},
-          folder);
+    start(
+        {.record_shapes = has("--shapes"),
+         .with_stack = has("--stack"),
+         .with_modules = has("--modules"),
+         .ops = !has("--no-ops"),
+         .with_tensors = has("--tensors"),
+         .max_trace_bytes = std::strtoull(setting(settings::kMaxTraceBytes).c_str(), nullptr, 10)},
+        folder);
     os::on_fork(nullptr, nullptr, restart_in_child);
     std::atexit(adapter::stop_run);
   });

@@ -63,15 +63,15 @@ ProfilerOptions checked(ProfilerOptions options) {
   }
   std::error_code ignored;
   if (std::filesystem::exists(options.trace, ignored)) {
-    throw Error(fmt::format("{} exists, and a trace never replaces a file: remove it or choose another path",
-                            report::printable(options.trace.native())));
+    throw Error(fmt::format(
+        "{} exists, and a trace never replaces a file: remove it or choose another path",
+        report::printable(options.trace.native())));
   }
   return options;
 }
 
 Session::Session(const ProfilerOptions& options)
-    : store_(options.trace, options.max_trace_bytes),
-      recording_(options, *this) {
+    : store_(options.trace, options.max_trace_bytes), recording_(options, *this) {
   announce_file_failure();
   // Before any other thread can write, so that the replay knows the options from its first event.
   const record::Thread* const thread = record::this_thread();
@@ -157,7 +157,8 @@ bool Session::explain_out_of_memory() {
 void Session::write_status(Log& log) {
   if (const std::uint64_t lost = recording_.lost_events.exchange(0)) {
     log.warn("lost_events", fmt::format("{} events were lost: there was no memory to record them, "
-                                        "or they came from a signal handler", lost));
+                                        "or they came from a signal handler",
+                                        lost));
   }
   std::vector<c10_mem::Device> devices;
   {

@@ -35,7 +35,8 @@ class Session final : private record::Sink {
   void write_status(record::Log& log);
   void announce_file_failure();
 
-  /// These need `replay_mutex_`. With `wait`, catch_up takes in every event whose call has returned.
+  /// These need `replay_mutex_`. With `wait`, catch_up takes in every event whose call has
+  /// returned.
   void catch_up(bool wait);
   Report make_report(replay::State state);
 

@@ -33,6 +33,8 @@ class Definitions {
     }
   }
 
+  std::uint32_t last_id() const { return last_id_; }
+
  private:
   static constexpr std::uint64_t kSpread = 0x9E3779B97F4A7C15;
 

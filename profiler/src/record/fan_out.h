@@ -8,7 +8,8 @@
 
 namespace opmem::record {
 
-/// A thread's recording state. These are pooled and never freed, so that stop() can always read them.
+/// A thread's recording state. These are pooled and never freed, so that stop() can always read
+/// them.
 struct Thread {
   /// Odd while the thread is writing. Its release store is what lets detach() take over the logs.
   std::atomic<std::uint32_t> writing{0};
@@ -41,7 +42,8 @@ inline Thread* this_thread() noexcept {
 template <class Write>
 void for_each_log(Write&& write, std::uint32_t profiles = ~0U) noexcept {
   Thread* const thread = this_thread();
-  if (thread == nullptr) [[unlikely]] return;
+  if (thread == nullptr) [[unlikely]]
+    return;
   const std::uint32_t writing = thread->writing.load(std::memory_order_relaxed);
   const bool reentered = writing % 2 != 0;  // From a signal handler, say.
   if (!reentered) thread->writing.store(writing + 1, std::memory_order_relaxed);

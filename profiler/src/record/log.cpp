@@ -52,7 +52,11 @@ std::uint32_t Log::site(const Scope& scope, const InputShapes& shapes) {
       warn_once(warned_of_clipping_, "clipped",
                 "a scope's inputs have more than 1,000 extents: the last inputs are left out");
     }
+    const std::uint32_t known = definitions_.last_id();
     const auto id = intern({DefinitionType::kShapedSite, value.pack(), scope.name, shapes.flat()});
+    // The name alone is kept from the start, for the day that its shapes are past the limit.
+    if (id > known) [[unlikely]]
+      intern({DefinitionType::kSite, value.pack(), scope.name});
     if (id != 0) return id;
   }
   if (const auto id = intern({DefinitionType::kSite, value.pack(), scope.name})) return id;

@@ -40,7 +40,8 @@ class Log {
 
   /// Brings the stream's stack, module and tag up to date, before a record that they apply to.
   void sync_place() {
-    if (labels_->version != labels_version_) [[unlikely]] write_labels();
+    if (labels_->version != labels_version_) [[unlikely]]
+      write_labels();
     if (options().with_stack) write_stack();
   }
 

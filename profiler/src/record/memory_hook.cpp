@@ -22,7 +22,8 @@ Word extent(std::size_t size, c10_mem::Device device, int flags = 0) {
 }
 
 bool is_plausible(std::size_t size, Log& log) {
-  if (size <= c10_mem::kMaxBlockSize) [[likely]] return true;
+  if (size <= c10_mem::kMaxBlockSize) [[likely]]
+    return true;
   log.warn("bad_size", "a block was reported with a negative size, or one above 128 TiB");
   return false;
 }

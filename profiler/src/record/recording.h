@@ -48,9 +48,10 @@ class Recording {
   std::uint64_t owner_thread = 0;
   std::size_t slot = 0;
 
-  std::atomic<std::uint64_t> lost_events{0};     // A counter only.
-  std::atomic<std::int64_t> sampling_debt{0};    // See sampling.h. Races only skew the budget.
-  alignas(64) std::atomic<std::uint64_t> tickets{1};  // On its own cache line: all writers share it.
+  std::atomic<std::uint64_t> lost_events{0};   // A counter only.
+  std::atomic<std::int64_t> sampling_debt{0};  // See sampling.h. Races only skew the budget.
+  alignas(64) std::atomic<std::uint64_t> tickets{
+      1};  // On its own cache line: all writers share it.
 
  private:
   alignas(64) std::mutex mutex_;

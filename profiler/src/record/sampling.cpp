@@ -21,7 +21,8 @@ void sample_cpu(Log& log) {
   const auto resident = os::resident_bytes();
   const auto retained = os::malloc_retained_bytes();
   errno = callers_errno;
-  log.write<trace::Kind::kSample>(figure(resident.now, c10_mem::kCPU), retained.value_or(-1), resident.high.value_or(-1));
+  log.write<trace::Kind::kSample>(figure(resident.now, c10_mem::kCPU), retained.value_or(-1),
+                                  resident.high.value_or(-1));
 }
 
 void sample_cuda(Log& log, c10_mem::Device device) {
@@ -29,13 +30,13 @@ void sample_cuda(Log& log, c10_mem::Device device) {
 }
 
 void sample_within_budget(Log& log) {
-  constexpr std::int64_t kShare = 100;            // Each sample puts the next off by 100 times its cost,
+  constexpr std::int64_t kShare = 100;  // Each sample puts the next off by 100 times its cost,
   constexpr std::int64_t kCreditNs = 50'000'000;  // less this much, which allows short bursts.
-  log.unsampled_bytes = 0;
   std::atomic<std::int64_t>& debt = log.recording().sampling_debt;
   const std::int64_t start = log.now();
   const std::int64_t owed_until = std::max(debt.load(std::memory_order_relaxed), start);
   if (owed_until > start + kCreditNs) return;
+  log.unsampled_bytes = 0;
   sample_cpu(log);
   debt.store(owed_until + (log.now() - start) * kShare, std::memory_order_relaxed);
 }

@@ -17,7 +17,8 @@ void sample_within_budget(Log& log);
 /// The first free after a run of allocations ends a local peak, so that is the moment to sample.
 inline void sample_before_free(Log& log) {
   constexpr std::size_t kWorthSampling = std::size_t{1} << 20;
-  if (log.unsampled_bytes >= kWorthSampling) [[unlikely]] sample_within_budget(log);
+  if (log.unsampled_bytes >= kWorthSampling) [[unlikely]]
+    sample_within_budget(log);
 }
 
 }  // namespace opmem::record

@@ -1,7 +1,7 @@
-#include <fmt/core.h>
 #include <opmem/tag.h>
 
 #include <algorithm>
+#include <cstdio>
 
 #include "record/fan_out.h"
 
@@ -51,9 +51,11 @@ Tag::~Tag() {
 
 Tag detail::scratch_tag(std::string_view file, int line) noexcept {
   std::array<char, 256> name;
-  const std::string_view base = file.substr(file.rfind('/') + 1);
-  const char* end = fmt::format_to_n(name.data(), name.size(), "scratch@{}:{}", base, line).out;
-  return Tag({name.data(), end}, {.role = Role::kTemporary});
+  std::string_view base = file;
+  base.remove_prefix(file.rfind('/') + 1);
+  std::snprintf(name.data(), name.size(), "scratch@%.*s:%d", static_cast<int>(base.size()),
+                base.data(), line);
+  return Tag(name.data(), {.role = Role::kTemporary});
 }
 
 void adapter::set_module(std::string_view path) noexcept {

@@ -7,7 +7,9 @@ using trace::DefinitionType;
 using trace::Extent;
 using trace::Record;
 
-std::int64_t& bytes_of(RoleBytes& bytes, Role role) { return bytes[static_cast<std::size_t>(role)]; }
+std::int64_t& bytes_of(RoleBytes& bytes, Role role) {
+  return bytes[static_cast<std::size_t>(role)];
+}
 
 std::uint64_t& recent_free(DeviceState& device, std::uint64_t address) {
   return device.recent_frees[trace::Hash{}(address) % DeviceState::kRecentFrees];
@@ -65,7 +67,7 @@ Id Blocks::origin_of(const Stream& stream, c10_mem::Device device) {
 Moment Blocks::moment(const Stream& stream, Id origin, const DeviceState& device,
                       std::int64_t time) const {
   const bool in_op = node_of(stream).op != 0;
-  return {ticket(), in_op ? stream.op_ticket : ticket(), time, state_.steps.count, origin,
+  return {ticket(),     in_op ? stream.op_ticket : ticket(), time, state_.steps.count, origin,
           device.ledger};
 }
 

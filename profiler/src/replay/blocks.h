@@ -24,7 +24,8 @@ class Blocks {
   const Node& node_of(const Stream& stream) const;
   Id origin_of(const Stream& stream, c10_mem::Device device);
   Id intern(const Origin& origin);
-  Moment moment(const Stream& stream, Id origin, const DeviceState& device, std::int64_t time) const;
+  Moment moment(const Stream& stream, Id origin, const DeviceState& device,
+                std::int64_t time) const;
   void assign_role(const Stream& stream, Block& block) const;
   Block* find(const trace::Record& record);
   void count(DeviceState& device, const Block& block, std::int64_t sign);

@@ -152,7 +152,8 @@ State restore_checkpoint(const trace::Snapshot& snapshot) {
   if (reader.next != reader.end || !is_consistent(state)) {
     throw trace::FormatError("a checkpoint contradicts itself");
   }
-  for (Id node = 1; node < state.tree.keys.size(); ++node) state.tree.derive(node, state.dictionary);
+  for (Id node = 1; node < state.tree.keys.size(); ++node)
+    state.tree.derive(node, state.dictionary);
   return state;
 }
 

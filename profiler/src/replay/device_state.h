@@ -57,9 +57,9 @@ struct PlacedBlock {
 struct Ledger {
   std::int64_t live = 0;
   std::int64_t preexisting = 0;
-  std::int64_t rounding = 0;       // Actual less requested sizes.
-  std::int64_t pooled = 0;         // The live bytes that we saw pools hand out,
-  std::int64_t pools_in_use = 0;   // and those that the pools themselves count.
+  std::int64_t rounding = 0;      // Actual less requested sizes.
+  std::int64_t pooled = 0;        // The live bytes that we saw pools hand out,
+  std::int64_t pools_in_use = 0;  // and those that the pools themselves count.
   std::int64_t pools_cached = 0;
 
   void fields(auto& archive) {

@@ -47,7 +47,9 @@ Meaning meaning_of(const Definition& definition, const StreamIds& ids, Dictionar
 
 }  // namespace
 
-void StreamIds::fail() { throw trace::FormatError("a record refers to a name that is not defined"); }
+void StreamIds::fail() {
+  throw trace::FormatError("a record refers to a name that is not defined");
+}
 
 void Dictionary::define(StreamIds& ids, std::span<const trace::Word> words) {
   if (words.empty() || Definition::view(words.data()).words() != words.size()) StreamIds::fail();

@@ -24,7 +24,8 @@ class Dispatcher {
     state_.time = std::max(state_.time, record.time);
     if (record.kind == Kind::kBegin) {
       ++state_.events;
-      scopes_.begin(stream, stream.ids.resolve(record.argument, DefinitionType::kSite), record.time);
+      scopes_.begin(stream, stream.ids.resolve(record.argument, DefinitionType::kSite),
+                    record.time);
     } else if (record.kind == Kind::kEnd) {
       ++state_.events;
       scopes_.end(stream, record.argument, record.time);

@@ -25,8 +25,8 @@ struct Call {
   Total covered;  // The outermost calls inside it that have its name and shapes.
 
   void fields(auto& archive) {
-    archive(id, node, parent, pending, holds, children, thread, on_worker, overlaps, start, total, self,
-            in_use, covered);
+    archive(id, node, parent, pending, holds, children, thread, on_worker, overlaps, start, total,
+            self, in_use, covered);
   }
 };
 
@@ -109,7 +109,8 @@ struct Anomalies {
   std::int64_t skipped_tickets = 0;
 
   void fields(auto& archive) {
-    archive(unknown_frees, double_frees, missed_frees, unseen_blocks, overlapping_scopes, skipped_tickets);
+    archive(unknown_frees, double_frees, missed_frees, unseen_blocks, overlapping_scopes,
+            skipped_tickets);
   }
 };
 
@@ -145,9 +146,10 @@ struct State {
   bool stopped = false;
 
   void fields(auto& archive) {
-    archive(position.ticket, position.streams, dictionary, tree, origins, live_by_origin, freed_by_origin, calls,
-            free_calls, streams, captures, links, devices, steps, failures, warnings, notes,
-            anomalies, last_call_id, events, time, infers_roles, sees_all_threads, stopped);
+    archive(position.ticket, position.streams, dictionary, tree, origins, live_by_origin,
+            freed_by_origin, calls, free_calls, streams, captures, links, devices, steps, failures,
+            warnings, notes, anomalies, last_call_id, events, time, infers_roles, sees_all_threads,
+            stopped);
   }
 };
 

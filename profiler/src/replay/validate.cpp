@@ -85,7 +85,8 @@ class Validator {
         all(state_.captures,
             [&](auto& entry) { return hold(entry.second.call) && place(entry.second.place); }) &&
         all(state_.streams, [&](const Stream& stream) {
-          return all(stream.open, [&](auto& o) { return (o.guest || o.call != 0) && hold(o.call); });
+          return all(stream.open,
+                     [&](auto& o) { return (o.guest || o.call != 0) && hold(o.call); });
         });
     for (Id id = 1; listed && id < calls.size(); ++id) {
       if (holds[id] != calls[id].holds || (holds[id] == 0) != (claims[id] == 1)) return false;
@@ -95,8 +96,8 @@ class Validator {
 
   bool meaning(const Meaning& meaning) const {
     const std::array<Id, trace::kDefinitionTypes> sizes = {
-        names_.texts.size(),  names_.sites.size(), 0, names_.frames.size(),
-        names_.stacks.size(), names_.tags.size(),  names_.tensors.size()};
+        names_.texts.size(), names_.sites.size(),  0, names_.frames.size(), names_.stacks.size(),
+        names_.tags.size(),  names_.tensors.size()};
     const auto type = static_cast<std::size_t>(meaning.type);
     return type < sizes.size() && meaning.id < sizes[type];
   }

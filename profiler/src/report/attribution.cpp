@@ -35,12 +35,14 @@ std::vector<Id> frames_of(const State& state, Id node, Id stack) {
   const replay::Dictionary& names = state.dictionary;
   std::vector<Id> frames;
   // A C++ scope that began under another interpreter stack is not inside this one.
-  for (; node != 0 && state.tree.keys[node].place.stack == stack; node = state.tree.keys[node].parent) {
+  for (; node != 0 && state.tree.keys[node].place.stack == stack;
+       node = state.tree.keys[node].parent) {
     if (const Id location = names.sites[state.tree.keys[node].site].location) {
       frames.push_back(location);
     }
   }
-  for (; stack != 0; stack = names.stacks[stack].caller) frames.push_back(names.stacks[stack].frame);
+  for (; stack != 0; stack = names.stacks[stack].caller)
+    frames.push_back(names.stacks[stack].frame);
   return frames;
 }
 
@@ -98,8 +100,8 @@ Attribution Attributor::describe(const replay::Block& block) const {
   if (result.module.empty()) result.module = kUnknown;
   if (block.tensor != 0) {
     const replay::Tensor& tensor = names.tensors[block.tensor];
-    result.shape =
-        fmt::format("{}[{}]", names.texts[tensor.dtype], fmt::join(names.numbers(tensor.shape), ","));
+    result.shape = fmt::format("{}[{}]", names.texts[tensor.dtype],
+                               fmt::join(names.numbers(tensor.shape), ","));
   }
   return result;
 }

@@ -30,7 +30,8 @@ std::int64_t rate_of_growth(const std::vector<std::int64_t>& live,
 
   const auto third = static_cast<std::ptrdiff_t>((count - start) / 3);
   const auto window = live.begin() + static_cast<std::ptrdiff_t>(start);
-  if (*std::min_element(live.end() - third, live.end()) <= *std::max_element(window, window + third)) {
+  if (*std::min_element(live.end() - third, live.end()) <=
+      *std::max_element(window, window + third)) {
     return 0;
   }
   const std::int64_t rise = live[highs.back()] - live[highs.front()];

@@ -47,7 +47,8 @@ std::string without_indices(const std::string& module) {
   for (std::size_t start = 0; start <= module.size();) {
     const std::size_t end = std::min(module.find('.', start), module.size());
     const std::string part = module.substr(start, end - start);
-    const bool is_index = !part.empty() && part.find_first_not_of("0123456789") == std::string::npos;
+    const bool is_index =
+        !part.empty() && part.find_first_not_of("0123456789") == std::string::npos;
     result += (start == 0 ? "" : ".") + (is_index ? "*" : part);
     start = end + 1;
   }
@@ -70,14 +71,18 @@ std::vector<Holder> holders(const MemoryView& view, const BlockCounts& counts) {
   for (const Block& block : view.blocks) {
     Sum& sum = distinct[{block.attribution.get(), block.idle_since}];
     const auto count = counts.find(block.attribution.get());
-    sum = {&block, sum.bytes + block.size, sum.blocks + (count == counts.end() ? 1 : count->second)};
+    sum = {&block, sum.bytes + block.size,
+           sum.blocks + (count == counts.end() ? 1 : count->second)};
   }
   std::vector<Holder> rest;
   for (const auto& [key, sum] : distinct) {
     const Attribution& a = *key.first;
-    const auto column = [bytes = sum.bytes](const std::string& value) { return Column{{value, bytes}}; };
+    const auto column = [bytes = sum.bytes](const std::string& value) {
+      return Column{{value, bytes}};
+    };
     // No op that we saw made an older block, so its role says more.
-    const std::string op = sum.first->preexisting ? '(' + std::string(to_string(a.role)) + ')' : a.op;
+    const std::string op =
+        sum.first->preexisting ? '(' + std::string(to_string(a.role)) + ')' : a.op;
     rest.push_back({sum.bytes, sum.blocks, column(a.shape), column(op), column(a.module),
                     column(a.line), column(a.tag), column(sum.first->idle_since)});
   }
@@ -86,12 +91,13 @@ std::vector<Holder> holders(const MemoryView& view, const BlockCounts& counts) {
   std::vector<Holder> shown;
   const auto likeness = [](const Holder& h) {
     return std::vector<std::string>{only(h.shapes), only(h.ops),  without_indices(only(h.modules)),
-                      only(h.lines),  only(h.tags), only(h.idle_since)};
+                                    only(h.lines),  only(h.tags), only(h.idle_since)};
   };
   const auto family = [](const Holder& h) { return family_of(only(h.modules)); };
   rest = take_largest(rest, likeness, kMaxGroups, least, shown);
   rest = take_largest(rest, family, kMaxFamilies, least, shown);
-  take_largest(rest, [](const Holder&) { return 0; }, 1, 0, shown);
+  take_largest(
+      rest, [](const Holder&) { return 0; }, 1, 0, shown);
   return shown;
 }
 

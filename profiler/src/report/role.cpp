@@ -11,7 +11,8 @@ namespace opmem {
 namespace {
 
 constexpr std::array<std::string_view, detail::kRoles> kNames = {
-    "other", "parameter", "buffer", "gradient", "optimizer_state", "activation", "input", "temporary"};
+    "other",           "parameter",  "buffer", "gradient",
+    "optimizer_state", "activation", "input",  "temporary"};
 
 }  // namespace
 

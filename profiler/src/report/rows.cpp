@@ -39,8 +39,8 @@ std::vector<std::size_t> assign_groups(const State& state, const GroupBy& by,
       frames = frames_of(state, node, tree.keys[node].place.stack);
       frames.resize(std::min<std::size_t>(frames.size(), by.group_by_stack_n));
     }
-    const auto [entry, added] =
-        known.try_emplace({site.name, by.group_by_input_shape ? site.shapes : 0, frames}, groups.size());
+    const auto [entry, added] = known.try_emplace(
+        {site.name, by.group_by_input_shape ? site.shapes : 0, frames}, groups.size());
     if (added) {
       groups.emplace_back().node = node;
       groups.back().frames = std::move(frames);
@@ -93,9 +93,18 @@ Row row_of(const State& state, const Group& group, const GroupBy& by) {
 Figures figures_of(const replay::Total& total, const replay::Self& self) {
   const auto microseconds = [](std::int64_t ns) { return static_cast<double>(ns) / 1000; };
   const auto& [cpu, cuda] = total.memory;
-  return {microseconds(total.time), microseconds(self.time),
-          cpu.net(),  self.net[0], cpu.allocated,  cpu.freed,  cpu.peak,
-          cuda.net(), self.net[1], cuda.allocated, cuda.freed, cuda.peak};
+  return {microseconds(total.time),
+          microseconds(self.time),
+          cpu.net(),
+          self.net[0],
+          cpu.allocated,
+          cpu.freed,
+          cpu.peak,
+          cuda.net(),
+          self.net[1],
+          cuda.allocated,
+          cuda.freed,
+          cuda.peak};
 }
 
 Rows key_averages(const detail::ReportData& data, const GroupBy& group_by) {

@@ -93,7 +93,9 @@ std::vector<Column> columns_for(const Rows& rows, const TableOptions& options, d
   };
   constexpr int kTimeColumns = 5;
   if (options.memory_only) columns.erase(columns.begin() + 1, columns.begin() + 1 + kTimeColumns);
-  if (any([](const Row& row) { return row.device_memory_allocated != 0 || row.device_memory_freed != 0; })) {
+  if (any([](const Row& row) {
+        return row.device_memory_allocated != 0 || row.device_memory_freed != 0;
+      })) {
     columns.push_back({"CUDA Mem", bytes(&Row::device_memory_usage)});
     columns.push_back({"Self CUDA Mem", bytes(&Row::self_device_memory_usage)});
     columns.push_back({"CUDA Peak", bytes(&Row::device_memory_peak)});

@@ -68,7 +68,8 @@ std::string printable(std::string_view text) {
     } else if (code == '\n' || code == '\t' || code == '\r') {
       result += code == '\n' ? "\\n" : (code == '\t' ? "\\t" : "\\r");
     } else {
-      result += code > 0xFF ? fmt::format("\\u{:04x}", code) : fmt::format("\\x{:02x}", std::abs(code));
+      result +=
+          code > 0xFF ? fmt::format("\\u{:04x}", code) : fmt::format("\\x{:02x}", std::abs(code));
     }
   }
   return result;

@@ -54,24 +54,29 @@ std::string pool_lines(const Reconciliation& r) {
   }
   if (r.reserved != r.allocated) {
     const std::string unseen = r.unseen == 0 ? "" : " + not seen allocated " + unit(r.unseen);
-    text += labelled("reserved", fmt::format("{} {} = tensors {}{} + cached and fragmented {}",
-                                             unit(r.reserved), unit.name(), unit(r.allocated),
-                                             unseen, unit(r.cached)));
+    text += labelled(
+        "reserved", fmt::format("{} {} = tensors {}{} + cached and fragmented {}", unit(r.reserved),
+                                unit.name(), unit(r.allocated), unseen, unit(r.cached)));
   }
   return text;
 }
 
-std::string system_line(const Reconciliation& r, c10_mem::Device device) {
+std::string system_line(const MemoryView& view) {
+  const Reconciliation& r = view.reconciliation;
+  const c10_mem::Device device = view.device;
   const char* const label = device.is_cpu() ? "RSS" : "NVML";
   if (!r.system || !r.untracked) return device.is_cpu() ? "" : labelled(label, "unknown");
 
   const Unit unit(std::max(*r.system, r.reserved));
-  std::string text = fmt::format("{} {} = {} {}", unit(*r.system), unit.name(),
-                                 r.reserved == r.allocated ? "tensors" : "reserved", unit(r.reserved));
+  std::string text =
+      fmt::format("{} {} = {} {}", unit(*r.system), unit.name(),
+                  r.reserved == r.allocated ? "tensors" : "reserved", unit(r.reserved));
   if (r.held_at_start) text += " + held at start " + unit(*r.held_at_start);
   if (r.kept_by_malloc) text += " + kept by malloc " + unit(*r.kept_by_malloc);
-  const std::int64_t rest = *r.untracked - r.held_at_start.value_or(0) - r.kept_by_malloc.value_or(0);
+  const std::int64_t rest =
+      *r.untracked - r.held_at_start.value_or(0) - r.kept_by_malloc.value_or(0);
   text += rest < 0 ? " - not resident " + unit(-rest) : " + untracked " + unit(rest);
+  if (unit(r.allocated) != unit(view.bytes)) text += " (nearest sample)";
   return labelled(label, text);
 }
 
@@ -123,7 +128,8 @@ std::string holder_table(const MemoryView& view, const BlockCounts& counts, cons
 
   std::vector<std::string> titles = {unit.name(), "tensor", "op", "module", "tag", "line", ""};
   for (std::size_t i = 0; i < titles.size(); ++i) {
-    if (std::all_of(lines.begin(), lines.end(), [&](const auto& line) { return line[i].empty(); })) {
+    if (std::all_of(lines.begin(), lines.end(),
+                    [&](const auto& line) { return line[i].empty(); })) {
       titles[i].clear();
     }
   }
@@ -141,8 +147,9 @@ std::string advice(const MemoryView& view) {
   constexpr std::int64_t kNotableRetention = std::int64_t{32} << 20;
   std::string text;
   if (view.idle_bytes > view.bytes / kNotableShare) {
-    text += labelled("hint", fmt::format("{} is idle: no op takes it before it is freed, so drop it sooner",
-                                         format_bytes(view.idle_bytes)));
+    text += labelled("hint",
+                     fmt::format("{} is idle: no op takes it before it is freed, so drop it sooner",
+                                 format_bytes(view.idle_bytes)));
   }
   const std::int64_t kept = view.reconciliation.kept_by_malloc.value_or(0);
   if (kept >= kNotableRetention && kept > view.reconciliation.system.value_or(0) / kNotableShare) {
@@ -166,7 +173,7 @@ std::string view_text(const MemoryView& view, const BlockCounts& counts) {
   const Unit unit(view.bytes);
   std::string text;
   if (view.phases.size() > 1) text += shares("phases", view.phases, unit);
-  text += pool_lines(view.reconciliation) + system_line(view.reconciliation, view.device);
+  text += pool_lines(view.reconciliation) + system_line(view);
   const Breakdown roles = view.by("role");
   if (roles.size() > 1 || (roles.size() == 1 && roles[0].first != to_string(Role::kOther))) {
     text += shares("roles", roles, unit);

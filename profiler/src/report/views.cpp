@@ -11,8 +11,9 @@ namespace opmem {
 
 Breakdown MemoryView::by(std::string_view key) const {
   static const std::map<std::string_view, std::string Attribution::*> kFields = {
-      {"op", &Attribution::op},     {"scope", &Attribution::scope}, {"module", &Attribution::module},
-      {"line", &Attribution::line}, {"tag", &Attribution::tag},     {"shape", &Attribution::shape}};
+      {"op", &Attribution::op},         {"scope", &Attribution::scope},
+      {"module", &Attribution::module}, {"line", &Attribution::line},
+      {"tag", &Attribution::tag},       {"shape", &Attribution::shape}};
   const auto field = kFields.find(key);
   if (field == kFields.end() && key != "role") {
     throw std::invalid_argument(
@@ -33,7 +34,8 @@ Breakdown MemoryView::by(std::string_view key) const {
 namespace report {
 namespace {
 
-constexpr std::array<const char*, replay::kPhases> kPhaseNames = {"forward", "backward", "optimizer"};
+constexpr std::array<const char*, replay::kPhases> kPhaseNames = {"forward", "backward",
+                                                                  "optimizer"};
 
 class ViewBuilder {
  public:
@@ -91,8 +93,10 @@ std::string cause_of(const OutOfMemoryReport& report, const Reconciliation& ledg
     return fmt::format("fragmentation: the pool has {} free, but no usable piece is large enough",
                        format_bytes(ledger.cached));
   }
-  std::string cause = fmt::format("live memory: {} is held", format_bytes(report.held + ledger.unseen));
-  if (ledger.cached > 0) cause += fmt::format(", and only {} is cached", format_bytes(ledger.cached));
+  std::string cause =
+      fmt::format("live memory: {} is held", format_bytes(report.held + ledger.unseen));
+  if (ledger.cached > 0)
+    cause += fmt::format(", and only {} is cached", format_bytes(ledger.cached));
   if (report.requested > report.held + ledger.unseen) cause += "; the request itself is larger";
   return cause;
 }
@@ -169,8 +173,9 @@ MemoryView peak(const State& state, c10_mem::Device device) {
     }
   }
   // The driver is asked only at a query, which says nothing of a peak that is past.
-  const bool sampled = held.highest_sample &&
-                       (device.is_cpu() || held.highest_sample->ledger.live == held.peak.ledger.live);
+  const bool sampled =
+      held.highest_sample &&
+      (device.is_cpu() || held.highest_sample->ledger.live == held.peak.ledger.live);
   view.reconciliation = sampled ? reconcile(held, device, *held.highest_sample)
                                 : reconcile(held, device, held.peak.ledger);
   view.text = fmt::format("{} peak {}{}\n{}", device.str(), format_bytes(view.bytes),
@@ -187,8 +192,7 @@ MemoryView live(const State& state, c10_mem::Device device) {
   view.reconciliation = held.last_sample ? reconcile(held, device, *held.last_sample)
                                          : reconcile(held, device, held.ledger);
   view.text = fmt::format("{} live {} in {} block{}\n{}", device.str(), format_bytes(view.bytes),
-                          view.blocks.size(), view.blocks.size() == 1 ? "" : "s",
-                          view_text(view));
+                          view.blocks.size(), view.blocks.size() == 1 ? "" : "s", view_text(view));
   return view;
 }
 

@@ -14,7 +14,8 @@ std::vector<Warning> warnings(const detail::ReportData& data) {
 
   const replay::Anomalies& seen = state.anomalies;
   add("unknown_free", seen.unknown_frees,
-      "a block of unknown size from before the profile was freed: freed and net bytes leave it out");
+      "a block of unknown size from before the profile was freed: freed and net bytes leave it "
+      "out");
   add("double_free", seen.double_frees,
       "a block was freed twice, or its address was reused unreported: the second free is ignored");
   add("missed_free", seen.missed_frees,

@@ -55,7 +55,8 @@ ChunkStore::Stored ChunkStore::open_chunk(std::uint32_t stream, std::uint64_t se
       give_up_file(error);
     }
   }
-  if (spare_.empty()) spare_.push_back(std::static_pointer_cast<Chunk>(os::map_memory(kChunkBytes)));
+  if (spare_.empty())
+    spare_.push_back(std::static_pointer_cast<Chunk>(os::map_memory(kChunkBytes)));
   std::shared_ptr<Chunk> chunk = std::move(spare_.back());
   spare_.pop_back();
   chunk->commit = 0;

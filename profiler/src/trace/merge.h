@@ -27,8 +27,8 @@ class StreamReader {
     }
     const Word* const start = words_.data() + cursor_->offset + 1;
     cursor_->offset += 1 + payload;
-    cursor_->time =
-        header.kind == Kind::kClock ? static_cast<std::int64_t>(*start) : cursor_->time + header.delay;
+    cursor_->time = header.kind == Kind::kClock ? static_cast<std::int64_t>(*start)
+                                                : cursor_->time + header.delay;
     return {header.kind, header.argument, cursor_->time, start};
   }
 
@@ -53,8 +53,8 @@ struct MergeResult {
   bool damaged = false;  // A chunk is missing or failed its checksum; reading stopped there.
 };
 
-/// Calls `visit(stream, record)` for each record after `position`, and moves it on. Ticketed records
-/// come in ticket order, and the others as soon as their stream gets to them.
+/// Calls `visit(stream, record)` for each record after `position`, and moves it on. Ticketed
+/// records come in ticket order, and the others as soon as their stream gets to them.
 template <class Visit>
 MergeResult merge(const Snapshot& snapshot, Position& position, Visit&& visit) {
   using Waiting = std::pair<std::uint64_t, std::uint32_t>;  // A ticket and its stream.

@@ -34,9 +34,9 @@ struct Position {
 
 struct ChunkRef {
   std::uint64_t sequence = 0;
-  std::uint32_t length = 0;             // The words committed when the snapshot was taken.
-  std::shared_ptr<Chunk> memory = {};   // Null if it must be read from the file,
-  std::uint32_t slot = 0;               // where it has this place.
+  std::uint32_t length = 0;            // The words committed when the snapshot was taken.
+  std::shared_ptr<Chunk> memory = {};  // Null if it must be read from the file,
+  std::uint32_t slot = 0;              // where it has this place.
 };
 
 struct Snapshot {

@@ -63,10 +63,12 @@ class StreamWriter {
 
   /// Makes room for a record, and returns its delay.
   std::uint32_t reserve(std::int64_t time, std::size_t words) {
-    if (length_ + words + kClockWords > kChunkCapacity) [[unlikely]] begin_chunk();
+    if (length_ + words + kClockWords > kChunkCapacity) [[unlikely]]
+      begin_chunk();
     const std::int64_t delay = std::max<std::int64_t>(time - time_, 0);
     time_ += delay;
-    if (delay <= Header::kMaxDelay) [[likely]] return static_cast<std::uint32_t>(delay);
+    if (delay <= Header::kMaxDelay) [[likely]]
+      return static_cast<std::uint32_t>(delay);
     write_clock();
     return 0;
   }

@@ -6,11 +6,10 @@ It has a process to itself: torch's profiler keeps stale sizes for reused addres
 import json
 import sys
 
+import opmem
 import torch
 import torchvision
 from torch import nn
-
-import opmem
 
 
 def resnet18_forward(device):
@@ -35,7 +34,9 @@ def resnet18_training(device):
 
 def transformer_training(device):
     layer = nn.TransformerEncoderLayer(64, 4, 128, batch_first=True)
-    return training(nn.TransformerEncoder(layer, 2).to(device), torch.randn(4, 16, 64, device=device))
+    return training(
+        nn.TransformerEncoder(layer, 2).to(device), torch.randn(4, 16, 64, device=device)
+    )
 
 
 def lstm_training(device):
@@ -96,4 +97,8 @@ if __name__ == "__main__":
     our_profile, ours = rows(opmem.profile, work)
     their_profile, theirs = rows(torch.profiler.profile, work)
     excess = recursive_rows(their_profile)
-    print(json.dumps({"ours": ours, "theirs": theirs, "excess": excess, "warnings": our_profile.warnings}))
+    print(
+        json.dumps(
+            {"ours": ours, "theirs": theirs, "excess": excess, "warnings": our_profile.warnings}
+        )
+    )

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 
+import opmem
 import pytest
 import torch
 from support import REPOSITORY, M, kinds_of, rows_of, run, run_python
@@ -15,15 +16,15 @@ from torch import nn
 from torch._subclasses import FakeTensorMode
 from torch.profiler import ProfilerActivity, schedule, tensorboard_trace_handler
 
-import opmem
-
 
 def test_code_written_for_torch_profiler_runs_with_a_schedule(tmp_path):
     cycles = []
 
     def on_trace_ready(prof):
         rows = rows_of(prof)
-        cycles.append((prof.step_num, rows["ProfilerStep*"].count, rows["aten::empty"].cpu_memory_usage))
+        cycles.append(
+            (prof.step_num, rows["ProfilerStep*"].count, rows["aten::empty"].cpu_memory_usage)
+        )
         prof.key_averages().table(sort_by="self_cuda_time_total", row_limit=-1)
         tensorboard_trace_handler(str(tmp_path), use_gzip=True)(prof)
 
@@ -99,10 +100,12 @@ def test_torch_profiler_works_inside_and_outside_a_profile(order):
         import torch, opmem
         ours, theirs = opmem.profile(), torch.profiler.profile(profile_memory=True)
         with {order}:
-            torch.empty(1000, dtype=torch.uint8)
+            tensor = torch.empty(1000, dtype=torch.uint8)
+            with torch.profiler.record_function("free"):
+                del tensor
         for prof in (ours, theirs):
             rows = {{row.key: row.cpu_memory_usage for row in prof.key_averages()}}
-            assert (rows["aten::empty"], rows["[memory]"]) == (1000, -1000), rows
+            assert (rows["aten::empty"], rows["free"]) == (1000, -1000), rows
         assert [warning.kind for warning in ours.warnings] == ["torch_profiler_active"]
     """)
 
@@ -155,8 +158,12 @@ def test_profiles_start_and_stop_while_other_threads_train():
 
 def test_unusual_tensors_pass_through_with_every_option():
 
-
-    options = {"record_shapes": True, "with_stack": True, "with_modules": True, "with_tensors": True}
+    options = {
+        "record_shapes": True,
+        "with_stack": True,
+        "with_modules": True,
+        "with_tensors": True,
+    }
     with opmem.profile(**options) as prof:
         nn.Linear(4, 4, device="meta")(torch.ones(2, 4, device="meta"))
         nn.LazyLinear(3)(torch.ones(2, 4))

@@ -2,11 +2,10 @@
 
 import threading
 
+import opmem
 import pytest
 import torch
 from support import M, kinds_of, rows_of, run_python
-
-import opmem
 
 pytestmark = pytest.mark.gpu
 

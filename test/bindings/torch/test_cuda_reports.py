@@ -3,15 +3,20 @@
 import ctypes
 from pathlib import Path
 
+import opmem
 import torch
 from support import rows_of
-
-import opmem
 
 report_memory_usage = ctypes.CDLL(
     str(Path(torch.__file__).parent / "lib/libc10.so")
 )._ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE
-report_memory_usage.argtypes = [ctypes.c_void_p, ctypes.c_int64, ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int16]
+report_memory_usage.argtypes = [
+    ctypes.c_void_p,
+    ctypes.c_int64,
+    ctypes.c_size_t,
+    ctypes.c_size_t,
+    ctypes.c_int16,
+]
 
 
 def report(address, change, index=0, device_type=1):
@@ -28,7 +33,12 @@ def test_the_cuda_table_of_pytorchs_own_memory_profiler_test():
         with torch.profiler.record_function("dealloc"):
             report(0x7000, -1024)
     figures = {
-        key: (r.cpu_memory_usage, r.self_cpu_memory_usage, r.cuda_memory_usage, r.self_cuda_memory_usage)
+        key: (
+            r.cpu_memory_usage,
+            r.self_cpu_memory_usage,
+            r.cuda_memory_usage,
+            r.self_cuda_memory_usage,
+        )
         for key, r in rows_of(prof).items()
     }
     assert figures["alloc"] == (0, -800, 1024, 0)

@@ -4,13 +4,18 @@ import json
 import sys
 from pathlib import Path
 
+import opmem
 import pytest
 import torch
 from support import rows_of, run
 
-import opmem
-
-WORKLOADS = ["resnet18_forward", "resnet18_training", "transformer_training", "lstm_training", "assorted_ops"]
+WORKLOADS = [
+    "resnet18_forward",
+    "resnet18_training",
+    "transformer_training",
+    "lstm_training",
+    "assorted_ops",
+]
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -20,7 +25,9 @@ def test_calls_self_bytes_and_total_bytes_equal_torch_profilers(workload, device
     result = json.loads(output.splitlines()[-1])
     expected = result["theirs"]
     for key, excess in result["excess"].items():
-        expected[key]["total"] = [a - b for a, b in zip(expected[key]["total"], excess, strict=True)]
+        expected[key]["total"] = [
+            a - b for a, b in zip(expected[key]["total"], excess, strict=True)
+        ]
     assert len(expected) > 40
     assert result["ours"] == expected
     assert result["warnings"] == []
@@ -37,7 +44,12 @@ def test_a_scope_inside_itself_counts_once():
     [
         (
             lambda: torch.rand(10, 10, dtype=torch.float64),
-            {"alloc": (800, 0), "aten::rand": (800, 0), "aten::empty": (800, 800), "dealloc": (-800, -800)},
+            {
+                "alloc": (800, 0),
+                "aten::rand": (800, 0),
+                "aten::empty": (800, 800),
+                "dealloc": (-800, -800),
+            },
         ),
         (
             lambda: torch.rand(10, 10).to_mkldnn(),
@@ -54,4 +66,6 @@ def test_the_tables_of_pytorchs_own_memory_profiler_test(make, expected, scope):
         with scope("dealloc"):
             del tensor
     rows = rows_of(prof)
-    assert {k: (rows[k].cpu_memory_usage, rows[k].self_cpu_memory_usage) for k in expected} == expected
+    assert {
+        k: (rows[k].cpu_memory_usage, rows[k].self_cpu_memory_usage) for k in expected
+    } == expected

@@ -14,12 +14,14 @@ TEST_CASE("two devices with equal addresses stay apart, each with its own NVML f
   const DataPtr first = cuda_allocator(0).allocate(1024);
   DataPtr second = cuda_allocator(1).allocate(4096);
   REQUIRE(first.get() == second.get());
-  CHECK(profiler.report().live(Device::cuda(1)).reconciliation.system.value() == cuda_double::kContextBytes + 4096);
+  CHECK(profiler.report().live(Device::cuda(1)).reconciliation.system.value() ==
+        cuda_double::kContextBytes + 4096);
   second.reset();
 
   const Report report = profiler.stop();
   CHECK(report.live(Device::cuda(0)).bytes == 1024);
-  CHECK(report.live(Device::cuda(0)).reconciliation.untracked.value() == cuda_double::kContextBytes);
+  CHECK(report.live(Device::cuda(0)).reconciliation.untracked.value() ==
+        cuda_double::kContextBytes);
   CHECK(report.live(Device::cuda(1)).bytes == 0);
   CHECK(report.peak(Device::cuda(1)).bytes == 4096);
   CHECK(report.warnings().empty());
@@ -30,7 +32,8 @@ TEST_CASE("two devices with equal addresses stay apart, each with its own NVML f
 
 TEST_CASE("the remainder is unknown when NVML has no figure for this process") {
   const bool in_container = GENERATE(false, true);
-  cuda_double::faults() = {.other_pid_namespace = in_container, .usage_not_available = !in_container};
+  cuda_double::faults() = {.other_pid_namespace = in_container,
+                           .usage_not_available = !in_container};
   Profiler profiler;
   const DataPtr block = cuda_allocator().allocate(1024);
   const Report report = profiler.stop();
@@ -45,7 +48,9 @@ TEST_CASE("the remainder is unknown when NVML has no figure for this process") {
 }
 
 TEST_CASE("the remainder is signed") {
-  const Report report = testing::measure([] { report_alloc({address(8), 400 * kMiB, Device::cuda(0)}); });
+  const Report report = testing::measure([] {
+    report_alloc({address(8), 400 * kMiB, Device::cuda(0)});
+  });
   CHECK(report.live(Device::cuda(0)).reconciliation.untracked.value() == -100 * kMiB);
 }
 

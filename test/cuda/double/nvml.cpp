@@ -30,15 +30,18 @@ extern "C" int nvmlDeviceGetHandleByPciBusId_v2(const char* id, void** device) {
   return 0;
 }
 
-extern "C" int nvmlDeviceGetComputeRunningProcesses_v3(void* device, unsigned* count, ProcessInfo* list) {
+extern "C" int nvmlDeviceGetComputeRunningProcesses_v3(void* device, unsigned* count,
+                                                       ProcessInfo* list) {
   const bool fits = *count >= kProcesses;
   *count = kProcesses;
   if (!fits) return kInsufficientSize;
   for (unsigned i = 0; i < kProcesses; ++i) list[i] = {getpid() + 1 + i, 1, 0, 0};
   const cuda_double::Faults& faults = cuda_double::faults();
   if (faults.other_pid_namespace) return 0;
-  const std::uint64_t used = cuda_double::kContextBytes + cuda_double::allocated_bytes(*static_cast<int*>(device));
-  list[kProcesses - 1] = {static_cast<unsigned>(getpid()), faults.usage_not_available ? ~std::uint64_t{0} : used, 0, 0};
+  const std::uint64_t used =
+      cuda_double::kContextBytes + cuda_double::allocated_bytes(*static_cast<int*>(device));
+  list[kProcesses - 1] = {static_cast<unsigned>(getpid()),
+                          faults.usage_not_available ? ~std::uint64_t{0} : used, 0, 0};
   return 0;
 }
 // NOLINTEND(readability-identifier-naming)

@@ -3,9 +3,9 @@
 #include <cuda_runtime_api.h>
 
 #include <array>
+#include <bit>
 #include <cstdio>
 #include <cstdlib>
-#include <bit>
 #include <future>
 #include <map>
 #include <mutex>
@@ -152,13 +152,15 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
-  if (stream != nullptr && stream->device != event->device) return result(cudaErrorInvalidResourceHandle);
+  if (stream != nullptr && stream->device != event->device)
+    return result(cudaErrorInvalidResourceHandle);
   event->last = last_work(stream);
   return result(cudaSuccess);
 }
 
 cudaError_t cudaEventQuery(cudaEvent_t event) {
-  const bool waiting = event->last.valid() && event->last.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
+  const bool waiting = event->last.valid() &&
+                       event->last.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
   return result(waiting ? cudaErrorNotReady : cudaSuccess);
 }
 

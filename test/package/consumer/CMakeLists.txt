@@ -22,4 +22,6 @@ if(Torch_DIR)
   opmem_add_torch_adapter()
   add_executable(with_libtorch with_libtorch.cpp)
   target_link_libraries(with_libtorch PRIVATE opmem::torch ${TORCH_LIBRARIES})
+  # The linker may find a CUDA Toolkit's older NCCL first; the loader finds torch's own.
+  target_link_options(with_libtorch PRIVATE LINKER:--allow-shlib-undefined)
 endif()

@@ -28,8 +28,11 @@ c10_mem::Allocator& allocator_named(const std::string& name) {
   const auto release = [](void* address, std::size_t) { std::free(address); };
   static const std::map<std::string, c10_mem::Allocator*> allocators = {
       {"malloc", new WrappedAllocator(c10_mem::kCPU, obtain, release)},
-      {"device", new WrappedAllocator(c10_mem::Device::cuda(1), obtain, release)},  // The GPU's double.
-      {"shared", new WrappedAllocator(c10_mem::kCPU, [](const Request& r) { return map(r.size, MAP_SHARED); }, munmap)},
+      {"device",
+       new WrappedAllocator(c10_mem::Device::cuda(1), obtain, release)},  // The GPU's double.
+      {"shared",
+       new WrappedAllocator(
+           c10_mem::kCPU, [](const Request& r) { return map(r.size, MAP_SHARED); }, munmap)},
       {"huge", new WrappedAllocator(c10_mem::kCPU, map_huge, munmap)},
   };
   return *allocators.at(name);

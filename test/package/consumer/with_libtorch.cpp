@@ -40,7 +40,8 @@ class AllocatorDouble : public torch::cuda::CUDAPluggableAllocator::CUDAPluggabl
     const std::int64_t change = action == Entry::ALLOC ? size : -size;
     in_use_ += change;
     trace(action, offset, requested);
-    c10::reportMemoryUsageToProfiler(std::bit_cast<void*>(kBase + offset), change, in_use_, reserved_, device_);
+    c10::reportMemoryUsageToProfiler(std::bit_cast<void*>(kBase + offset), change, in_use_,
+                                     reserved_, device_);
   }
   void fail(std::size_t size) {
     trace(Entry::OOM, 0, size);

@@ -8,14 +8,13 @@ from collections.abc import Callable
 import torch
 
 from opmem import _core
-from opmem._torch import coexistence
-from opmem._torch.library import library
+from opmem._torch import coexistence, library
 from opmem._torch.modules import ModuleWatch
 
 
 @functools.cache
 def prepare() -> None:
-    adapter = library()
+    adapter = library.load()
     coexistence.make_way_for_torch_profiler(adapter)
     adapter.opmem_torch_attach()
     if torch.version.cuda is not None:
@@ -23,9 +22,10 @@ def prepare() -> None:
 
 
 def _warn_of_pinned_memory() -> None:
-    if torch.cuda.is_initialized() and hasattr(torch.cuda, "host_memory_stats"):
-        if torch.cuda.host_memory_stats().get("allocated_bytes.current", 0):
-            _core.warn("pinned_memory_unseen", "PyTorch's pinned host memory is left out")
+    if not torch.cuda.is_initialized():
+        return
+    if torch.cuda.host_memory_stats().get("allocated_bytes.current", 0):
+        _core.warn("pinned_memory_unseen", "PyTorch's pinned host memory is left out")
 
 
 def attach(options: _core.Options) -> Callable[[], None]:

@@ -120,7 +120,10 @@ def _built(name: str) -> Iterator[Path]:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 lock = stack.enter_context(open(target.with_suffix(".lock"), "w"))
             except OSError as error:
-                print(f"opmem: cannot cache the adapter ({error}): set OPMEM_CACHE_DIR", file=sys.stderr)
+                print(
+                    f"opmem: cannot cache the adapter ({error}): set OPMEM_CACHE_DIR",
+                    file=sys.stderr,
+                )
                 target = Path(stack.enter_context(tempfile.TemporaryDirectory())) / name
             else:
                 # The system releases this if we are killed. Without locks, each rank compiles.
@@ -132,7 +135,7 @@ def _built(name: str) -> Iterator[Path]:
 
 
 @functools.cache
-def library() -> ctypes.PyDLL:
+def load() -> ctypes.PyDLL:
     with _built(f"torch-{_fingerprint()}.so") as path:
         try:
             adapter = ctypes.PyDLL(str(path))

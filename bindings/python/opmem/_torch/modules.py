@@ -43,9 +43,12 @@ class ModuleWatch:
         self._roles = Roles()
         # By id, since a module may be unhashable. The weak reference removes a dead one's entry.
         self._paths: dict[int, tuple[str, weakref.ref[Any]]] = {}
+        _keep_from_compiler(self._before_forward, self._after_forward, self._after_optimizer_step)
         self._hooks = [
             torch_modules.register_module_forward_pre_hook(self._before_forward),
-            torch_modules.register_module_forward_hook(self._after_forward, always_call=True),
+            torch_modules.register_module_forward_hook(
+                self._after_forward, with_kwargs=True, always_call=True
+            ),
             register_optimizer_step_post_hook(self._after_optimizer_step),
         ]
         # torch.compile warns that global hooks fire twice, which ours allow for.
@@ -58,6 +61,8 @@ class ModuleWatch:
             if self._users == 0:
                 for hook in self._hooks:
                     hook.remove()
+                # torch's handle leaves this entry, which then counts as a global hook.
+                torch_modules._global_forward_hooks_with_kwargs.pop(self._hooks[1].id, None)
                 torch_modules._has_any_global_hook = self._has_any_global_hook
                 ModuleWatch._current = None
                 _core.set_module("")
@@ -75,15 +80,19 @@ class ModuleWatch:
         open_calls.append((id(module), path))
         _core.set_module(path)
 
-    def _after_forward(self, module: Any, args: Any, output: Any) -> None:
+    def _after_forward(self, module: Any, args: Any, *kwargs_and_output: Any) -> None:
         if _is_being_compiled():
             return
         open_calls = self._calls.open
         # Calls above this one were left by an interrupt, for which torch runs no hook.
         for depth in reversed(range(len(open_calls))):
-            if open_calls[depth][0] == id(module):
+            key, path = open_calls[depth]
+            if key == id(module):
                 del open_calls[depth:]
                 _core.set_module(open_calls[-1][1] if open_calls else "")
+                # Only this hook gets keyword arguments, and only if the call did not raise.
+                if not open_calls and "." not in path:
+                    self._roles.record_inputs(kwargs_and_output[:-1])
                 return
 
     def _after_optimizer_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
@@ -114,6 +123,14 @@ def _unwrapped(module: Any) -> Any:
             break
         module = inner
     return module
+
+
+def _keep_from_compiler(*functions: Any) -> None:
+    """torch.compile would compile these whenever eager code calls them inside a compiled call."""
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    for function in functions:
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
 
 
 def _has_other_global_hook() -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from opmem import _core
-from opmem._torch.library import library
+from opmem._torch import library
 
 _PARAMETER, _BUFFER, _GRADIENT, _STATE, _INPUT = map(
     _core.role_code, ("parameter", "buffer", "gradient", "optimizer_state", "input")
@@ -29,7 +29,9 @@ def _tensors_in(value: Any, depth: int = 4) -> Iterator[Any]:
 
 def _record(tensor: Any, role: int, path: str) -> None:
     if type(tensor) in _PLAIN or not hasattr(tensor, "__tensor_flatten__"):
-        library().opmem_torch_found(tensor._cdata, role, path.encode(errors="backslashreplace"))
+        library.load().opmem_torch_found(
+            tensor._cdata, role, path.encode(errors="backslashreplace")
+        )
         return
     for name in tensor.__tensor_flatten__()[0]:  # A wrapper, such as a DTensor.
         for inner in _tensors_in(getattr(tensor, name)):
@@ -55,7 +57,9 @@ class Roles:
     def look_for_optimizers(self) -> None:
         """Their state is live from the start, whether or not the profile sees them step."""
         objects = gc.get_objects()
-        kinds = {kind for kind in set(map(type, objects)) if issubclass(kind, torch.optim.Optimizer)}
+        kinds = {
+            kind for kind in set(map(type, objects)) if issubclass(kind, torch.optim.Optimizer)
+        }
         self._older_optimizers = [weakref.ref(each) for each in objects if type(each) in kinds]
         self._owners = {}
 
