@@ -8,6 +8,7 @@ import textwrap
 from pathlib import Path
 
 M = 1 << 20
+EVERYTHING = dict.fromkeys(("record_shapes", "with_stack", "with_modules", "with_tensors"), True)
 REPOSITORY = Path(__file__).parents[2]
 OPMEM = str(Path(sys.executable).parent / "opmem")
 

@@ -7,7 +7,7 @@ import numpy as np
 import opmem
 import pytest
 import torch
-from support import M, here, kinds_of, rows_of, run_python
+from support import EVERYTHING, M, here, kinds_of, rows_of, run_python
 
 
 @pytest.fixture(params=["torch", "numpy"])
@@ -85,13 +85,7 @@ def test_other_threads_count_unless_told_otherwise(allocate):
 
 
 def test_profiling_keeps_no_tensor_alive():
-    options = {
-        "record_shapes": True,
-        "with_stack": True,
-        "with_modules": True,
-        "with_tensors": True,
-    }
-    with opmem.profile(**options) as prof:
+    with opmem.profile(**EVERYTHING) as prof:
         tensor = torch.ones(M, dtype=torch.uint8)
         reference = weakref.ref(tensor)
         torch.nn.Identity()(tensor).add(1)

@@ -95,6 +95,12 @@ def test_a_table_shows_as_a_table_at_a_prompt_and_in_jupyter():
     assert "&lt;b&gt;" in table._repr_html_()
 
 
+def test_a_scopes_stack_starts_in_the_users_code():
+    with opmem.profile(with_stack=True) as prof, opmem.record_function("op"):
+        pass
+    assert rows_of(prof, group_by_stack_n=1)["op"].stack[0].startswith(f"{__file__}(")
+
+
 def test_tags_nest_and_replace():
     with opmem.profile() as prof, opmem.tag("model", role="parameter"):
         with opmem.tag("layer"):

@@ -6,13 +6,10 @@ import pty
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import opmem
 import pytest
 from support import OPMEM, M, run, write_script
-
-VERSION_1 = Path(__file__).parent / "version-1.opmem.gz"
 
 
 def record(folder, megabytes, rank=None):

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torchvision
 from playwright.sync_api import sync_playwright
-from support import run_python
+from support import EVERYTHING, run_python
 
 
 @pytest.fixture(scope="session")
@@ -14,13 +14,7 @@ def resnet18():
     model, x = torchvision.models.resnet18(), torch.randn(2, 3, 64, 64)
     optimizer = torch.optim.Adam(model.parameters())
     model(x).sum().backward()
-    options = {
-        "record_shapes": True,
-        "with_stack": True,
-        "with_modules": True,
-        "with_tensors": True,
-    }
-    with opmem.profile(**options) as prof:
+    with opmem.profile(**EVERYTHING) as prof:
         for _ in range(2):
             loss = model(x).sum()
             optimizer.zero_grad()

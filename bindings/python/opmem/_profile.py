@@ -24,6 +24,13 @@ _WITHOUT_EFFECT = (
     "post_processing_timeout_s",
 )
 _warned_of: set[str] = set()
+_recording: set[profile] = set()
+
+
+@atexit.register
+def _stop_recording_at_exit() -> None:
+    for each in list(_recording):
+        each._stop_recording()
 
 
 def _accept_without_effect(arguments: dict[str, Any]) -> None:
@@ -157,14 +164,14 @@ class profile(Results):
         self._profiler = _core.Profiler(self._options)
         self._attachment = _frameworks.Attachment(self._options)
         self._cycles += 1
-        atexit.register(self._stop_recording)
+        _recording.add(self)
 
     def _stop_recording(self) -> bool:
         self._end_step_scope()
         attachment, self._attachment = self._attachment, None
         if attachment is None:
             return False
-        atexit.unregister(self._stop_recording)
+        _recording.discard(self)
         attachment.close()
         self._profiler_or_raise().stop()
         return True

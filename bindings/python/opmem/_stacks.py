@@ -5,7 +5,7 @@ import functools
 import os
 import sysconfig
 
-from opmem import _core
+from opmem import _core, _marks
 
 
 @functools.cache
@@ -17,4 +17,5 @@ def provide() -> bool:
     if generated := os.environ.get("TORCHINDUCTOR_CACHE_DIR"):
         folders.append(os.path.abspath(generated))
     atexit.register(_core.withdraw_stacks)
-    return _core.provide_stacks([os.fsencode(os.path.join(folder, "")) for folder in folders])
+    prefixes = [os.fsencode(os.path.join(folder, "")) for folder in folders]
+    return _core.provide_stacks(prefixes, _marks.step.__code__.co_filename)

@@ -102,7 +102,12 @@ void bind_adapter_support(py::module_& module) {
       "set_module", [](const py::str& path) { adapter::set_module(text_of(path)); }, "path"_a);
   module.def("run_options", &adapter::run_options);
   module.def("stop_run", &adapter::stop_run);
-  module.def("provide_stacks", &provide_stacks, "library_folders"_a);
+  module.def(
+      "provide_stacks",
+      [](std::vector<std::string> folders, const py::handle& own_file) {
+        return provide_stacks(std::move(folders), own_file.ptr());
+      },
+      "library_folders"_a, "own_file"_a);
   module.def("withdraw_stacks", &withdraw_stacks);
   module.def("attach_numpy", [] {
     if (!numpy_adapter::attach()) throw py::error_already_set();

@@ -3,8 +3,6 @@
 // are immutable, alive. It needs the interpreter's private layout, so versions are listed here.
 #include "python_stacks.h"
 
-#include <Python.h>
-
 #if PY_VERSION_HEX >= 0x030A0000 && PY_VERSION_HEX < 0x030F0000 && !defined(Py_GIL_DISABLED)
 
 #include <frameobject.h>
@@ -84,7 +82,8 @@ destructor free_code_object = nullptr;
 
 class PythonStacks final : public adapter::StackSource {
  public:
-  explicit PythonStacks(std::vector<std::string> folders) : library_folders_(std::move(folders)) {}
+  PythonStacks(std::vector<std::string> folders, const PyObject* own_file)
+      : library_folders_(std::move(folders)), own_file_(own_file) {}
 
   std::size_t capture(std::span<adapter::Frame> frames) noexcept override {
     if (withdrawn.load(std::memory_order_relaxed)) return 0;
@@ -92,7 +91,7 @@ class PythonStacks final : public adapter::StackSource {
     if (thread == nullptr) return 0;
     std::size_t depth = 0;
     walk_frames(*thread, [&](PyCodeObject* code, int offset) {
-      frames[depth++] = {code, offset};
+      if (code->co_filename != own_file_) frames[depth++] = {code, offset};
       return depth < frames.size();
     });
     return depth;
@@ -116,11 +115,12 @@ class PythonStacks final : public adapter::StackSource {
 
  private:
   std::vector<std::string> library_folders_;
+  const PyObject* own_file_;
 };
 
 }  // namespace
 
-bool provide_stacks(std::vector<std::string> library_folders) {
+bool provide_stacks(std::vector<std::string> library_folders, PyObject* own_file) {
   if (free_code_object != nullptr) return true;
   // We cannot hold references without the GIL, so we count the code objects that die.
   free_code_object = PyCode_Type.tp_dealloc;
@@ -128,7 +128,7 @@ bool provide_stacks(std::vector<std::string> library_folders) {
     freed_code_objects.fetch_add(1, std::memory_order_relaxed);
     free_code_object(code);
   };
-  static auto* const stacks = new PythonStacks(std::move(library_folders));
+  static auto* const stacks = new PythonStacks(std::move(library_folders), Py_NewRef(own_file));
   adapter::set_stack_source(*stacks);
   return true;
 }
@@ -139,7 +139,10 @@ void withdraw_stacks() { withdrawn = true; }
 
 #else
 
-bool opmem::python::provide_stacks(std::vector<std::string> /*library_folders*/) { return false; }
+bool opmem::python::provide_stacks(std::vector<std::string> /*library_folders*/,
+                                   PyObject* /*own_file*/) {
+  return false;
+}
 void opmem::python::withdraw_stacks() {}
 
 #endif

@@ -11,7 +11,7 @@ import threading
 import opmem
 import pytest
 import torch
-from support import REPOSITORY, M, kinds_of, rows_of, run, run_python
+from support import EVERYTHING, REPOSITORY, M, kinds_of, rows_of, run, run_python
 from torch import nn
 from torch._subclasses import FakeTensorMode
 from torch.profiler import ProfilerActivity, schedule, tensorboard_trace_handler
@@ -158,13 +158,7 @@ def test_profiles_start_and_stop_while_other_threads_train():
 
 def test_unusual_tensors_pass_through_with_every_option():
 
-    options = {
-        "record_shapes": True,
-        "with_stack": True,
-        "with_modules": True,
-        "with_tensors": True,
-    }
-    with opmem.profile(**options) as prof:
+    with opmem.profile(**EVERYTHING) as prof:
         nn.Linear(4, 4, device="meta")(torch.ones(2, 4, device="meta"))
         nn.LazyLinear(3)(torch.ones(2, 4))
         nn.Embedding(9, 4, sparse=True)(torch.tensor([1])).sum().backward()

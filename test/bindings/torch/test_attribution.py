@@ -9,12 +9,11 @@ import pytest
 import torch
 import torchvision
 import transformers
-from support import REPOSITORY, M, here, rows_of, run
+from support import EVERYTHING, REPOSITORY, M, here, rows_of, run
 from torch import nn
 from torch.distributed._tools.mem_tracker import MemTracker
 from torch.utils.checkpoint import checkpoint
 
-EVERYTHING = {"with_stack": True, "with_modules": True, "with_tensors": True}
 KEYS = ("op", "scope", "module", "line", "role", "tag", "shape")
 
 
