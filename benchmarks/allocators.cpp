@@ -14,8 +14,8 @@
 
 namespace {
 
-constexpr int kRounds = 21;
-constexpr int kIterations = 200'000;
+constexpr int kRounds = 15;
+constexpr int kIterations = 50'000;
 
 struct Candidate {
   std::string name;

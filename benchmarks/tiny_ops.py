@@ -101,11 +101,13 @@ def main():
     speedups = []
     for _ in range(3):
         ours, our_table, _ = start_to_table(opmem.profile)
+        plain = seconds(lambda: train(STEPS))
         theirs, their_table, added = start_to_table(torch.profiler.profile)
         speedups.append(theirs / ours)
         print(
             f"  opmem {ours:.2f} s, torch.profiler {theirs:.1f} s (+{added:.0f} MB): "
-            f"{theirs / ours:.0f}x faster; the table alone {their_table / our_table:.0f}x"
+            f"{theirs / ours:.0f}x faster, where no profiler at all is {theirs / plain:.0f}x; "
+            f"the table alone {their_table / our_table:.0f}x"
         )
 
     met = statistics.median(speedups) >= 40 and ratios["shapes"] <= 1.6

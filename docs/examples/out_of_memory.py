@@ -4,6 +4,7 @@ usage: python out_of_memory.py [--limit] [--fixed] [--html FILE]
 """
 
 import argparse
+import ctypes
 import resource
 from pathlib import Path
 
@@ -51,6 +52,7 @@ def main():
     parser.add_argument("--html")
     arguments = parser.parse_args()
 
+    ctypes.CDLL(None).mallopt(-3, 65536)  # As MALLOC_MMAP_THRESHOLD_: freed tensors are unmapped.
     torch.set_num_threads(1)
     model = GPT()
     optimizer = torch.optim.Adam(model.parameters())
@@ -59,7 +61,7 @@ def main():
 
     with opmem.profile(with_stack=True, with_modules=True, with_tensors=True) as prof:
         if arguments.limit:
-            limit_memory(630)
+            limit_memory(550)
         for _ in range(4 if arguments.html else 1):
             train_step(model, optimizer, tokens, arguments.fixed)
     print(prof.peak())

@@ -38,7 +38,7 @@ function flameGraph(peak) {
     let rows = 0;
     function place(frame, start, share, row) {
       const [role] = [...frame.roles].reduce((a, b) => (b[1] > a[1] ? b : a), ["other", 0]);
-      const label = `${frame.name} ${bytes(frame.bytes)}`;
+      const label = `${frame.name} · ${bytes(frame.bytes)}`;
       rows = Math.max(rows, row + 1);
       boxes.push(el("button", {
         class: share < 0.025 ? "frame thin" : "frame cut",
