@@ -9,6 +9,7 @@ import collections
 import concurrent.futures
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -39,9 +40,19 @@ def fallback_flags():
     return (*torch_flags, *(f"-I{ROOT / f}" for f in own), *(f"-isystem{f}" for f in system))
 
 
+def sources_of(unit):
+    """A file that CMake joined from others stands for those."""
+    joined = unit.parent.name == "Unity"
+    return map(Path, re.findall(r'#include "(.*)"', unit.read_text())) if joined else [unit]
+
+
 def units():
     commands = json.loads((ROOT / "build/dev/compile_commands.json").read_text())
-    known = {Path(c["file"]): tuple(kept(shlex.split(c["command"]))) for c in reversed(commands)}
+    known = {
+        path: tuple(kept(shlex.split(command["command"])))
+        for command in reversed(commands)
+        for path in sources_of(Path(command["file"]))
+    }
     listed = subprocess.check_output(["git", "ls-files", "*.cpp", "*.c"], cwd=ROOT, text=True)
     groups = collections.defaultdict(list)
     for path in (ROOT / name for name in listed.splitlines()):

@@ -13,6 +13,8 @@ find_package(pybind11 CONFIG REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS python/src/*.cpp numpy/*.cpp)
 pybind11_add_module(_core NO_EXTRAS ${sources})
 opmem_warnings(_core)
+list(FILTER sources EXCLUDE REGEX "/python_stacks.cpp$")  # It includes the interpreter's internals.
+opmem_join_folders(_core ${sources})
 target_include_directories(_core PRIVATE numpy)
 target_link_libraries(_core PRIVATE opmem::profiler Python::NumPy)
 set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LIBDIR}")

@@ -3,6 +3,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 # The stages as objects, so that their own tests can reach what the library hides.
 add_library(opmem_stages OBJECT ${sources})
 opmem_warnings(opmem_stages)
+opmem_join_folders(opmem_stages ${sources})
 target_include_directories(opmem_stages PUBLIC include src)
 include(src/export/page/embed.cmake)
 # Sums wrap: the figures in a damaged trace can be anything.
@@ -19,6 +20,8 @@ target_link_libraries(opmem_profiler PUBLIC opmem::c10_mem PRIVATE $<BUILD_INTER
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(opmem_cli ${cli_sources})
 opmem_warnings(opmem_cli)
+list(FILTER cli_sources EXCLUDE REGEX "/main.cpp$")
+opmem_join_folders(opmem_cli ${cli_sources})
 target_include_directories(opmem_cli PRIVATE src)
 target_link_libraries(opmem_cli PRIVATE opmem::profiler opmem_cli11 opmem_fmt)
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})

@@ -20,10 +20,12 @@ endfunction()
 # Links c10_mem alone, to show that it stands alone.
 file(GLOB sources CONFIGURE_DEPENDS c10_mem/*.cpp)
 opmem_test(c10_mem_test SOURCES ${sources} LINK opmem_test_main opmem::c10_mem)
+opmem_join_folders(c10_mem_test ${sources})
 
 file(GLOB sources CONFIGURE_DEPENDS profiler/*.cpp)
 opmem_test(profiler_test SOURCES ${sources} ../profiler/cli/system.cpp ../profiler/cli/size.cpp
   LINK opmem_test_main opmem_stages)
+opmem_join_folders(profiler_test ${sources})
 target_include_directories(profiler_test PRIVATE ../profiler)
 
 opmem_test(c_api_test SOURCES profiler/c_api_test.c LINK opmem::profiler)
