@@ -8,12 +8,12 @@ target_include_directories(opmem_test_main PUBLIC .)
 target_link_libraries(opmem_test_main PUBLIC Catch2::Catch2 Threads::Threads)
 
 function(opmem_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 test "" "LAUNCHER" "SOURCES;LINK")
+  cmake_parse_arguments(PARSE_ARGV 1 test "" "LAUNCHER" "SOURCES;LINK;ARGUMENTS")
   add_executable(${name} ${test_SOURCES})
   opmem_warnings(${name})
   target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)  # Halves the build time.
   target_link_libraries(${name} PRIVATE ${test_LINK})
-  add_test(NAME ${name} COMMAND ${test_LAUNCHER} $<TARGET_FILE:${name}>)
+  add_test(NAME ${name} COMMAND ${test_LAUNCHER} $<TARGET_FILE:${name}> ${test_ARGUMENTS})
   set_tests_properties(${name} PROPERTIES TIMEOUT 900)
 endfunction()
 
@@ -22,13 +22,20 @@ file(GLOB sources CONFIGURE_DEPENDS c10_mem/*.cpp)
 opmem_test(c10_mem_test SOURCES ${sources} LINK opmem_test_main opmem::c10_mem)
 opmem_join_folders(c10_mem_test ${sources})
 
+# The hundred kills run in the plain build. Under a sanitizer they take many minutes.
+if(CMAKE_CXX_FLAGS MATCHES "sanitize")
+  set(selection "~[kills]")
+endif()
 file(GLOB sources CONFIGURE_DEPENDS profiler/*.cpp)
 opmem_test(profiler_test SOURCES ${sources} ../profiler/cli/system.cpp ../profiler/cli/size.cpp
-  LINK opmem_test_main opmem_stages)
+  LINK opmem_test_main opmem_stages ARGUMENTS ${selection} -d yes)
 opmem_join_folders(profiler_test ${sources})
 target_include_directories(profiler_test PRIVATE ../profiler)
 
 opmem_test(c_api_test SOURCES profiler/c_api_test.c LINK opmem::profiler)
+if(CMAKE_C_FLAGS MATCHES "sanitize")  # The library then needs the sanitizers' C++ runtime.
+  set_target_properties(c_api_test PROPERTIES LINKER_LANGUAGE CXX)
+endif()
 
 add_subdirectory(cuda)
 add_subdirectory(fuzz)

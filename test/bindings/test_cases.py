@@ -145,9 +145,10 @@ def test_rss_stands_beside_the_peak_with_what_malloc_keeps():
         import numpy as np, opmem
         with opmem.profile() as prof:
             arrays = [np.ones(100_000, np.uint8) for _ in range(2000)]
+            prof.totals()  # A query takes a sample, whatever earlier ones have cost.
             del arrays[:-1]  # The last one pins the top of the heap.
         peak, live = prof.peak().reconciliation, prof.live().reconciliation
-        assert peak.allocated >= 150_000_000 > peak.untracked  # The sample nearest to the peak.
+        assert peak.allocated >= 200_000_000 > peak.untracked
         assert live.reserved + live.untracked == live.system
         print(live.kept_by_malloc, prof.peak(), prof.live())
     """
@@ -158,6 +159,13 @@ def test_rss_stands_beside_the_peak_with_what_malloc_keeps():
     kept, text = run_python(source, env={"MALLOC_MMAP_THRESHOLD_": 65536}).stdout.split(maxsplit=1)
     assert int(kept) < 5 * M
     assert "MALLOC_MMAP_THRESHOLD_" not in text
+
+
+def test_rss_is_sampled_at_the_peak_by_itself():
+    with opmem.profile() as prof:
+        torch.zeros(64 * M, dtype=torch.uint8)
+    lines = prof.peak().reconciliation
+    assert lines.allocated == 64 * M < lines.system
 
 
 def test_stacks_stay_right_when_code_objects_are_replaced():

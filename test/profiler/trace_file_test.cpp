@@ -99,7 +99,7 @@ TEST_CASE("a trace can be read while its chunks are being reused") {
 }
 
 TEST_CASE("after SIGKILL at any moment the trace opens with every event that had returned",
-          "[fork]") {
+          "[kills]") {
   constexpr int kThreads = 3;
   using Counters = std::array<std::atomic<std::int64_t>, kThreads>;
   const TemporaryFolder folder;
@@ -223,7 +223,7 @@ TEST_CASE("with no folder for its trace, a profile goes on in memory") {
   CHECK(warning_kinds(profiler.stop()) == Texts{"trace_not_written"});
 }
 
-TEST_CASE("when the disk takes no more, the file ends and the profile goes on", "[fork]") {
+TEST_CASE("when the disk takes no more, the file ends and the profile goes on") {
   const TemporaryFolder folder;
   CHECK(wait_for(in_child([&] {
           const rlimit limit{kMiB, kMiB};
@@ -250,7 +250,7 @@ TEST_CASE(
   CHECK(fs::file_size(folder / "run.opmem") <= 8 * kMiB);
 }
 
-TEST_CASE("a forked child leaves its parent's profile alone, and can start its own", "[fork]") {
+TEST_CASE("a forked child leaves its parent's profile alone, and can start its own") {
   const TemporaryFolder folder;
   Profiler profiler({.trace = folder / "run.opmem"});
   churn(1);

@@ -55,8 +55,8 @@ std::vector<ProcessInfo> list_processes(void* nvml, void* device) {
   std::vector<ProcessInfo> processes(16);
   for (int attempt = 0; attempt < 4; ++attempt) {  // The list can grow between two calls.
     auto count = static_cast<unsigned>(processes.size());
-    const int status =
-        call(nvml, "nvmlDeviceGetComputeRunningProcesses_v3", device, &count, processes.data());
+    const int status = call(nvml, "nvmlDeviceGetComputeRunningProcesses_v3", device, &count,
+                            static_cast<void*>(processes.data()));
     if (status != kSuccess && status != kInsufficientSize) break;
     processes.resize(status == kSuccess ? count : count * 2);
     if (status == kSuccess) return processes;

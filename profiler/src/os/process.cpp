@@ -8,6 +8,7 @@
 #include <array>
 #include <charconv>
 #include <cstdlib>
+#include <ctime>
 #include <string_view>
 
 namespace opmem::os {
@@ -36,6 +37,12 @@ std::optional<std::int64_t> kibibytes_after(std::string_view text,
 }  // namespace
 
 std::int64_t process_id() noexcept { return getpid(); }
+
+std::int64_t thread_cpu_ns() noexcept {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return time.tv_sec * 1'000'000'000 + time.tv_nsec;
+}
 
 std::string host_name() {
   std::array<char, 256> name{};

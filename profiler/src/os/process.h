@@ -8,6 +8,8 @@ namespace opmem::os {
 
 std::int64_t process_id() noexcept;
 std::string host_name();
+/// The processor time that the calling thread has used, in nanoseconds.
+std::int64_t thread_cpu_ns() noexcept;
 /// The program and its arguments, joined by spaces.
 std::string command_line();
 

@@ -37,8 +37,10 @@ void sample_within_budget(Log& log) {
   const std::int64_t owed_until = std::max(debt.load(std::memory_order_relaxed), start);
   if (owed_until > start + kCreditNs) return;
   log.unsampled_bytes = 0;
+  // By processor time: being descheduled once must not stop the samples for seconds.
+  const std::int64_t used = os::thread_cpu_ns();
   sample_cpu(log);
-  debt.store(owed_until + (log.now() - start) * kShare, std::memory_order_relaxed);
+  debt.store(owed_until + (os::thread_cpu_ns() - used) * kShare, std::memory_order_relaxed);
 }
 
 }  // namespace opmem::record

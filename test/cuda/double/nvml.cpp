@@ -31,7 +31,8 @@ extern "C" int nvmlDeviceGetHandleByPciBusId_v2(const char* id, void** device) {
 }
 
 extern "C" int nvmlDeviceGetComputeRunningProcesses_v3(void* device, unsigned* count,
-                                                       ProcessInfo* list) {
+                                                       void* entries) {
+  auto* const list = static_cast<ProcessInfo*>(entries);
   const bool fits = *count >= kProcesses;
   *count = kProcesses;
   if (!fits) return kInsufficientSize;

@@ -11,6 +11,8 @@ from opmem import _core
 from opmem._torch import coexistence, library
 from opmem._torch.modules import ModuleWatch
 
+_module_watch = functools.cache(ModuleWatch)
+
 
 @functools.cache
 def prepare() -> None:
@@ -29,7 +31,7 @@ def _warn_of_pinned_memory() -> None:
 
 
 def attach(options: _core.Options) -> Callable[[], None]:
-    leave_modules = ModuleWatch.join() if options.with_modules else None
+    leave_modules = _module_watch().join() if options.with_modules else None
 
     def leave() -> None:
         if leave_modules is not None:

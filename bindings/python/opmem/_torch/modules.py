@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import threading
 import weakref
+from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch.nn.modules import module as torch_modules
-from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.optim.optimizer import _global_optimizer_post_hooks
+from torch.utils.hooks import RemovableHandle
 
 from opmem import _core
 from opmem._torch.roles import Roles
@@ -23,48 +25,52 @@ class _Calls(threading.local):
 
 
 class ModuleWatch:
-    """The global hooks, which all profiles with `with_modules` share."""
+    """The global hooks, which all profiles with `with_modules` share.
 
-    _current: ClassVar[ModuleWatch | None] = None
-    _lock = threading.Lock()
-
-    @classmethod
-    def join(cls) -> Callable[[], None]:
-        """Returns the function that leaves."""
-        with cls._lock:
-            watch = cls._current = cls._current or ModuleWatch()
-            watch._users += 1
-            watch._roles.look_for_optimizers()
-        return watch._leave
+    torch.compile guards on each hook and on its key. Hooks registered afresh for every profile
+    would recompile the model each time, so the same ones go back in under the same key.
+    """
 
     def __init__(self) -> None:
+        self._lock = threading.Lock()
         self._users = 0
+        self._forget()
+        self._key = RemovableHandle(OrderedDict()).id  # One that torch gives to no other hook.
+        self._entries = [
+            (torch_modules._global_forward_pre_hooks, self._before_forward),
+            (torch_modules._global_forward_hooks, self._after_forward),
+            (torch_modules._global_forward_hooks_with_kwargs, True),
+            (torch_modules._global_forward_hooks_always_called, True),
+            (_global_optimizer_post_hooks, self._after_optimizer_step),
+        ]
+        self._has_any_global_hook = torch_modules._has_any_global_hook
+        _keep_from_compiler(self._before_forward, self._after_forward, self._after_optimizer_step)
+
+    def _forget(self) -> None:
         self._calls = _Calls()
         self._roles = Roles()
         # By id, since a module may be unhashable. The weak reference removes a dead one's entry.
         self._paths: dict[int, tuple[str, weakref.ref[Any]]] = {}
-        _keep_from_compiler(self._before_forward, self._after_forward, self._after_optimizer_step)
-        self._hooks = [
-            torch_modules.register_module_forward_pre_hook(self._before_forward),
-            torch_modules.register_module_forward_hook(
-                self._after_forward, with_kwargs=True, always_call=True
-            ),
-            register_optimizer_step_post_hook(self._after_optimizer_step),
-        ]
-        # torch.compile warns that global hooks fire twice, which ours allow for.
-        self._has_any_global_hook = getattr(torch_modules, "_has_any_global_hook", None)
-        torch_modules._has_any_global_hook = _has_other_global_hook
+
+    def join(self) -> Callable[[], None]:
+        """Returns the function that leaves."""
+        with self._lock:
+            self._roles.look_for_optimizers()
+            self._users += 1
+            for hooks, entry in self._entries:
+                hooks[self._key] = entry
+            # torch.compile warns that global hooks fire twice, which ours allow for.
+            torch_modules._has_any_global_hook = _has_other_global_hook
+        return self._leave
 
     def _leave(self) -> None:
         with self._lock:
             self._users -= 1
             if self._users == 0:
-                for hook in self._hooks:
-                    hook.remove()
-                # torch's handle leaves this entry, which then counts as a global hook.
-                torch_modules._global_forward_hooks_with_kwargs.pop(self._hooks[1].id, None)
+                for hooks, _ in self._entries:
+                    hooks.pop(self._key, None)
                 torch_modules._has_any_global_hook = self._has_any_global_hook
-                ModuleWatch._current = None
+                self._forget()
                 _core.set_module("")
 
     def _before_forward(self, module: Any, args: tuple[Any, ...]) -> None:
