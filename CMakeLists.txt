@@ -17,6 +17,8 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# Every event crosses from one library to the next.
+add_compile_options(-fno-plt -fno-semantic-interposition)
 
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
@@ -29,7 +31,7 @@ include(cmake/package.cmake)
 
 # All that `cmake --install` needs, without the tests.
 add_custom_target(opmem_installed)
-foreach(target opmem_cli opmem_cuda _core)
+foreach(target opmem_cli opmem_cuda opmem_heap _core)
   if(TARGET ${target})
     add_dependencies(opmem_installed ${target})
   endif()

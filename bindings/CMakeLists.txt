@@ -4,18 +4,28 @@ install(FILES python/site/sitecustomize.py DESTINATION ${CMAKE_INSTALL_DATADIR}/
 set_property(GLOBAL PROPERTY OPMEM_TORCH_SOURCE_DIR ${CMAKE_CURRENT_SOURCE_DIR}/torch)
 include(${PROJECT_SOURCE_DIR}/cmake/opmem-torch.cmake)
 
+# What `opmem run --heap` preloads.
+file(GLOB sources CONFIGURE_DEPENDS heap/*.cpp)
+add_library(opmem_heap MODULE ${sources})
+opmem_warnings(opmem_heap)
+opmem_join_folders(opmem_heap ${sources})
+target_compile_options(opmem_heap PRIVATE -fno-builtin)
+target_link_libraries(opmem_heap PRIVATE opmem::profiler Threads::Threads ${CMAKE_DL_LIBS})
+set_target_properties(opmem_heap PROPERTIES INSTALL_RPATH "$ORIGIN")
+install(TARGETS opmem_heap DESTINATION ${CMAKE_INSTALL_LIBDIR})
+
 if(NOT OPMEM_BUILD_PYTHON)
   return()
 endif()
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 find_package(pybind11 CONFIG REQUIRED)
-file(GLOB sources CONFIGURE_DEPENDS python/src/*.cpp numpy/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS python/src/*.cpp jax/*.cpp numpy/*.cpp)
 pybind11_add_module(_core NO_EXTRAS ${sources})
 opmem_warnings(_core)
 list(FILTER sources EXCLUDE REGEX "/python_stacks.cpp$")  # It includes the interpreter's internals.
 opmem_join_folders(_core ${sources})
-target_include_directories(_core PRIVATE numpy)
-target_link_libraries(_core PRIVATE opmem::profiler Python::NumPy)
+target_include_directories(_core PRIVATE jax numpy)
+target_link_libraries(_core PRIVATE opmem::profiler opmem_protozero Python::NumPy)
 set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LIBDIR}")
 install(TARGETS _core DESTINATION .)

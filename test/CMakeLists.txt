@@ -37,5 +37,9 @@ if(CMAKE_C_FLAGS MATCHES "sanitize")  # The library then needs the sanitizers' C
   set_target_properties(c_api_test PROPERTIES LINKER_LANGUAGE CXX)
 endif()
 
+# The tests of `opmem run --heap` compile their own copy. This one is for warnings and clang-tidy.
+add_library(heap_program OBJECT heap/program.c)
+opmem_warnings(heap_program)
+
 add_subdirectory(cuda)
 add_subdirectory(fuzz)

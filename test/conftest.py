@@ -5,12 +5,19 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu"):
-        import torch
+def has_gpu(item):
+    if item.path.parent.name == "jax":
+        import jax
 
-        if not torch.cuda.is_available():
-            pytest.skip("there is no GPU")
+        return jax.default_backend() == "gpu"
+    import torch
+
+    return torch.cuda.is_available()
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_gpu(item):
+        pytest.skip("there is no GPU")
 
 
 @pytest.fixture(autouse=True)

@@ -29,9 +29,15 @@ OPMEM_API void opmem_torch_step_aside() noexcept { opmem::torch_adapter::step_as
 
 OPMEM_API void opmem_torch_step_back() noexcept { opmem::torch_adapter::step_back(); }
 
-OPMEM_API void opmem_torch_found(const c10::TensorImpl* tensor, int role,
+// `_core.find_tensors` calls this one, by its address.
+OPMEM_API void opmem_torch_found(const c10::TensorImpl* tensor, int code,
                                  const char* module) noexcept {
-  warn_on_error(
-      [&] { opmem::torch_adapter::record_found(*tensor, static_cast<opmem::Role>(role), module); });
+  using opmem::torch_adapter::record_found;
+  warn_on_error([&] {
+    const auto role = static_cast<opmem::Role>(code);
+    record_found(*tensor, role, module);
+    if (role != opmem::Role::kParameter) return;
+    record_found(*tensor->grad().unsafeGetTensorImpl(), opmem::Role::kGradient, module);
+  });
 }
 }

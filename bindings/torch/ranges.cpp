@@ -5,6 +5,8 @@
 #include <opmem/record_function.h>
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
 
+#include <bitset>
+
 #include "cuda_hooks.h"
 #include "tensors.h"
 
@@ -95,50 +97,76 @@ void on_range_end(const at::RecordFunction& range, at::ObserverContext* context)
   if (open->is_optimizer_step && --open_optimizer_steps == 0) adapter::optimizer_step();
 }
 
-// A global callback that is registered while some profile needs it.
-class CountedCallback {
- public:
-  explicit CountedCallback(const at::RecordFunctionCallback& callback) : callback_(callback) {}
+enum Need : std::size_t { kUserScopes, kBackward, kOperators, kInputs, kOutputs, kNeeds };
+using Needs = std::bitset<kNeeds>;
 
-  void count(int change) {
-    users_ += change;
-    if (users_ == 1 && change > 0) handle_ = at::addGlobalCallback(callback_);
-    if (users_ == 0) at::removeCallback(handle_);
+Needs needs_of(const ProfilerOptions& options) {
+  Needs needs;
+  needs[kUserScopes] = true;
+  needs[kBackward] = options.ops || options.with_modules;
+  needs[kOperators] = options.ops;
+  needs[kInputs] = options.ops && (options.record_shapes || options.with_tensors);
+  needs[kOutputs] = options.ops && options.with_tensors;
+  return needs;
+}
+
+// Each callback costs torch time, so the first profile gets one. A later profile adds what that
+// lacks: replacing a callback could miss a range, or see it twice.
+std::vector<at::CallbackHandle> add_callbacks(Needs needs) {
+  using enum at::RecordScope;
+  std::unordered_set<at::RecordScope> scopes;
+  if (needs[kUserScopes]) scopes.insert(USER_SCOPE);
+  if (needs[kBackward]) scopes.insert(BACKWARD_FUNCTION);
+  if (needs[kOperators]) {
+    scopes.insert({FUNCTION, TORCHSCRIPT_FUNCTION, LITE_INTERPRETER, STATIC_RUNTIME_OP,
+                   STATIC_RUNTIME_MODEL});
+  }
+  const auto add = [&](at::RecordFunctionCallback callback) {
+    return at::addGlobalCallback(
+        callback.needsInputs(needs[kInputs]).needsOutputs(needs[kOutputs]));
+  };
+  std::vector<at::CallbackHandle> handles;
+  if (!scopes.empty())
+    handles.push_back(add(at::RecordFunctionCallback(on_range_start, on_range_end).scopes(scopes)));
+  // torch gathers a range's inputs for all callbacks if one asks, be it one that does nothing.
+  if (!needs[kUserScopes] && (needs[kInputs] || needs[kOutputs])) {
+    handles.push_back(add(at::RecordFunctionCallback(
+        [](const at::RecordFunction&) { return std::unique_ptr<at::ObserverContext>(); })));
+  }
+  return handles;
+}
+
+// Keeps callbacks registered for as long as some profile needs any part of them.
+class Callbacks {
+ public:
+  void count(Needs needs, int change) {
+    Needs needed;
+    for (std::size_t need = 0; need < kNeeds; ++need)
+      needed[need] = (users_[need] += needs[need] ? change : 0) > 0;
+    Needs met;
+    for (auto group = groups_.begin(); group != groups_.end();) {
+      if ((group->first & needed).any()) {
+        met |= group++->first;
+        continue;
+      }
+      for (const at::CallbackHandle handle : group->second) at::removeCallback(handle);
+      group = groups_.erase(group);
+    }
+    if (const Needs missing = needed & ~met; missing.any())
+      groups_.emplace_back(missing, add_callbacks(missing));
   }
 
  private:
-  at::RecordFunctionCallback callback_;
-  at::CallbackHandle handle_ = 0;
-  int users_ = 0;
+  std::array<int, kNeeds> users_ = {};
+  std::vector<std::pair<Needs, std::vector<at::CallbackHandle>>> groups_;
 };
-
-at::RecordFunctionCallback callback_for(const std::unordered_set<at::RecordScope>& scopes) {
-  return at::RecordFunctionCallback(on_range_start, on_range_end).scopes(scopes);
-}
-
-// torch gathers inputs and outputs for all callbacks if one asks. Asking through callbacks that do
-// nothing means that no working one is ever replaced, which could miss a range or see it twice.
-at::RecordFunctionCallback idle_callback() {
-  return at::RecordFunctionCallback(
-      [](const at::RecordFunction&) { return std::unique_ptr<at::ObserverContext>(); });
-}
 
 }  // namespace
 
 void count_ranges(const ProfilerOptions& options, int change) {
-  using enum at::RecordScope;
-  static CountedCallback user_scopes(callback_for({USER_SCOPE}));
-  static CountedCallback backward(callback_for({BACKWARD_FUNCTION}));
-  static CountedCallback operators(callback_for(
-      {FUNCTION, TORCHSCRIPT_FUNCTION, LITE_INTERPRETER, STATIC_RUNTIME_OP, STATIC_RUNTIME_MODEL}));
-  static CountedCallback inputs(idle_callback().needsInputs(true));
-  static CountedCallback outputs(idle_callback().needsOutputs(true));
-
-  user_scopes.count(change);
-  if (options.ops || options.with_modules) backward.count(change);
-  if (options.ops) operators.count(change);
-  if (options.ops && (options.record_shapes || options.with_tensors)) inputs.count(change);
-  if (options.ops && options.with_tensors) outputs.count(change);
+  static auto* const callbacks =
+      new Callbacks;  // Never destroyed: a static Profiler may stop later.
+  callbacks->count(needs_of(options), change);
   if (options.with_stack || options.with_modules) wanting_links += change;
   if (options.with_modules) wanting_roles += change;
   if (options.with_tensors) wanting_tensors += change;

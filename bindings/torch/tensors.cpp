@@ -56,7 +56,7 @@ void describe_block(const c10::TensorImpl& tensor, const adapter::Storage& stora
   const std::optional<c10::IntArrayRef> shape = shape_of(tensor);
   if (!shape || !tensor.dtype_initialized()) return;
   if (c10::multiply_integers(*shape) * tensor.itemsize() != storage.size) return;
-  adapter::describe(storage, dtype_name(tensor.dtype().toScalarType()),
+  adapter::describe(storage, dtype_name(c10::typeMetaToScalarType(tensor.dtype())),
                     {shape->data(), shape->size()});
 }
 

@@ -1,4 +1,5 @@
 #include <c10_mem/allocator.h>
+#include <c10_mem/heap.h>
 #include <c10_mem/memory_reporting_info.h>
 #include <fmt/core.h>
 #include <tsl/robin_map.h>
@@ -45,6 +46,7 @@ Allocator::~Allocator() {
 DataPtr Allocator::allocate(const Request& request) {
   check(request);
   if (request.size == 0) return {*this, {}};
+  const detail::HeapPause pause(detail::Unreported::kAllocations);
   try {
     const Allocation allocation = take(*this, request);
     if (allocation.address == nullptr) {

@@ -1,3 +1,4 @@
+#include <c10_mem/heap.h>
 #include <c10_mem/memory_reporting_info.h>
 
 #include <array>
@@ -12,7 +13,7 @@ struct ThreadState {
   MemoryReportingInfo* hook = nullptr;
   bool dispatching = false;
 };
-constinit thread_local ThreadState this_thread;
+C10_MEM_THREAD_LOCAL ThreadState this_thread;
 
 // Release and acquire: whoever sees a listener sees it constructed.
 constinit std::array<std::atomic<MemoryReportingInfo*>, kMaxProcessHooks> process_hooks{};
@@ -32,6 +33,7 @@ void fan_out(const Event& event) noexcept {
 }  // namespace
 
 constinit std::atomic<int> detail::hook_count{0};
+C10_MEM_THREAD_LOCAL detail::Unreported detail::unreported = Unreported::kNothing;
 
 MemoryReportingInfo::~MemoryReportingInfo() = default;
 
@@ -74,6 +76,10 @@ void detail::dispatch(const PoolEvent& event) noexcept {
 }
 void detail::dispatch(const OutOfMemoryEvent& event) noexcept {
   fan_out<&MemoryReportingInfo::on_out_of_memory>(event);
+}
+
+void detail::dispatch(const HeapEvent& event) noexcept {
+  fan_out<&MemoryReportingInfo::on_heap>(event);
 }
 
 }  // namespace c10_mem

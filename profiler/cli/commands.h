@@ -14,6 +14,8 @@ struct RunArguments {
   std::string folder;
   std::vector<std::string> flags;
   std::optional<std::string> max_trace;
+  bool heap = false;
+  std::optional<std::string> heap_threshold;
 };
 [[noreturn]] void run(const RunArguments& arguments, const std::vector<std::string>& program);
 

@@ -90,6 +90,12 @@ void add_run(CLI::App& app, Action& action, const std::vector<std::string>& prog
     command->add_flag_callback(
         flag, [flags = &arguments->flags, name = flag] { flags->emplace_back(name); }, description);
   }
+  CLI::Option* const heap = command->add_flag(
+      "--heap", arguments->heap, "Count malloc's blocks too, in any dynamically linked program");
+  add_optional(*command, "--heap-threshold", arguments->heap_threshold,
+               "Leave out smaller heap blocks (default: 4KiB)")
+      ->type_name("SIZE")
+      ->needs(heap);
   add_optional(*command, "--max-trace", arguments->max_trace,
                "The most that each trace may take (default: 1GiB)")
       ->type_name("SIZE");

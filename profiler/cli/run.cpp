@@ -30,6 +30,29 @@ fs::path default_folder() {
   return name;
 }
 
+void prepend(const char* variable, const std::string& entry) {
+  const char* const own = std::getenv(variable);
+  setenv(variable, (own != nullptr && *own != '\0' ? entry + ':' + own : entry).c_str(), 1);
+}
+
+void preload_heap_library(const RunArguments& arguments) {
+  const std::int64_t threshold =
+      parse_size(arguments.heap_threshold.value_or("4KiB"), "--heap-threshold");
+  setenv(settings::kHeapThreshold, std::to_string(threshold).c_str(), 1);
+  const fs::path library =
+      (program_folder() / OPMEM_BIN_TO_LIB / "libopmem_heap.so").lexically_normal();
+  if (!fs::exists(library)) {
+    throw std::runtime_error(
+        fmt::format("--heap needs {}: install opmem again", printable(library.native())));
+  }
+  // LD_PRELOAD is split at spaces, with no way to quote one. The search path is not.
+  const bool has_space = library.native().find(' ') != std::string::npos;
+  if (has_space) prepend("LD_LIBRARY_PATH", library.parent_path());
+  prepend("LD_PRELOAD", has_space ? library.filename() : library);
+  // A program built with AddressSanitizer would refuse to start behind another library.
+  prepend("ASAN_OPTIONS", "verify_asan_link_order=0");
+}
+
 void set_environment(const RunArguments& arguments, const fs::path& folder) {
   std::int64_t max_trace = 0;
   if (arguments.max_trace) {
@@ -42,10 +65,9 @@ void set_environment(const RunArguments& arguments, const fs::path& folder) {
   setenv(settings::kFlags, report::join(arguments.flags, " ").c_str(), 1);
   setenv(settings::kMaxTraceBytes, std::to_string(max_trace).c_str(), 1);
 
-  std::string path = (program_folder() / OPMEM_BIN_TO_DATA / "opmem/site").lexically_normal();
-  const char* const own = std::getenv("PYTHONPATH");
-  if (own != nullptr && *own != '\0') path += std::string(":") + own;
-  setenv("PYTHONPATH", path.c_str(), 1);
+  prepend("PYTHONPATH", (program_folder() / OPMEM_BIN_TO_DATA / "opmem/site").lexically_normal());
+  unsetenv(settings::kHeapThreshold);
+  if (arguments.heap) preload_heap_library(arguments);
 }
 
 std::vector<fs::path> traces_if_any(const fs::path& folder) {
@@ -118,8 +140,9 @@ std::string closing_report(const std::vector<Trace>& traces, const Ending& endin
   if (killed > 0 || ending.signal != 0) text += cgroup_text(cgroup);
   if (traces.empty()) {
     return text +
-           "opmem: no trace was recorded. It takes Python with NumPy or PyTorch (without -I, -E or "
-           "-S), or a program linked to opmem.\n";
+           "opmem: no trace was recorded. It takes Python with NumPy, PyTorch or JAX (without -I, "
+           "-E or "
+           "-S), a program linked to opmem, or --heap and a dynamically linked program.\n";
   }
   return text + fmt::format("\nFor more: opmem report {}\n", printable(folder.native()));
 }

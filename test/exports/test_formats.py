@@ -46,6 +46,7 @@ def test_pprof_has_our_labels_frames_and_scopes(resnet18, tmp_path):
         "op",
         "role",
         "shapes",
+        "source",
     ]
     leaves = pprof(path, "-top", "-unit=B", "-tagleaf=role")
     for role, size in resnet18.peak().by("role").items():

@@ -3,8 +3,9 @@
 // as two streams of records or as a checkpoint.
 #include <c10_mem/caching_allocator.h>
 #include <c10_mem/cpu_allocator.h>
+#include <c10_mem/heap.h>
 #include <c10_mem/memory_reporting_info.h>
-#include <opmem/adapter.h>
+#include <opmem/compiled.h>
 #include <opmem/opmem.h>
 #include <unistd.h>
 
@@ -12,6 +13,7 @@
 #include <fstream>
 #include <thread>
 
+#include "profile/session.h"
 #include "replay/checkpoint.h"
 #include "replay/replay.h"
 #include "report/report_data.h"
@@ -60,11 +62,34 @@ void write_input(char mode, std::string_view bytes) {
   }
 }
 
+// A heap block, a tensor from inside it, and a planned result.
+void use_other_sources() {
+  using c10_mem::detail::HeapEvent;
+  static std::array<char, 48> arena;
+  dispatch(HeapEvent{HeapEvent::Kind::kStaying});
+  dispatch(HeapEvent{HeapEvent::Kind::kAlloc, arena.data(), arena.size()});
+  c10_mem::report_alloc({&arena[16], 16});
+  const adapter::Plan plan{"jit(f)",
+                           {{{"f.py", "f", 7}}},
+                           {{"dot", "jit(f)", 1, {}}},
+                           {{8, "f32", {2}}},
+                           0,
+                           1,
+                           {{0, true}},
+                           1,
+                           4,
+                           {}};
+  const adapter::Execution execution(plan, {c10_mem::kCPU});
+}
+
 // Writes every kind of record.
 Report varied_profile() {
   c10_mem::CachingAllocator cache(c10_mem::cpu_allocator(), {.limit = 4 << 20});
-  Profiler profiler(
-      {.record_shapes = true, .with_stack = true, .with_modules = true, .with_tensors = true});
+  profile::Session profiler(
+      profile::checked(
+          {.record_shapes = true, .with_stack = true, .with_modules = true, .with_tensors = true}),
+      0);
+  use_other_sources();
   const Tag tag("tag", {.role = Role::kInput});
   adapter::set_module("Net.0");
   RecordFunction outer("op", {{2, 3}});

@@ -10,8 +10,9 @@ from typing import Protocol
 
 from opmem import _core, _stacks
 from opmem._import_watch import ImportWatch
+from opmem._signals import came_from_handler
 
-_ADAPTERS = {"numpy": "opmem._numpy", "torch": "opmem._torch"}
+_ADAPTERS = {"jax": "opmem._jax", "numpy": "opmem._numpy", "torch": "opmem._torch"}
 
 
 class _Adapter(Protocol):
@@ -66,6 +67,8 @@ class Attachment:
                 if self._watch is not None and framework not in self._leave:
                     self._leave[framework] = adapter.attach(self._options)
         except Exception as error:
+            if came_from_handler(error):
+                raise
             print(f"opmem: {framework} is not profiled: {error}", file=sys.stderr)
             _core.warn("adapter_failed", f"{framework} is not profiled: {error}")
 

@@ -18,4 +18,5 @@ def provide() -> bool:
         folders.append(os.path.abspath(generated))
     atexit.register(_core.withdraw_stacks)
     prefixes = [os.fsencode(os.path.join(folder, "")) for folder in folders]
-    return _core.provide_stacks(prefixes, _marks.step.__code__.co_filename)
+    _core.hide_frames(_marks.step.__code__.co_filename)
+    return _core.provide_stacks(prefixes)

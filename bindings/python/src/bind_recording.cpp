@@ -99,15 +99,25 @@ void bind_adapter_support(py::module_& module) {
       [](std::string_view kind, const py::str& text) { adapter::warn(kind, text_of(text)); },
       "kind"_a, "message"_a);
   module.def(
-      "set_module", [](const py::str& path) { adapter::set_module(text_of(path)); }, "path"_a);
+      "set_module", [](std::string_view path) { adapter::set_module(path); }, "path"_a);
+  // One call for many tensors: through ctypes, each would cost more than the op that uses it.
+  module.def(
+      "find_tensors",
+      [](std::uintptr_t function, const py::list& tensors) {
+        const auto found = std::bit_cast<void (*)(const void*, int, const char*)>(function);
+        for (const py::handle entry : tensors) {
+          const auto [tensor, role, path] =
+              entry.cast<std::tuple<std::uintptr_t, int, std::string_view>>();
+          found(pointer(tensor), role,
+                path.data());  // The bytes of a bytes object end with a null.
+        }
+      },
+      "function"_a, "tensors"_a);
   module.def("run_options", &adapter::run_options);
   module.def("stop_run", &adapter::stop_run);
+  module.def("provide_stacks", &provide_stacks, "library_folders"_a);
   module.def(
-      "provide_stacks",
-      [](std::vector<std::string> folders, const py::handle& own_file) {
-        return provide_stacks(std::move(folders), own_file.ptr());
-      },
-      "library_folders"_a, "own_file"_a);
+      "hide_frames", [](const py::handle& file) { hide_frames(file.ptr()); }, "file"_a);
   module.def("withdraw_stacks", &withdraw_stacks);
   module.def("attach_numpy", [] {
     if (!numpy_adapter::attach()) throw py::error_already_set();

@@ -46,7 +46,8 @@ void bind_views(py::module_& module) {
                                      {"module", &Attribution::module},
                                      {"line", &Attribution::line},
                                      {"tag", &Attribution::tag},
-                                     {"shape", &Attribution::shape}}) {
+                                     {"shape", &Attribution::shape},
+                                     {"source", &Attribution::source}}) {
     block.def_property_readonly(
         name, [field = member](const Block& of) { return *of.attribution.*field; });
   }
@@ -70,13 +71,15 @@ void bind_views(py::module_& module) {
       .def_readonly("bytes", &MemoryView::bytes)
       .def_readonly("preexisting_bytes", &MemoryView::preexisting_bytes)
       .def_readonly("idle_bytes", &MemoryView::idle_bytes)
+      .def_readonly("planned_bytes", &MemoryView::planned_bytes)
+      .def_readonly("peak_rss_gap", &MemoryView::peak_rss_gap)
       .def_readonly("blocks", &MemoryView::blocks)
       .def_readonly("reconciliation", &MemoryView::reconciliation)
       .def_property_readonly("phases", [](const MemoryView& view) { return as_dict(view.phases); })
       .def(
           "by",
           [](const MemoryView& view, const py::str& key) { return as_dict(view.by(text_of(key))); },
-          "key"_a, "Bytes by op, scope, module, line, role, tag or shape, largest first.")
+          "key"_a, "Bytes by op, scope, module, line, role, tag, shape or source, largest first.")
       .def("__repr__",
            [](const MemoryView& view) { return view.text.substr(0, view.text.size() - 1); });
 }

@@ -8,6 +8,7 @@ namespace opmem::python {
 
 namespace py = pybind11;
 
+void bind_jax(py::module_& module);
 void bind_recording(py::module_& module);
 void bind_rows(py::module_& module);
 void bind_report(py::module_& module);

@@ -3,6 +3,8 @@
 // are immutable, alive. It needs the interpreter's private layout, so versions are listed here.
 #include "python_stacks.h"
 
+#include "library_files.h"
+
 #if PY_VERSION_HEX >= 0x030A0000 && PY_VERSION_HEX < 0x030F0000 && !defined(Py_GIL_DISABLED)
 
 #include <frameobject.h>
@@ -24,12 +26,12 @@
 namespace opmem::python {
 namespace {
 
-// Calls `visit(code, byte offset)` for each frame, innermost first, until it returns false.
+// Calls `visit(frame, code, byte offset)` for each frame, innermost first, until it returns false.
 template <class Visit>
 void walk_frames(PyThreadState& thread, Visit visit) {
 #if PY_VERSION_HEX < 0x030B0000
   for (PyFrameObject* frame = thread.frame; frame != nullptr; frame = frame->f_back) {
-    if (!visit(frame->f_code, frame->f_lasti * 2)) return;
+    if (!visit(frame, frame->f_code, frame->f_lasti * 2)) return;
   }
 #else
 #if PY_VERSION_HEX < 0x030D0000
@@ -44,7 +46,7 @@ void walk_frames(PyThreadState& thread, Visit visit) {
 #else
     PyCodeObject* const code = _PyFrame_GetCode(frame);
 #endif
-    if (!visit(code, _PyInterpreterFrame_LASTI(frame) * 2)) return;
+    if (!visit(frame, code, _PyInterpreterFrame_LASTI(frame) * 2)) return;
   }
 #endif
 }
@@ -67,45 +69,45 @@ std::string utf8_of(PyObject* text) {
   return bytes;
 }
 
-bool is_generated(std::string_view file) {
-  // Code with no file is the user's when it was typed at a prompt or into a notebook.
-  const bool typed = file == "<string>" || file.starts_with("<stdin") ||
-                     file.starts_with("<ipython-") || file.starts_with("<python-input");
-  return (file.starts_with('<') && !typed) ||
-         file.find("/torchinductor_") != std::string_view::npos;
-}
-
 // Relaxed: a thread that runs new code at an old address took the GIL after the old was freed.
 constinit std::atomic<std::uint64_t> freed_code_objects{0};
 constinit std::atomic<bool> withdrawn{false};
 destructor free_code_object = nullptr;
 
+// Relaxed: a file's code runs only after this was set, under the GIL.
+constinit std::array<std::atomic<const PyObject*>, 3> hidden_files{};
+
+bool is_hidden(const PyObject* file) {
+  return std::any_of(hidden_files.begin(), hidden_files.end(), [&](const auto& hidden) {
+    return hidden.load(std::memory_order_relaxed) == file;
+  });
+}
+
 class PythonStacks final : public adapter::StackSource {
  public:
-  PythonStacks(std::vector<std::string> folders, const PyObject* own_file)
-      : library_folders_(std::move(folders)), own_file_(own_file) {}
-
   std::size_t capture(std::span<adapter::Frame> frames) noexcept override {
-    if (withdrawn.load(std::memory_order_relaxed)) return 0;
-    PyThreadState* const thread = PyGILState_GetThisThreadState();
-    if (thread == nullptr) return 0;
     std::size_t depth = 0;
-    walk_frames(*thread, [&](PyCodeObject* code, int offset) {
-      if (code->co_filename != own_file_) frames[depth++] = {code, offset};
+    walk([&](const void* /*frame*/, PyCodeObject* code, int offset) {
+      if (!is_hidden(code->co_filename)) frames[depth++] = {code, offset};
       return depth < frames.size();
     });
     return depth;
+  }
+
+  adapter::Frame innermost() noexcept override {
+    adapter::Frame found = {};
+    walk([&](const void* frame, PyCodeObject* /*code*/, int offset) {
+      found = {frame, offset};
+      return false;
+    });
+    return found;
   }
 
   adapter::FrameInfo describe(const adapter::Frame& frame) override {
     auto* const code = static_cast<PyCodeObject*>(const_cast<void*>(frame.code));
     adapter::FrameInfo info{utf8_of(code->co_filename), utf8_of(code->co_name),
                             PyCode_Addr2Line(code, static_cast<int>(frame.offset))};
-    info.library =
-        is_generated(info.file) || info.file.find("/site-packages/") != std::string::npos ||
-        info.file.find("/dist-packages/") != std::string::npos ||
-        std::any_of(library_folders_.begin(), library_folders_.end(),
-                    [&](const std::string& folder) { return info.file.starts_with(folder); });
+    info.library = is_library_file(info.file);
     return info;
   }
 
@@ -114,23 +116,33 @@ class PythonStacks final : public adapter::StackSource {
   }
 
  private:
-  std::vector<std::string> library_folders_;
-  const PyObject* own_file_;
+  static void walk(auto visit) {
+    if (withdrawn.load(std::memory_order_relaxed)) return;
+    if (PyThreadState* const thread = PyGILState_GetThisThreadState()) walk_frames(*thread, visit);
+  }
 };
 
 }  // namespace
 
-bool provide_stacks(std::vector<std::string> library_folders, PyObject* own_file) {
+bool provide_stacks(std::vector<std::string> library_folders) {
   if (free_code_object != nullptr) return true;
+  set_library_folders(std::move(library_folders));
   // We cannot hold references without the GIL, so we count the code objects that die.
   free_code_object = PyCode_Type.tp_dealloc;
   PyCode_Type.tp_dealloc = [](PyObject* code) {
     freed_code_objects.fetch_add(1, std::memory_order_relaxed);
     free_code_object(code);
   };
-  static auto* const stacks = new PythonStacks(std::move(library_folders), Py_NewRef(own_file));
+  static auto* const stacks = new PythonStacks;
   adapter::set_stack_source(*stacks);
   return true;
+}
+
+void hide_frames(PyObject* file) {
+  if (is_hidden(file)) return;
+  for (auto& slot : hidden_files) {
+    if (slot == nullptr) return slot.store(Py_NewRef(file));
+  }
 }
 
 void withdraw_stacks() { withdrawn = true; }
@@ -139,10 +151,9 @@ void withdraw_stacks() { withdrawn = true; }
 
 #else
 
-bool opmem::python::provide_stacks(std::vector<std::string> /*library_folders*/,
-                                   PyObject* /*own_file*/) {
-  return false;
-}
+bool opmem::python::provide_stacks(std::vector<std::string> /*library_folders*/) { return false; }
+void opmem::python::hide_frames(PyObject* /*file*/) {}
+
 void opmem::python::withdraw_stacks() {}
 
 #endif

@@ -45,6 +45,10 @@ struct OutOfMemoryEvent {
   Device device = kCPU;
 };
 
+namespace detail {
+struct HeapEvent;
+}
+
 /// A listener. Its methods run inside allocators, so they must not take an allocator's lock.
 /// What a listener allocates itself is not reported.
 class C10_MEM_API MemoryReportingInfo {
@@ -58,6 +62,9 @@ class C10_MEM_API MemoryReportingInfo {
   virtual void on_free(const FreeEvent& /*event*/) noexcept {}
   virtual void on_pool(const PoolEvent& /*event*/) noexcept {}
   virtual void on_out_of_memory(const OutOfMemoryEvent& /*event*/) noexcept {}
+
+  /// Private: see heap.h.
+  virtual void on_heap(const detail::HeapEvent& /*event*/) noexcept {}
 };
 
 /// Makes `hook` this thread's listener for the guard's lifetime, in place of any earlier one.

@@ -7,6 +7,7 @@
 #include <opmem/options.h>
 #include <opmem/role.h>
 
+#include <atomic>
 #include <optional>
 #include <span>
 #include <string>
@@ -49,6 +50,8 @@ class OPMEM_API StackSource {
  public:
   /// Fills `frames` with this thread's, innermost first, and returns how many.
   virtual std::size_t capture(std::span<Frame> frames) noexcept = 0;
+  /// Tells the innermost frame from all others that are alive, and where it stands. Cheap.
+  virtual Frame innermost() noexcept = 0;
   /// Describes a frame that is on this thread's stack.
   virtual FrameInfo describe(const Frame& frame) = 0;
   /// Changes whenever a `code` address may have been given to other code.
@@ -94,6 +97,8 @@ OPMEM_API void optimizer_step() noexcept;
 /// Under `opmem run`: the options of this process's profile, which started as the library loaded.
 OPMEM_API std::optional<ProfilerOptions> run_options();
 
+/// The size from which that profile takes heap blocks. Set before it starts, so it orders nothing.
+OPMEM_API extern std::atomic<std::size_t> heap_threshold;
 /// Stops that profile, which otherwise happens at exit.
 OPMEM_API void stop_run() noexcept;
 

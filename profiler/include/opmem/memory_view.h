@@ -24,6 +24,8 @@ struct Attribution {
   std::string shape;                ///< "f32[2048,16384]"
   std::vector<std::string> stack;   ///< Innermost first, as "path(line): function".
   std::vector<std::string> scopes;  ///< The scopes and operators that were open, innermost first.
+  /// "observed" in a tensor allocator, "heap", "planned" by a compiler, or "preexisting".
+  std::string source;
 };
 
 struct Block {
@@ -64,16 +66,20 @@ struct OPMEM_API MemoryView {
   std::int64_t bytes = 0;
   std::int64_t preexisting_bytes = 0;
   std::int64_t idle_bytes = 0;
-  std::vector<Block> blocks;  ///< Largest first.
+  std::int64_t planned_bytes = 0;  ///< Known from a compiler's plan, and not observed.
+  std::vector<Block> blocks;       ///< Largest first.
   /// For the peak: how high "forward", "backward" and "optimizer" got, for those that allocated.
   Breakdown phases;
   /// On the CPU this is of the sampled instant nearest to the view's, which `allocated` shows.
   Reconciliation reconciliation;
+  /// For the CPU's peak: the process's highest resident set, less what it held at the start and
+  /// this peak. Signed, and unknown unless the process set its record during the profile.
+  std::optional<std::int64_t> peak_rss_gap;
   /// The view on one screen.
   std::string text;
 
-  /// Bytes by "op", "scope", "module", "line", "role", "tag" or "shape", largest first. They sum to
-  /// `bytes`. Throws std::invalid_argument for another key.
+  /// Bytes by "op", "scope", "module", "line", "role", "tag", "shape" or "source", largest first.
+  /// They sum to `bytes`. Throws std::invalid_argument for another key.
   Breakdown by(std::string_view key) const;
 };
 

@@ -46,6 +46,8 @@ struct Process {
   std::optional<std::int64_t> rank;      ///< From RANK, or MPI's or Slurm's variable.
   std::optional<std::int64_t> peak_rss;  ///< The highest resident set seen during the profile.
   double seconds = 0;                    ///< From the profile's start to its last event.
+  /// Under `opmem run --heap`: heap blocks smaller than this are left out.
+  std::optional<std::int64_t> heap_threshold;
 };
 
 struct ExportOptions {

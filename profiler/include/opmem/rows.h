@@ -80,6 +80,7 @@ struct TableFooter {
   struct Peak {
     c10_mem::Device device;
     std::int64_t bytes = 0;
+    std::int64_t planned_bytes = 0;
   };
   std::vector<Peak> peaks;
   std::vector<Warning> warnings;

@@ -67,6 +67,7 @@ Json holders_json(const MemoryView& view) {
                     {"role", to_string(owner.role)},
                     {"tag", owner.tag},
                     {"shape", owner.shape},
+                    {"source", owner.source},
                     {"preexisting", block->preexisting},
                     {"idle_since", block->idle ? Json(block->idle_since) : Json()},
                     {"stack", owner.stack},
@@ -78,12 +79,14 @@ Json holders_json(const MemoryView& view) {
 Json view_json(const MemoryView& view) {
   const Reconciliation& r = view.reconciliation;
   Json by = Json::object();
-  for (const char* key : {"op", "scope", "module", "line", "role", "tag", "shape"}) {
+  for (const char* key : report::kViewKeys) {
     by[key] = pairs_json(view.by(key));
   }
   return {{"bytes", view.bytes},
           {"preexisting_bytes", view.preexisting_bytes},
           {"idle_bytes", view.idle_bytes},
+          {"planned_bytes", view.planned_bytes},
+          {"peak_rss_gap", or_null(view.peak_rss_gap)},
           {"text", view.text},
           {"phases", pairs_json(view.phases)},
           {"reconciliation",
@@ -160,7 +163,8 @@ Json json_document(const ReportData& data) {
                      {"command", process.command},
                      {"rank", or_null(process.rank)},
                      {"peak_rss", or_null(process.peak_rss)},
-                     {"seconds", process.seconds}}},
+                     {"seconds", process.seconds},
+                     {"heap_threshold", or_null(process.heap_threshold)}}},
                    {"steps", state.steps.count},
                    {"warnings", Json::array()},
                    {"out_of_memory", Json::array()},

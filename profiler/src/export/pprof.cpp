@@ -42,7 +42,7 @@ void add_device(const State& state, c10_mem::Device device, Sums& sums) {
   report::for_each_peak_block(held, [&](std::uint64_t, const replay::Block& block, bool) {
     sums[key_of(block)][kPeakSpace] += block.size;
   });
-  for (const auto& [address, block] : held.blocks) {
+  for (const auto& [key, block] : held.blocks) {
     auto& values = sums[key_of(block)];
     values[kInuseSpace] += block.size;
     ++values[kInuseObjects];
@@ -105,6 +105,7 @@ void write_pprof(const Job& job, Output& output) {
         {{"op", report::printable(owner.op)},
          {"device", report::device_at(origin.device).str()},
          {"role", std::string(to_string(role))},
+         {"source", owner.source},
          {"module", report::printable(owner.module)},
          {"shapes", fmt::format("{}", shapes)}});
   }

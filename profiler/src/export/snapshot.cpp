@@ -39,8 +39,9 @@ class SnapshotWriter final : public replay::Observer {
  private:
   void segments(Device device) {
     const replay::DeviceState& held = report::state_of(data_.state, device);
-    std::map<std::uint64_t, const replay::Block*> loose;
-    for (const auto& [address, block] : held.blocks) loose[address] = &block;
+    // What is left of a heap block may begin where a tensor does.
+    std::multimap<std::uint64_t, const replay::Block*> loose;
+    for (const auto& [key, block] : held.blocks) loose.emplace(key.address, &block);
     for (const auto& [start, size] : held.segments) {
       std::vector<PlacedBlock> inside;
       for (auto it = loose.lower_bound(start);
@@ -108,11 +109,11 @@ class SnapshotWriter final : public replay::Observer {
 
     report::Timeline timeline(data_);
     const State& start = timeline.start();
-    for (const auto& [address, held] : report::state_of(start, device).blocks) {
-      if (!held.is_preexisting()) on_block(start, device, {address, held}, true, start.time);
+    for (const auto& [key, held] : report::state_of(start, device).blocks) {
+      if (!held.is_preexisting()) on_block(start, device, {key.address, held}, true, start.time);
     }
-    for (const auto& [address, held] : report::state_of(data_.state, device).blocks) {
-      if (held.is_preexisting()) older_.push_back({address, held});
+    for (const auto& [key, held] : report::state_of(data_.state, device).blocks) {
+      if (held.is_preexisting()) older_.push_back({key.address, held});
     }
     for (const PlacedBlock& placed : older_)
       on_block(data_.state, device, placed, true, start.time);

@@ -1,6 +1,7 @@
 #include "os/clock.h"
 
 #include <chrono>
+#include <cmath>
 #include <limits>
 
 #if defined(__x86_64__)
@@ -65,7 +66,7 @@ std::int64_t wall_ns() noexcept { return read_ns<std::chrono::system_clock>(); }
 Clock::Clock() {
 #if defined(__x86_64__)
   static const double measured = measure_ns_per_tick();
-  ns_per_tick_ = measured;
+  ns_per_tick_ = std::llround(std::ldexp(measured, kFractionBits));
 #endif
   origin_ = monotonic_ns();
 #if defined(__x86_64__)

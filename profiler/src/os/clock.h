@@ -21,16 +21,20 @@ class Clock {
 
   std::int64_t now() const noexcept {
 #if defined(__x86_64__)
-    if (ns_per_tick_ != 0) {
+    if (ns_per_tick_ != 0) [[likely]] {
       const auto ticks = static_cast<std::int64_t>(__rdtsc()) - origin_;
-      return static_cast<std::int64_t>(static_cast<double>(ticks) * ns_per_tick_);
+      return static_cast<std::int64_t>(static_cast<__int128_t>(ticks) * ns_per_tick_ >>
+                                       kFractionBits);
     }
 #endif
     return monotonic_ns() - origin_;
   }
 
  private:
-  double ns_per_tick_ = 0;  // 0: the counter is not used, and the origin is in nanoseconds.
+  static constexpr int kFractionBits = 32;
+
+  // In fixed point. 0: the counter is not used, and the origin is in nanoseconds.
+  std::int64_t ns_per_tick_ = 0;
   std::int64_t origin_ = 0;
 };
 

@@ -37,39 +37,79 @@ struct stat status(int descriptor) {
   return result;
 }
 
+// Shells and daemons take the low numbers for their own.
+int moved_up(int descriptor) {
+  constexpr int kOutOfTheWay = 900;
+  const int high = fcntl(descriptor, F_DUPFD_CLOEXEC, kOutOfTheWay);
+  if (high < 0) return descriptor;
+  ::close(descriptor);
+  return high;
+}
+
+std::pair<std::uint64_t, std::uint64_t> identity_of(int descriptor) noexcept {
+  struct stat result {};
+  fstat(descriptor, &result);
+  return {result.st_dev, result.st_ino};
+}
+
 }  // namespace
 
 std::shared_ptr<void> map_memory(std::size_t size) {
-  void* pages = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void* pages = mmap(nullptr, size, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
   if (pages == MAP_FAILED) throw std::bad_alloc();
   return {pages, [size](void* address) { munmap(address, size); }};
 }
 
 File File::open(const std::filesystem::path& path) {
   // O_NONBLOCK: opening a pipe would otherwise wait for a writer.
-  File file(checked([&] { return ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK); }));
+  File file(checked([&] { return ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK); }), {});
   const mode_t mode = status(file.descriptor_).st_mode;
   if (!S_ISREG(mode)) fail(S_ISDIR(mode) ? EISDIR : ESPIPE);
   return file;
 }
 
 File File::create(const std::filesystem::path& path) {
-  File file(
-      checked([&] { return ::open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666); }));
+  File file(moved_up(checked(
+                [&] { return ::open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666); })),
+            std::filesystem::absolute(path));
   // Where the file system has no locks, readers take the writer for dead, and say so.
   flock(file.descriptor_, LOCK_EX | LOCK_NB);
   return file;
 }
 
-File::File(File&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
+File::File(int descriptor, std::filesystem::path created)
+    : descriptor_(descriptor), identity_(identity_of(descriptor)), created_(std::move(created)) {}
 
-std::uint64_t File::size() const { return status(descriptor_).st_size; }
+File::File(File&& other) noexcept
+    : descriptor_(other.descriptor_.exchange(-1)),
+      identity_(std::move(other.identity_)),
+      created_(std::move(other.created_)) {}
+
+bool File::is_ours(int descriptor) const noexcept {
+  return descriptor >= 0 && identity_of(descriptor) == identity_;
+}
+
+int File::descriptor() const {
+  int known = descriptor_;
+  if (is_ours(known)) return known;
+  if (known < 0) fail(EBADF);
+  const int opened =
+      moved_up(checked([&] { return ::open(created_.c_str(), O_RDWR | O_CLOEXEC); }));
+  if (is_ours(opened) && descriptor_.compare_exchange_strong(known, opened)) return opened;
+  ::close(opened);
+  if (!is_ours(known)) fail(ENOENT);
+  return known;  // Another thread was first.
+}
+
+std::uint64_t File::size() const { return status(descriptor()).st_size; }
 
 std::size_t File::read(std::uint64_t offset, std::span<std::byte> into) const {
   std::size_t done = 0;
   while (done < into.size()) {
     const auto count = checked([&] {
-      return pread(descriptor_, &into[done], into.size() - done, static_cast<off_t>(offset + done));
+      return pread(descriptor(), &into[done], into.size() - done,
+                   static_cast<off_t>(offset + done));
     });
     if (count == 0) break;
     done += count;
@@ -81,7 +121,7 @@ void File::write(std::uint64_t offset, std::span<const std::byte> bytes) const {
   check_size_limit(offset + bytes.size());
   for (std::size_t done = 0; done < bytes.size();) {
     done += checked([&] {
-      return pwrite(descriptor_, &bytes[done], bytes.size() - done,
+      return pwrite(descriptor(), &bytes[done], bytes.size() - done,
                     static_cast<off_t>(offset + done));
     });
   }
@@ -91,13 +131,13 @@ void File::reserve(std::uint64_t offset, std::size_t size) const {
   check_size_limit(offset + size);
   int error = EINTR;
   while (error == EINTR) {
-    error = posix_fallocate(descriptor_, static_cast<off_t>(offset), static_cast<off_t>(size));
+    error = posix_fallocate(descriptor(), static_cast<off_t>(offset), static_cast<off_t>(size));
   }
   if (error != 0) fail(error);
 }
 
 std::shared_ptr<void> File::map(std::uint64_t offset, std::size_t size) const {
-  void* pages = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor_,
+  void* pages = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor(),
                      static_cast<off_t>(offset));
   if (pages == MAP_FAILED) fail(errno);
   madvise(pages, size, MADV_DONTFORK);
@@ -113,10 +153,12 @@ bool File::has_writer() const noexcept {
   return false;
 }
 
-void File::unlock() const noexcept { flock(descriptor_, LOCK_UN); }
+void File::unlock() const noexcept {
+  if (is_ours(descriptor_)) flock(descriptor_, LOCK_UN);
+}
 
 void File::close() noexcept {
-  if (descriptor_ >= 0) ::close(std::exchange(descriptor_, -1));
+  if (const int descriptor = descriptor_.exchange(-1); is_ours(descriptor)) ::close(descriptor);
 }
 
 }  // namespace opmem::os

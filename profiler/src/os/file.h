@@ -1,10 +1,12 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <span>
+#include <utility>
 
 namespace opmem::os {
 
@@ -37,9 +39,16 @@ class File {
   void close() noexcept;
 
  private:
-  explicit File(int descriptor) : descriptor_(descriptor) {}
+  File(int descriptor, std::filesystem::path created);
 
-  int descriptor_;
+  bool is_ours(int descriptor) const noexcept;
+  /// The profiled program may close our descriptor, and give its number to a file of its own. A
+  /// file that we created is then opened again.
+  int descriptor() const;
+
+  mutable std::atomic<int> descriptor_;               // Orders nothing.
+  std::pair<std::uint64_t, std::uint64_t> identity_;  // The device and the inode.
+  std::filesystem::path created_;
 };
 
 }  // namespace opmem::os

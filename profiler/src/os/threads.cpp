@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <system_error>
 
 namespace opmem::os {
@@ -23,6 +24,15 @@ ThreadExitHook::ThreadExitHook(void (*callback)(void*)) {
 }
 
 void ThreadExitHook::arm(void* value) const noexcept { pthread_setspecific(key_, value); }
+
+Unnoticed::Unnoticed() noexcept : errno_(errno) {
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state_);
+}
+
+Unnoticed::~Unnoticed() {
+  pthread_setcancelstate(cancel_state_, nullptr);
+  errno = errno_;
+}
 
 void on_fork(void (*before)(), void (*in_parent)(), void (*in_child)()) {
   pthread_atfork(before, in_parent, in_child);

@@ -17,6 +17,20 @@ class ThreadExitHook {
   unsigned key_ = 0;
 };
 
+/// For system calls that we make inside the program's allocators. While it lives the thread cannot
+/// be cancelled, and afterwards errno is as it was, as free() promises.
+class Unnoticed {
+ public:
+  Unnoticed() noexcept;
+  Unnoticed(const Unnoticed&) = delete;
+  Unnoticed& operator=(const Unnoticed&) = delete;
+  ~Unnoticed();
+
+ private:
+  int errno_;
+  int cancel_state_ = 0;
+};
+
 /// Registers functions that run before fork(), and after it in the parent and in the child.
 void on_fork(void (*before)(), void (*in_parent)(), void (*in_child)());
 

@@ -1,3 +1,4 @@
+#include <c10_mem/heap.h>
 #include <opmem/profiler.h>
 
 #include "profile/running.h"
@@ -62,7 +63,11 @@ class Profiler::Impl {
   std::optional<Report> results_;
 };
 
-Profiler::Profiler(const ProfilerOptions& options) : impl_(std::make_unique<Impl>(options)) {}
+// The pauses keep this profile's own memory out of that of `opmem run --heap`.
+Profiler::Profiler(const ProfilerOptions& options) {
+  const c10_mem::detail::HeapPause pause(c10_mem::detail::Unreported::kAllocations);
+  impl_ = std::make_unique<Impl>(options);
+}
 
 Profiler::Profiler(Profiler&& other) noexcept = default;
 Profiler& Profiler::operator=(Profiler&& other) noexcept = default;
@@ -73,8 +78,14 @@ Profiler::Impl& Profiler::impl() const {
   return *impl_;
 }
 
-Report Profiler::report() const { return impl().report(); }
+Report Profiler::report() const {
+  const c10_mem::detail::HeapPause pause(c10_mem::detail::Unreported::kAllocations);
+  return impl().report();
+}
 
-Report Profiler::stop() { return impl().stop(); }
+Report Profiler::stop() {
+  const c10_mem::detail::HeapPause pause(c10_mem::detail::Unreported::kAllocations);
+  return impl().stop();
+}
 
 }  // namespace opmem

@@ -1,4 +1,5 @@
 // Under `opmem run`, profiles each process that loads this library, from then until it exits.
+#include <c10_mem/heap.h>
 #include <fmt/core.h>
 #include <opmem/adapter.h>
 
@@ -8,6 +9,7 @@
 #include "os/threads.h"
 #include "profile/run_settings.h"
 #include "profile/running.h"
+#include "record/fan_out.h"
 
 namespace opmem {
 namespace {
@@ -35,6 +37,8 @@ std::filesystem::path unused_path(const std::filesystem::path& folder) {
 
 template <class Action>
 void or_tell_user(Action action) noexcept {
+  const c10_mem::detail::HeapPause pause;
+  const os::Unnoticed unnoticed;
   try {
     action();
   } catch (const std::exception& error) {
@@ -42,16 +46,21 @@ void or_tell_user(Action action) noexcept {
   }
 }
 
-void start(ProfilerOptions options, const std::filesystem::path& folder) {
+void start(ProfilerOptions options, std::optional<std::size_t> heap_threshold,
+           const std::filesystem::path& folder) {
   options.trace = unused_path(folder);
-  auto session = std::make_unique<profile::Session>(profile::checked(std::move(options)));
+  if (heap_threshold) adapter::heap_threshold = *heap_threshold;
+  auto session =
+      std::make_unique<profile::Session>(profile::checked(std::move(options)), heap_threshold);
   profile::enlist(*session);
   running_session = session.release();
 }
 
 void restart_in_child() {
   if (const profile::Session* parent = running_session.exchange(nullptr)) {
-    or_tell_user([&] { start(parent->options(), parent->options().trace.parent_path()); });
+    or_tell_user([&] {
+      start(parent->options(), parent->heap_threshold(), parent->options().trace.parent_path());
+    });
   }
 }
 
@@ -62,6 +71,7 @@ __attribute__((constructor)) void start_if_asked() {
     const auto has = [flags = setting(settings::kFlags)](const char* flag) {
       return flags.find(flag) != std::string::npos;
     };
+    const std::string heap = setting(settings::kHeapThreshold);
     start(
         {.record_shapes = has("--shapes"),
          .with_stack = has("--stack"),
@@ -69,6 +79,8 @@ __attribute__((constructor)) void start_if_asked() {
          .ops = !has("--no-ops"),
          .with_tensors = has("--tensors"),
          .max_trace_bytes = std::strtoull(setting(settings::kMaxTraceBytes).c_str(), nullptr, 10)},
+        heap.empty() ? std::nullopt
+                     : std::optional<std::size_t>(std::strtoull(heap.c_str(), nullptr, 10)),
         folder);
     os::on_fork(nullptr, nullptr, restart_in_child);
     std::atexit(adapter::stop_run);
@@ -77,12 +89,17 @@ __attribute__((constructor)) void start_if_asked() {
 
 }  // namespace
 
+constinit std::atomic<std::size_t> adapter::heap_threshold{std::numeric_limits<std::size_t>::max()};
+
 std::optional<ProfilerOptions> adapter::run_options() {
   const profile::Session* const session = running_session;
   return session != nullptr ? std::optional(session->options()) : std::nullopt;
 }
 
 void adapter::stop_run() noexcept {
+  // A signal handler that calls exit() may have interrupted us, or malloc, with a lock held.
+  if (record::is_writing() || c10_mem::detail::unreported == c10_mem::detail::Unreported::kAll)
+    return;
   if (profile::Session* session = running_session.exchange(nullptr)) {
     or_tell_user([&] { session->stop(); });
   }

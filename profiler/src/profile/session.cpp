@@ -36,7 +36,10 @@ std::string names_of(const ProfilerOptions& options) {
 
 void write_notes(Log& log) {
   namespace notes = replay::notes;
-  log.note(notes::kOptions, names_of(log.options()));
+  log.note(notes::kOptions, names_of(log.recording().options));
+  if (const auto threshold = log.recording().heap_threshold) {
+    log.note(notes::kHeapThreshold, std::to_string(*threshold));
+  }
   log.note(notes::kProcess, std::to_string(os::process_id()));
   log.note(notes::kHost, os::host_name());
   log.note(notes::kCommand, os::command_line());
@@ -70,17 +73,30 @@ ProfilerOptions checked(ProfilerOptions options) {
   return options;
 }
 
-Session::Session(const ProfilerOptions& options)
+Session::Session(const ProfilerOptions& options, std::optional<std::size_t> heap_threshold)
     : store_(options.trace, options.max_trace_bytes), recording_(options, *this) {
+  recording_.heap_threshold = heap_threshold;
   announce_file_failure();
-  // Before any other thread can write, so that the replay knows the options from its first event.
+  record::sample_cpu(first_log());
+  record::attach(recording_);
+  attached_ = true;
+}
+
+Session::Session(const std::function<void(Log&)>& write)
+    : store_({}, trace::ChunkStore::kRingBytes), recording_({}, *this) {
+  const record::Labels none;
+  Log& log = first_log();
+  log.adopt(0, none);
+  write(log);
+}
+
+// Before any other thread can write, so that the replay knows the options from its first event.
+Log& Session::first_log() {
   const record::Thread* const thread = record::this_thread();
   if (thread == nullptr) throw std::bad_alloc();
   Log& log = recording_.log(thread->stream);
   write_notes(log);
-  record::sample_cpu(log);
-  record::attach(recording_);
-  attached_ = true;
+  return log;
 }
 
 Session::~Session() {
@@ -190,10 +206,11 @@ Report Session::report() {
 }
 
 Report Session::stop() {
-  if (std::exchange(attached_, false)) record::detach(recording_);
-  Log& log = recording_.any_log();
-  write_status(log);
-  log.write<trace::Kind::kStop>();
+  if (std::exchange(attached_, false)) {
+    record::detach(recording_);
+    write_status(recording_.any_log());
+  }
+  recording_.any_log().write<trace::Kind::kStop>();
   const std::lock_guard lock(replay_mutex_);
   catch_up(true);
   store_.finish();

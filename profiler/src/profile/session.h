@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "record/log.h"
 #include "report/report_data.h"
 #include "trace/chunk_store.h"
@@ -13,13 +15,17 @@ ProfilerOptions checked(ProfilerOptions options);
 /// thread: writers replay as they fill chunks, and queries replay the rest.
 class Session final : private record::Sink {
  public:
-  /// Starts recording. The options have been checked.
-  explicit Session(const ProfilerOptions& options);
+  /// Starts recording. The options have been checked. With a threshold, it takes heap blocks.
+  explicit Session(const ProfilerOptions& options, std::optional<std::size_t> heap_threshold = {});
+  /// Records what `write` writes, and nothing else: no other profile or thread takes part.
+  explicit Session(const std::function<void(record::Log&)>& write);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   ~Session();
 
   const ProfilerOptions& options() const { return recording_.options; }
+
+  std::optional<std::size_t> heap_threshold() const { return recording_.heap_threshold; }
 
   Report report();
   /// The session can do nothing afterwards.
@@ -32,6 +38,7 @@ class Session final : private record::Sink {
   Fresh next_chunk(std::uint32_t stream) override;
   bool explain_out_of_memory() override;
 
+  record::Log& first_log();
   void write_status(record::Log& log);
   void announce_file_failure();
 

@@ -32,7 +32,7 @@ void retag(Log& log, const Storage& storage, Property property, Value value) {
 template <Kind K>
 void write_link(std::uint64_t link) noexcept {
   for_each_profiled_log([&](Log& log) {
-    const ProfilerOptions& options = log.options();
+    const record::Switches& options = log.options();
     if (options.ops && (options.with_stack || options.with_modules)) log.write<K>(link);
   });
 }
@@ -48,7 +48,7 @@ void name_block(const void* address, c10_mem::Device device, const BlockName& na
   });
 }
 
-void adapter::warn(std::string_view kind, std::string_view message) noexcept {
+[[gnu::noinline]] void adapter::warn(std::string_view kind, std::string_view message) noexcept {
   if (is_recording()) record::for_each_log([&](Log& log) { log.warn(kind, message); });
 }
 

@@ -2,6 +2,16 @@
 
 namespace opmem::record {
 
+std::uint32_t Definitions::intern(const trace::Definition& definition, trace::StreamWriter& writer,
+                                  bool past_limit) {
+  const std::uint64_t first = key_of(definition);
+  for (std::uint64_t key = first;; ++key) {  // Definitions whose hashes collide take the next key.
+    const auto found = entries_.find(key);
+    if (found == entries_.end()) return add(key, definition, writer, past_limit);
+    if (is_at(found->second, definition)) return (recent_[first % kRecent] = found->second).id;
+  }
+}
+
 std::uint32_t Definitions::add(std::uint64_t key, const trace::Definition& definition,
                                trace::StreamWriter& writer, bool past_limit) {
   constexpr std::size_t kReserve = 1024;

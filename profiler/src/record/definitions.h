@@ -2,6 +2,7 @@
 
 #include <tsl/robin_map.h>
 
+#include <cstring>
 #include <vector>
 
 #include "trace/stream_writer.h"
@@ -18,25 +19,18 @@ class Definitions {
   /// The definition's id, or 0 if it is new and its type is at its limit. What must be said even
   /// then, such as a warning, may go `past_limit` by a little.
   std::uint32_t intern(const trace::Definition& definition, trace::StreamWriter& writer,
-                       bool past_limit = false) {
-    std::uint64_t key = trace::hash_bytes(definition.text.data(), definition.text.size(),
-                                          definition.head() * kSpread);
-    key = trace::hash_bytes(definition.numbers.data(), definition.numbers.size_bytes(), key);
-    for (key ^= key >> 32;; ++key) {  // Definitions whose hashes collide take the next key.
-      const auto found = entries_.find(key);
-      if (found == entries_.end()) return add(key, definition, writer, past_limit);
-      const auto known = trace::Definition::view(&words_[found->second.offset]);
-      if (known.head() == definition.head() && known.text == definition.text &&
-          std::equal(known.numbers.begin(), known.numbers.end(), definition.numbers.begin())) {
-        return found->second.id;
-      }
-    }
+                       bool past_limit = false);
+
+  /// Its id if it was used lately, else 0. This is on the path of every scope.
+  std::uint32_t recent(const trace::Definition& definition) const {
+    const Entry entry = recent_[key_of(definition) % kRecent];
+    return entry.id != 0 && is_at(entry, definition) ? entry.id : 0;
   }
 
   std::uint32_t last_id() const { return last_id_; }
 
  private:
-  static constexpr std::uint64_t kSpread = 0x9E3779B97F4A7C15;
+  static constexpr std::size_t kRecent = 2048;
 
   struct Entry {
     std::uint32_t id;
@@ -47,13 +41,57 @@ class Definitions {
     std::size_t bytes = 0;
   };
 
+  // Calls `visit(offset)` for words that cover a text, the last of which may overlap.
+  static void for_each_word(std::size_t size, auto visit) {
+    for (std::size_t offset = 0; offset + sizeof(trace::Word) < size; offset += sizeof(trace::Word))
+      visit(offset);
+    visit(size - std::min(size, sizeof(trace::Word)));
+  }
+
+  static trace::Word word_at(std::string_view text, std::size_t offset) {
+    trace::Word word = 0;
+    if (text.size() >= sizeof word) {
+      std::memcpy(&word, text.data() + offset, sizeof word);
+    } else if (text.size() >= sizeof word / 2) {
+      std::array<std::uint32_t, 2> ends = {};
+      std::memcpy(ends.data(), text.data(), sizeof word / 2);
+      std::memcpy(&ends[1], &text[text.size() - sizeof word / 2], sizeof word / 2);
+      word = trace::pair(ends[0], ends[1]);
+    } else {
+      for (const char byte : text) word = word << 8 | static_cast<unsigned char>(byte);
+    }
+    return word;
+  }
+
+  // By words and inline: for a short name, calls to a hash function and to memcmp cost twice this.
+  static std::uint64_t key_of(const trace::Definition& definition) {
+    std::uint64_t key = trace::mix(definition.head());
+    for (const std::int64_t number : definition.numbers) key = trace::mix(key + number);
+    for_each_word(definition.text.size(),
+                  [&](std::size_t at) { key = trace::mix(key + word_at(definition.text, at)); });
+    return key;
+  }
+
+  bool is_at(Entry entry, const trace::Definition& definition) const {
+    const trace::Word* known = &words_[entry.offset];
+    if (*known++ != definition.head()) return false;
+    trace::Word difference = 0;
+    for (const std::int64_t number : definition.numbers) difference |= *known++ ^ number;
+    const std::string_view text(reinterpret_cast<const char*>(known), definition.text.size());
+    for_each_word(text.size(), [&](std::size_t at) {
+      difference |= word_at(text, at) ^ word_at(definition.text, at);
+    });
+    return difference == 0;
+  }
+
   std::uint32_t add(std::uint64_t key, const trace::Definition& definition,
                     trace::StreamWriter& writer, bool past_limit);
 
-  tsl::robin_map<std::uint64_t, Entry> entries_;
   std::vector<trace::Word> words_;
+  tsl::robin_map<std::uint64_t, Entry> entries_;
   std::array<Usage, trace::kDefinitionTypes> usage_;
   std::uint32_t last_id_ = 0;
+  std::array<Entry, kRecent> recent_ = {};  // By key.
 };
 
 }  // namespace opmem::record

@@ -1,5 +1,7 @@
 #include "record/fan_out.h"
 
+#include <c10_mem/heap.h>
+
 #include <deque>
 #include <thread>
 
@@ -13,17 +15,20 @@ constinit std::atomic<std::uint32_t> detail::shape_profiles{0};
 
 namespace record {
 
-constinit thread_local Thread* detail::this_thread = nullptr;
+C10_MEM_THREAD_LOCAL Thread* detail::this_thread = nullptr;
 constinit os::SplitBarrier detail::barrier;
 
 namespace {
 
+using c10_mem::detail::HeapPause;
 using opmem::detail::running_profiles;
 using opmem::detail::shape_profiles;
 
 // A writer reads its slot only between seeing the slot's bit and ending its write.
 constinit std::array<Recording*, kMaxProfiles> recordings{};
 constinit std::atomic<std::uint64_t> forks{0};
+
+C10_MEM_THREAD_LOCAL bool exiting = false;
 
 void release_thread(void* thread);
 void before_fork();
@@ -38,6 +43,7 @@ struct Registry {
   std::vector<Thread*> vacant;
   std::uint64_t last_thread_number = 0;
   std::uint64_t last_recording_id = 0;
+  std::optional<HeapPause> forking;  // Other fork handlers allocate while ours holds the mutex.
   os::ThreadExitHook exit_hook{release_thread};
 };
 
@@ -48,6 +54,8 @@ Registry& registry() {
 
 void release_thread(void* thread) {
   auto* const state = static_cast<Thread*>(thread);
+  const HeapPause pause;
+  exiting = true;
   detail::this_thread = nullptr;  // A later event on this thread claims a state again.
   const std::lock_guard lock(registry().mutex);
   state->logs = {};
@@ -55,9 +63,15 @@ void release_thread(void* thread) {
   registry().vacant.push_back(state);  // Has room: see claim_thread.
 }
 
-void before_fork() { registry().mutex.lock(); }
+void before_fork() {
+  registry().mutex.lock();
+  registry().forking.emplace();
+}
 
-void after_fork_in_parent() { registry().mutex.unlock(); }
+void after_fork_in_parent() {
+  registry().forking.reset();
+  registry().mutex.unlock();
+}
 
 void after_fork_in_child() {
   if (running_profiles.exchange(0) != 0) remove_memory_hook();
@@ -73,7 +87,7 @@ void after_fork_in_child() {
     std::construct_at(&thread.labels);
     registry().vacant.push_back(&thread);
   }
-  registry().mutex.unlock();
+  after_fork_in_parent();
 }
 
 void wait_for_write(const Thread& thread) {
@@ -85,6 +99,7 @@ void wait_for_write(const Thread& thread) {
 }  // namespace
 
 Thread* detail::claim_thread() noexcept {
+  const HeapPause pause;
   try {
     Registry& all = registry();
     const std::lock_guard lock(all.mutex);
@@ -122,7 +137,14 @@ void detail::count_lost(std::size_t slot) noexcept {
   recordings[slot]->lost_events.fetch_add(1, std::memory_order_relaxed);
 }
 
+void release_if_exiting() noexcept {
+  if (!exiting || detail::this_thread == nullptr) return;
+  registry().exit_hook.arm(nullptr);
+  release_thread(detail::this_thread);
+}
+
 void attach(Recording& recording) {
+  const HeapPause pause;
   const Thread* const owner = this_thread();
   if (owner == nullptr) throw std::bad_alloc();
   const std::lock_guard lock(registry().mutex);

@@ -22,12 +22,12 @@ struct Thread {
 namespace detail {
 
 // A plain pointer: allocators run in the destructors of other thread-local objects.
-extern constinit thread_local Thread* this_thread;
+extern C10_MEM_THREAD_LOCAL Thread* this_thread;
 extern constinit os::SplitBarrier barrier;
 
-Thread* claim_thread() noexcept;
-Log& open_log(Thread& thread, std::size_t slot);
-void count_lost(std::size_t slot) noexcept;
+[[gnu::noinline, gnu::cold]] Thread* claim_thread() noexcept;
+[[gnu::noinline, gnu::cold]] Log& open_log(Thread& thread, std::size_t slot);
+[[gnu::noinline, gnu::cold]] void count_lost(std::size_t slot) noexcept;
 
 }  // namespace detail
 
@@ -75,6 +75,16 @@ void for_each_profiled_log(Write&& write) noexcept {
     if (log.is_profiled()) write(log);
   });
 }
+
+/// Whether this thread is inside for_each_log.
+inline bool is_writing() noexcept {
+  const Thread* const thread = detail::this_thread;
+  return thread != nullptr && thread->writing.load(std::memory_order_relaxed) % 2 != 0;
+}
+
+/// The C library frees memory after a thread's last exit handler, when nothing would give a state
+/// back to the pool. This does, if that time has come.
+void release_if_exiting() noexcept;
 
 /// Starts sending events to `recording`. Throws std::length_error past kMaxProfiles.
 void attach(Recording& recording);

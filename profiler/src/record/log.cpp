@@ -20,24 +20,25 @@ using trace::Definition;
 using trace::DefinitionType;
 using trace::Kind;
 
+bool is_interpreting() noexcept {
+  adapter::StackSource* const source = stack_source.load(std::memory_order_acquire);
+  return source != nullptr && source->innermost().code != nullptr;
+}
+
 void Log::adopt(std::uint64_t thread_number, const Labels& labels) {
   writer_.write<Kind::kThread>(now(), os::thread_id());
   labels_ = &labels;
   labels_version_ = 0;
   stack_ = 0;
+  stacks_.unpin();
+  open_ = 0;
   guests_ = 0;
   profiled_ = options().threads == Threads::kAll || thread_number == recording_.owner_thread;
 }
 
-std::uint32_t Log::begin(const Scope& scope, const InputShapes& shapes) {
-  sync_place();
-  const std::uint32_t id = site(scope, shapes);
-  writer_.write<Kind::kBegin>(now(), id);
-  return next_serial_++;
-}
-
 std::uint32_t Log::resume(std::uint64_t context) {
   write<Kind::kResume>(context);
+  ++open_;
   ++guests_;
   return next_serial_++;
 }
@@ -69,6 +70,7 @@ std::uint32_t Log::intern(Definition definition) {
     warn_once(warned_of_clipping_, "clipped",
               "a name is longer than 4,095 bytes: only its start is kept");
   }
+  if (const std::uint32_t id = definitions_.recent(definition)) return id;
   const std::uint32_t id = definitions_.intern(definition, writer_);
   if (id == 0) [[unlikely]] {
     warn_once(warned_of_limit_, "too_many_names",
@@ -114,6 +116,16 @@ void Log::note(std::string_view key, std::string_view value) {
   write<Kind::kNote>(text_pair(key, value));
 }
 
+void Log::visit(std::uint32_t stack, std::string_view module) {
+  writer_.write<Kind::kStack>(0, stack);
+  stack_ = stack;
+  writer_.write<Kind::kModule>(0, text(module));
+}
+
+void Log::return_to(std::uint32_t stack) {
+  visit(stack, options().with_modules ? labels_->module : std::string_view());
+}
+
 void Log::write_labels() {
   std::uint32_t tag = 0;
   if (!labels_->tags.empty()) {
@@ -121,7 +133,8 @@ void Log::write_labels() {
     const std::uint32_t role = open.role ? static_cast<std::uint32_t>(*open.role) + 1 : 0;
     tag = intern_or_other({DefinitionType::kTag, role, open.path});
   }
-  writer_.write<Kind::kTag>(0, tag);
+  if (tag != 0 || tagged_) writer_.write<Kind::kTag>(0, tag);
+  tagged_ = tag != 0;
   if (options().with_modules) writer_.write<Kind::kModule>(0, text(labels_->module));
   labels_version_ = labels_->version;
 }

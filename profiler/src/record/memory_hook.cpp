@@ -4,6 +4,7 @@
 #include <c10_mem/memory_reporting_info.h>
 
 #include "record/fan_out.h"
+#include "record/heap.h"
 #include "record/sampling.h"
 
 namespace opmem::record {
@@ -38,7 +39,7 @@ void write_alloc(const c10_mem::AllocEvent& event, Log& log) {
   } else {
     log.write<Kind::kAllocRounded>(word(event.address), where, event.requested);
   }
-  if (event.device.is_cpu()) log.unsampled_bytes += event.size;
+  if (event.device.is_cpu()) count_towards_sample(log, event.size);
 }
 
 void write_free(const c10_mem::FreeEvent& event, Log& log) {
@@ -49,19 +50,21 @@ void write_free(const c10_mem::FreeEvent& event, Log& log) {
 }
 
 class MemoryHook final : public c10_mem::MemoryReportingInfo {
-  void on_alloc(const c10_mem::AllocEvent& event) noexcept override {
+  [[gnu::flatten]] void on_alloc(const c10_mem::AllocEvent& event) noexcept override {
     if (event.address == nullptr) return;
     for_each_profiled_log([&](Log& log) {
       if (log.options().profile_memory) write_alloc(event, log);
     });
   }
 
-  void on_free(const c10_mem::FreeEvent& event) noexcept override {
+  [[gnu::flatten]] void on_free(const c10_mem::FreeEvent& event) noexcept override {
     if (event.address == nullptr) return;
     for_each_log([&](Log& log) {
       if (log.options().profile_memory) write_free(event, log);
     });
   }
+
+  void on_heap(const c10_mem::detail::HeapEvent& event) noexcept override { record_heap(event); }
 
   void on_pool(const c10_mem::PoolEvent& event) noexcept override {
     for_each_log([&](Log& log) {

@@ -7,6 +7,8 @@
 #include <mutex>
 
 #include "os/clock.h"
+#include "os/process.h"
+#include "record/running_functions.h"
 #include "trace/stream_writer.h"
 
 namespace opmem::record {
@@ -47,6 +49,11 @@ class Recording {
   std::uint64_t id = 0;  // Rises with each profile.
   std::uint64_t owner_thread = 0;
   std::size_t slot = 0;
+  /// Set if the profile takes heap blocks: those of this size or more, in this process.
+  std::optional<std::size_t> heap_threshold;
+  const std::int64_t process = os::process_id();
+
+  RunningFunctions functions;
 
   std::atomic<std::uint64_t> lost_events{0};   // A counter only.
   std::atomic<std::int64_t> sampling_debt{0};  // See sampling.h. Races only skew the budget.

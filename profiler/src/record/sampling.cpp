@@ -1,9 +1,8 @@
 #include "record/sampling.h"
 
-#include <cerrno>
-
 #include "os/nvml.h"
 #include "os/process.h"
+#include "os/threads.h"
 
 namespace opmem::record {
 namespace {
@@ -17,10 +16,9 @@ trace::Word figure(std::optional<std::int64_t> bytes, c10_mem::Device device) {
 }  // namespace
 
 void sample_cpu(Log& log) {
-  const int callers_errno = errno;
+  const os::Unnoticed unnoticed;
   const auto resident = os::resident_bytes();
   const auto retained = os::malloc_retained_bytes();
-  errno = callers_errno;
   log.write<trace::Kind::kSample>(figure(resident.now, c10_mem::kCPU), retained.value_or(-1),
                                   resident.high.value_or(-1));
 }
@@ -30,8 +28,8 @@ void sample_cuda(Log& log, c10_mem::Device device) {
 }
 
 void sample_within_budget(Log& log) {
-  constexpr std::int64_t kShare = 100;  // Each sample puts the next off by 100 times its cost,
-  constexpr std::int64_t kCreditNs = 50'000'000;  // less this much, which allows short bursts.
+  constexpr std::int64_t kShare = 400;  // Each sample puts the next off by 400 times its cost,
+  constexpr std::int64_t kCreditNs = 200'000'000;  // less this much, which allows short bursts.
   std::atomic<std::int64_t>& debt = log.recording().sampling_debt;
   const std::int64_t start = log.now();
   const std::int64_t owed_until = std::max(debt.load(std::memory_order_relaxed), start);

@@ -11,8 +11,14 @@ void sample_cpu(Log& log);
 /// Records what the driver says this process holds on a CUDA device.
 void sample_cuda(Log& log, c10_mem::Device device);
 
-/// sample_cpu, unless samples have already taken 1% of the profile's time.
-void sample_within_budget(Log& log);
+/// sample_cpu, unless samples have already taken 0.25% of the profile's time.
+[[gnu::noinline]] void sample_within_budget(Log& log);
+
+/// Small blocks count for less: a loop of tiny ops turns over a megabyte without moving the RSS.
+inline void count_towards_sample(Log& log, std::size_t size) {
+  constexpr std::size_t kSmall = std::size_t{32} << 10;
+  log.unsampled_bytes += size < kSmall ? size / 32 : size;
+}
 
 /// The first free after a run of allocations ends a local peak, so that is the moment to sample.
 inline void sample_before_free(Log& log) {

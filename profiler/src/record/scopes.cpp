@@ -41,16 +41,17 @@ void write_end(const ScopeToken& token, Log& log) {
 
 }  // namespace
 
-void RecordFunction::begin(const Scope& scope, const InputShapes& shapes) noexcept {
+[[gnu::flatten]] void RecordFunction::begin(const Scope& scope,
+                                            const InputShapes& shapes) noexcept {
   if (token_.profiles != 0) end();
   ended_ = false;
-  const bool is_operator = scope.kind == ScopeKind::kOperator || scope.kind == ScopeKind::kBackward;
   record::for_each_profiled_log([&](Log& log) {
-    if (!is_operator || log.options().ops) remember(token_, log, log.begin(scope, shapes));
+    if (!record::is_operator(scope.kind) || log.options().ops)
+      remember(token_, log, log.begin(scope, shapes));
   });
 }
 
-void RecordFunction::end() noexcept {
+[[gnu::flatten]] void RecordFunction::end() noexcept {
   if (std::exchange(ended_, true)) [[unlikely]] {
     adapter::warn("scope_ended_twice", "a scope was ended twice: the second end is ignored");
   }

@@ -5,6 +5,14 @@
 namespace opmem::record {
 
 std::uint32_t StackCache::capture(adapter::StackSource& source, Log& log) {
+  const adapter::Frame innermost = source.innermost();
+  if (pinned_by_ && innermost == innermost_) return stack_;
+  unpin();
+  innermost_ = innermost;
+  return stack_ = walk(source, log);
+}
+
+std::uint32_t StackCache::walk(adapter::StackSource& source, Log& log) {
   if (const std::uint64_t generation = source.generation(); generation != generation_) {
     generation_ = generation;
     previous_.clear();

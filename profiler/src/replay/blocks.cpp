@@ -1,18 +1,30 @@
 #include "replay/blocks.h"
 
+#include "replay/heap_ranges.h"
+
 namespace opmem::replay {
 namespace {
 
 using trace::DefinitionType;
 using trace::Extent;
 using trace::Record;
+using trace::Source;
+
+Origin with_extent(Origin origin, const Extent& extent) {
+  if (static_cast<std::size_t>(extent.source) >= trace::kSources) {
+    throw trace::FormatError("a record is malformed");
+  }
+  origin.device = static_cast<std::int16_t>(extent.device.index());
+  origin.source_code = static_cast<std::uint16_t>(extent.source);
+  return origin;
+}
 
 std::int64_t& bytes_of(RoleBytes& bytes, Role role) {
   return bytes[static_cast<std::size_t>(role)];
 }
 
 std::uint64_t& recent_free(DeviceState& device, std::uint64_t address) {
-  return device.recent_frees[trace::Hash{}(address) % DeviceState::kRecentFrees];
+  return device.recent_frees[trace::mix(address) % DeviceState::kRecentFrees];
 }
 
 void set_role(DeviceState& device, Block& block, Role role) {
@@ -25,7 +37,7 @@ void set_role(DeviceState& device, Block& block, Role role) {
 
 std::vector<Holding> summarize(const DeviceState& device) {
   std::map<std::tuple<Id, Id, Id, Id, Role, bool>, Holding> groups;
-  for (const auto& [address, block] : device.blocks) {
+  for (const auto& [key, block] : device.blocks) {
     Holding& holding = groups[{block.origin, block.name, block.module, block.tensor, block.role,
                                block.is_preexisting()}];
     const Block sum = holding.block;
@@ -53,13 +65,13 @@ Id Blocks::intern(const Origin& origin) {
   return id;
 }
 
-Id Blocks::origin_of(const Stream& stream, c10_mem::Device device) {
-  Origin origin{state_.calls[stream.call()].node, stream.charged_place(), stream.tag,
-                device.index()};
+Id Blocks::origin_of(const Stream& stream, const Extent& extent) {
+  Origin origin =
+      with_extent({state_.calls[stream.call()].node, stream.charged_place(), stream.tag}, extent);
   if (const auto found = state_.origins.find(origin)) return *found;
   if (state_.origins.size() >= CallTree::kMaxNodes) {
     state_.tree.overflowed = true;
-    origin = {.node = origin.node, .device = origin.device};
+    origin = with_extent({.node = origin.node}, extent);
   }
   return intern(origin);
 }
@@ -71,13 +83,14 @@ Moment Blocks::moment(const Stream& stream, Id origin, const DeviceState& device
           device.ledger};
 }
 
-void Blocks::assign_role(const Stream& stream, Block& block) const {
+void Blocks::assign_role(const Stream& stream, Source source, Block& block) const {
   if (const std::uint32_t code = state_.dictionary.tags[stream.tag].role_code) {
     block.role = static_cast<Role>(code - 1);
     return;
   }
   if (!state_.infers_roles) return;
   block.role_inferred = true;
+  if (source != Source::kObserved) return;  // The rest is true of autograd's tensors only.
   const bool in_graph = !stream.open.empty() && stream.open.back().in_graph;
   const bool in_module = stream.place.module != 0;  // In backward: recomputing a checkpoint.
   if (in_module || (in_graph && node_of(stream).phase == Phase::kForward)) {
@@ -95,27 +108,69 @@ void Blocks::count(DeviceState& device, const Block& block, std::int64_t sign) {
   if (block.is_preexisting()) device.ledger.preexisting += size;
   bytes_of(device.roles, block.role) += size;
   state_.live_by_origin[block.origin] += size;
+  scopes_.count_live(state_.origins[block.origin].device, size);
 }
 
-void Blocks::alloc(const Stream& stream, const Record& record) {
-  const std::uint64_t address = record.payload[0];
-  const Extent extent = Extent::unpack(record.payload[1]);
-  DeviceState& device = state_.devices[extent.device.index()];
-  const bool rounded = record.kind == trace::Kind::kAllocRounded;
-  Block block{.size = extent.size,
-              .requested = rounded ? Extent::unpack(record.payload[2]).size : extent.size,
-              .ticket = ticket(),
-              .origin = origin_of(stream, extent.device),
-              .pooled = (extent.flags & Extent::kPooled) != 0,
-              .reused = (extent.flags & Extent::kReused) != 0};
-  assign_role(stream, block);
+// The heap block shrinks, and the scope gives back as much as it is about to be charged.
+void Blocks::take_from_heap(const Stream& stream, PlacedBlock& taker, std::int64_t time) {
+  DeviceState& device = device_at(c10_mem::kCPU);
+  const std::uint64_t end = taker.address + taker.block.size;
+  while (const auto piece = take_piece(device.heap_ranges, taker.address, end)) {
+    const auto entry = device.blocks.find({piece->block, Source::kHeap});
+    if (entry == device.blocks.end()) continue;
+    Block& heap = entry.value();
+    PlacedBlock taken{taker.address, heap};
+    taken.block.size = taken.block.requested = piece->size;
+    heap.requested = heap.size -= piece->size;
+    const bool whole = heap.size == 0;
+    if (whole) device.blocks.erase(entry);
 
-  if (const auto [entry, added] = device.blocks.try_emplace(address, block); !added) [[unlikely]] {
-    ++state_.anomalies.missed_frees;
-    remove(extent.device, {address, entry->second}, record.time);
-    device.blocks.emplace(address, block);
+    device.curve.advance(time, device.ledger.live, device.roles);
+    count(device, taken.block, -1);
+    device.allocated -= piece->size;
+    device.allocations -= whole ? 1 : 0;
+    scopes_.refund(stream, piece->size, whole);
+    if (observer_ != nullptr) observer_->on_block(state_, c10_mem::kCPU, taken, false, time);
+
+    // If one call made both, they are one block, which has been live since the malloc.
+    if (taker.block.ticket != 0 && piece->size == taker.block.size &&
+        state_.origins[taken.block.origin].node == state_.origins[taker.block.origin].node) {
+      taker.block.ticket = taken.block.ticket;
+    } else if (taken.block.ticket <= device.peak.ticket) {
+      device.freed_since_peak.push_back(taken);
+    }
   }
-  if (std::uint64_t& recent = recent_free(device, address); recent == address) recent = 0;
+}
+
+[[gnu::flatten]] void Blocks::alloc(const Stream& stream, const Record& record) {
+  const Extent extent = Extent::unpack(record.payload[1]);
+  DeviceState& device = device_at(extent.device);
+  const bool rounded = record.kind == trace::Kind::kAllocRounded;
+  PlacedBlock placed{record.payload[0],
+                     {.size = extent.size,
+                      .requested = rounded ? Extent::unpack(record.payload[2]).size : extent.size,
+                      .ticket = ticket(),
+                      .origin = origin_of(stream, extent),
+                      .pooled = (extent.flags & Extent::kPooled) != 0,
+                      .reused = (extent.flags & Extent::kReused) != 0}};
+  auto& [address, block] = placed;
+  assign_role(stream, extent.source, block);
+  if (!device.heap_ranges.empty() && extent.source == Source::kObserved) {
+    take_from_heap(stream, placed, record.time);
+  }
+
+  const BlockKey key{address, extent.source};
+  if (const auto [entry, added] = device.blocks.try_emplace(key, block); !added) [[unlikely]] {
+    // The heap's missed frees are of our own bookkeeping, which some locks keep us from reporting.
+    if (extent.source != Source::kHeap) ++state_.anomalies.missed_frees;
+    remove(extent, {address, entry->second}, record.time);
+    device.blocks.emplace(key, block);
+  }
+  if (extent.source == Source::kHeap) {
+    if (block.size != 0) device.heap_ranges[address] = {address + block.size, address};
+  } else if (std::uint64_t& recent = recent_free(device, address); recent == address) {
+    recent = 0;
+  }
 
   device.curve.advance(record.time, device.ledger.live, device.roles);
   count(device, block, +1);
@@ -131,14 +186,13 @@ void Blocks::alloc(const Stream& stream, const Record& record) {
   high = std::max(high.value_or(device.ledger.live), device.ledger.live);
 
   scopes_.charge(stream, extent.device, block.size);
-  if (observer_ != nullptr) {
-    observer_->on_block(state_, extent.device, {address, block}, true, record.time);
-  }
+  if (observer_ != nullptr) observer_->on_block(state_, extent.device, placed, true, record.time);
 }
 
-void Blocks::remove(c10_mem::Device where, const PlacedBlock& placed, std::int64_t time) {
-  DeviceState& device = state_.devices[where.index()];
-  device.blocks.erase(placed.address);
+void Blocks::remove(const Extent& where, const PlacedBlock& placed, std::int64_t time) {
+  DeviceState& device = device_at(where.device);
+  device.blocks.erase({placed.address, where.source});
+  if (where.source == Source::kHeap) forget_block(device.heap_ranges, placed.address);
   device.curve.advance(time, device.ledger.live, device.roles);
   count(device, placed.block, -1);
   if (!placed.block.is_preexisting()) {
@@ -148,16 +202,16 @@ void Blocks::remove(c10_mem::Device where, const PlacedBlock& placed, std::int64
     ++freed.blocks;
   }
   if (placed.block.ticket <= device.peak.ticket) device.freed_since_peak.push_back(placed);
-  if (observer_ != nullptr) observer_->on_block(state_, where, placed, false, time);
+  if (observer_ != nullptr) observer_->on_block(state_, where.device, placed, false, time);
 }
 
-void Blocks::free(const Stream& stream, const Record& record) {
+[[gnu::flatten]] void Blocks::free(const Stream& stream, const Record& record) {
   const std::uint64_t address = record.payload[0];
   const Extent extent = Extent::unpack(record.payload[1]);
   std::int64_t size = extent.size;
 
   if (Block* const block = find(record)) [[likely]] {
-    DeviceState& device = state_.devices[extent.device.index()];
+    DeviceState& device = device_at(extent.device);
     // What the op that made it frees again was scratch space.
     const Id op = node_of(stream).op;
     if (block->role_inferred && op != 0 && block->ticket >= stream.op_ticket &&
@@ -165,11 +219,11 @@ void Blocks::free(const Stream& stream, const Record& record) {
       set_role(device, *block, Role::kTemporary);
     }
     size = block->size;
-    remove(extent.device, {address, *block}, record.time);
-  } else if ((extent.flags & Extent::kForeign) != 0) {
-    return;
-  } else if (state_.sees_all_threads &&
-             recent_free(state_.devices[extent.device.index()], address) == address) {
+    remove(extent, {address, *block}, record.time);
+  } else if ((extent.flags & Extent::kForeign) != 0 ||
+             (extent.source != Source::kObserved && size == 0)) {
+    return;  // Another thread's; or the heap's or a plan's, and left out on purpose.
+  } else if (state_.sees_all_threads && recent_free(device_at(extent.device), address) == address) {
     ++state_.anomalies.double_frees;
     return;
   } else if (size == 0) {
@@ -177,32 +231,37 @@ void Blocks::free(const Stream& stream, const Record& record) {
     return;
   }
 
-  DeviceState& device = state_.devices[extent.device.index()];
-  recent_free(device, address) = address;
+  DeviceState& device = device_at(extent.device);
+  if (extent.source == Source::kObserved) recent_free(device, address) = address;
   device.freed += size;
   ++device.frees;
   scopes_.charge(stream, extent.device, -size);
 }
 
 Block* Blocks::find(const Record& record) {
-  const auto device = state_.devices.find(Extent::unpack(record.payload[1]).device.index());
-  if (device == state_.devices.end()) return nullptr;
-  const auto entry = device->second.blocks.find(record.payload[0]);
-  return entry == device->second.blocks.end() ? nullptr : &entry.value();
+  const Extent extent = Extent::unpack(record.payload[1]);
+  const bool is_last = last_state_ != nullptr && extent.device == last_device_;
+  if (!is_last && !state_.devices.contains(extent.device.index())) return nullptr;
+  auto& blocks = device_at(extent.device).blocks;
+  const auto entry = blocks.find({record.payload[0], extent.source});
+  return entry == blocks.end() ? nullptr : &entry.value();
 }
 
-void Blocks::found(const Record& record) {
+void Blocks::found(const Stream& stream, const Record& record) {
   if (find(record) != nullptr) return;
   const Extent extent = Extent::unpack(record.payload[1]);
-  DeviceState& device = state_.devices[extent.device.index()];
-  if (recent_free(device, record.payload[0]) == record.payload[0]) {
+  DeviceState& device = device_at(extent.device);
+  const std::uint64_t address = record.payload[0];
+  if (overlaps(device.heap_ranges, address, address + extent.size)) return alloc(stream, record);
+  if (recent_free(device, address) == address) {
     ++state_.anomalies.unseen_blocks;  // Its address was in use, so it is not that old.
     return;
   }
-  const Id origin = intern({.device = extent.device.index()});
-  device.blocks.emplace(record.payload[0],
+  const Id origin = intern(with_extent({}, extent));
+  device.blocks.emplace(BlockKey{address, extent.source},
                         Block{.size = extent.size, .requested = extent.size, .origin = origin});
   device.found += extent.size;
+  scopes_.count_live(extent.device.index(), extent.size);
   bytes_of(device.found_by_role, Role::kOther) += extent.size;
   state_.live_by_origin[origin] += extent.size;
 }
@@ -225,7 +284,7 @@ void Blocks::retag(const Stream& stream, const Record& record) {
       return;
     case trace::Property::kRole:
       if (value >= detail::kRoles) break;
-      set_role(state_.devices[extent.device.index()], *block, static_cast<Role>(value));
+      set_role(device_at(extent.device), *block, static_cast<Role>(value));
       return;
   }
   throw trace::FormatError("a record is malformed");
@@ -238,43 +297,17 @@ void Blocks::use(const Stream& stream, const Record& record) {
   }
 }
 
-void Blocks::pool(const Record& record) {
-  const Extent in_use = Extent::unpack(record.payload[1]);
-  const auto reserved = static_cast<std::int64_t>(record.payload[2]);
-  const auto borrowed = static_cast<std::int64_t>(record.payload[3]);
-  DeviceState& device = state_.devices[in_use.device.index()];
-
-  const Pool now{in_use.size - borrowed, reserved - in_use.size};
-  const Pool before = std::exchange(device.pools[record.payload[0]], now);
-  device.ledger.pools_in_use += now.in_use - before.in_use;
-  device.ledger.pools_cached += now.cached - before.cached;
-  if (reserved == 0) device.pools.erase(record.payload[0]);
-
-  const auto change = static_cast<std::int64_t>(record.payload[5]);
-  if (change > 0 && borrowed == 0) device.segments[record.payload[4]] = change;
-  if (change < 0 && before.in_use >= 0) device.segments.erase(record.payload[4]);
-}
-
-void Blocks::sample(const Record& record) {
-  const Extent extent = Extent::unpack(record.payload[0]);
-  DeviceState& device = state_.devices[extent.device.index()];
-  const Sample sample{(extent.flags & Extent::kUnknown) != 0 ? -1 : extent.size,
-                      static_cast<std::int64_t>(record.payload[1]),
-                      static_cast<std::int64_t>(record.payload[2]), device.ledger};
-  if (!device.first_sample) device.first_sample = sample;
-  // The process's own high-water mark counts only if it was set during the profile.
-  const bool new_high = sample.system_high > device.first_sample->system_high;
-  device.system_high = std::max(device.system_high, new_high ? sample.system_high : sample.system);
-  if (!device.highest_sample || sample.ledger.live >= device.highest_sample->ledger.live) {
-    device.highest_sample = sample;
-  }
-  device.last_sample = sample;
+void Blocks::take_segment(const Stream& stream, const Record& record) {
+  const auto size = static_cast<std::int64_t>(record.payload[5]);
+  if (size <= 0 || Extent::unpack(record.payload[1]).device.is_cuda()) return;
+  PlacedBlock segment{record.payload[4], {.size = size}};
+  take_from_heap(stream, segment, record.time);
 }
 
 void Blocks::out_of_memory(const Stream& stream, const Record& record) {
   const Extent extent = Extent::unpack(record.payload[0]);
-  const DeviceState& device = state_.devices[extent.device.index()];
-  const Id origin = origin_of(stream, extent.device);
+  const DeviceState& device = device_at(extent.device);
+  const Id origin = origin_of(stream, extent);
   Failure failure{extent.size, 0, moment(stream, origin, device, record.time), summarize(device)};
 
   std::vector<Failure>& failures = state_.failures;

@@ -111,7 +111,7 @@ struct CallTree {
   void fields(auto& archive) { archive(keys, nodes, overflowed); }
 
  private:
-  Id add(NodeKey key, Dictionary& dictionary);
+  [[gnu::noinline]] Id add(NodeKey key, Dictionary& dictionary);
 };
 
 }  // namespace opmem::replay

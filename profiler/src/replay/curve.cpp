@@ -14,16 +14,17 @@ void Curve::begin_span(std::int64_t now, std::int64_t bytes, const RoleBytes& ro
 
 void Curve::coarsen() {
   ++shift;
-  std::vector<Span> merged;
+  std::size_t kept = 0;
   for (const Span& span : spans) {
-    if (merged.empty() || merged.back().high.time >> shift != span.high.time >> shift) {
-      merged.push_back(span);
+    if (kept == 0 || spans[kept - 1].high.time >> shift != span.high.time >> shift) {
+      spans[kept++] = span;
       continue;
     }
-    if (span.high.bytes > merged.back().high.bytes) merged.back().high = span.high;
-    merged.back().last = span.last;
+    Span& merged = spans[kept - 1];
+    if (span.high.bytes > merged.high.bytes) merged.high = span.high;
+    merged.last = span.last;
   }
-  spans = std::move(merged);
+  spans.resize(kept);
 }
 
 }  // namespace opmem::replay

@@ -28,9 +28,9 @@ struct Curve {
     void fields(auto& archive) { archive(high, last); }
   };
 
-  std::vector<Span> spans;  // Only those in which something happened.
-  std::uint32_t shift = 6;  // A span lasts 2^shift nanoseconds.
-  std::int64_t time = 0;    // Of the latest change. Threads' clocks may disagree a little.
+  std::vector<Span> spans;   // Only those in which something happened.
+  std::uint32_t shift = 12;  // A span lasts 2^shift nanoseconds.
+  std::int64_t time = 0;     // Of the latest change. Threads' clocks may disagree a little.
 
   /// Call before a change, with the state that is about to end.
   void advance(std::int64_t now, std::int64_t bytes, const RoleBytes& roles) {
@@ -45,7 +45,7 @@ struct Curve {
   void fields(auto& archive) { archive(spans, shift, time); }
 
  private:
-  void begin_span(std::int64_t now, std::int64_t bytes, const RoleBytes& roles);
+  [[gnu::noinline]] void begin_span(std::int64_t now, std::int64_t bytes, const RoleBytes& roles);
   void coarsen();
 };
 

@@ -15,10 +15,13 @@ struct Origin {
   Id node = 0;
   Place place = {};
   Id tag = 0;
-  std::int32_t device = -1;  // Device::index().
+  std::int16_t device = -1;  // Device::index().
+  std::uint16_t source_code = 0;
+
+  trace::Source source() const { return static_cast<trace::Source>(source_code); }
 
   bool operator==(const Origin&) const = default;
-  void fields(auto& archive) { archive(node, place, tag, device); }
+  void fields(auto& archive) { archive(node, place, tag, device, source_code); }
 };
 
 struct Block {
@@ -41,6 +44,28 @@ struct Block {
     archive(size, requested, ticket, last_use, last_use_stack, origin, name, module, tensor, role,
             role_inferred, pooled, reused);
   }
+};
+
+/// What tells a device's live blocks apart.
+struct BlockKey {
+  std::uint64_t address = 0;
+  trace::Source source = trace::Source::kObserved;
+
+  struct Hash {
+    std::size_t operator()(const BlockKey& key) const {
+      return trace::mix(key.address + static_cast<std::uint64_t>(key.source));
+    }
+  };
+  bool operator==(const BlockKey&) const = default;
+  void fields(auto& archive) { archive(address, source); }
+};
+
+/// A part of a heap block from which no other block has been reported.
+struct HeapRange {
+  std::uint64_t end = 0;
+  std::uint64_t block = 0;  // The address of the heap block.
+
+  void fields(auto& archive) { archive(end, block); }
 };
 
 struct PlacedBlock {
@@ -108,7 +133,8 @@ struct DeviceState {
   RoleBytes roles = {};  // Like the ledger, without `found_by_role`.
   RoleBytes found_by_role = {};
   std::int64_t found = 0;
-  tsl::robin_map<std::uint64_t, Block, trace::Hash> blocks;
+  tsl::robin_map<BlockKey, Block, BlockKey::Hash> blocks;
+  std::map<std::uint64_t, HeapRange> heap_ranges;  // By start.
 
   /// The blocks live at the peak are those in `blocks` with no later ticket, and these.
   Moment peak;
@@ -130,9 +156,9 @@ struct DeviceState {
   std::int64_t peak_bytes() const { return peak.ledger.live + found; }
 
   void fields(auto& archive) {
-    archive(allocated, freed, allocations, frees, ledger, roles, found_by_role, found, blocks, peak,
-            freed_since_peak, phase_highs, curve, pools, segments, first_sample, highest_sample,
-            last_sample, system_high, recent_frees);
+    archive(allocated, freed, allocations, frees, ledger, roles, found_by_role, found, blocks,
+            heap_ranges, peak, freed_since_peak, phase_highs, curve, pools, segments, first_sample,
+            highest_sample, last_sample, system_high, recent_frees);
   }
 };
 

@@ -11,13 +11,41 @@ namespace opmem::replay {
 
 using Id = std::uint32_t;
 
+/// Hashes a key field by field. Reading a key that was just built as whole words would stall.
+struct FieldHash {
+  template <class T>
+  std::size_t operator()(const T& key) const {
+    if constexpr (std::is_same_v<T, std::string>) {
+      return trace::Hash{}(key);
+    } else {
+      Folder folder;
+      folder(const_cast<T&>(key));
+      return trace::mix(folder.sum);
+    }
+  }
+
+ private:
+  struct Folder {
+    void operator()(auto&... fields) { (fold(fields), ...); }
+    template <class Field>
+    void fold(Field& field) {
+      if constexpr (std::is_integral_v<Field>) {
+        sum = sum * 0x100000001B3 + static_cast<std::uint64_t>(field);
+      } else {
+        field.fields(*this);
+      }
+    }
+    std::uint64_t sum = 0;
+  };
+};
+
 /// Distinct values, numbered in order of first use. Id 0 is the empty value, which means "none".
 template <class T>
 class Interned {
  public:
   Interned() { intern(T{}); }
 
-  Id intern(const T& value) {
+  [[gnu::noinline]] Id intern(const T& value) {
     if (const auto id = find(value)) return *id;
     values_.push_back(value);
     return ids_[value] = size() - 1;
@@ -34,7 +62,7 @@ class Interned {
 
  private:
   std::vector<T> values_;
-  tsl::robin_map<T, Id, trace::Hash> ids_;
+  tsl::robin_map<T, Id, FieldHash> ids_;
 };
 
 }  // namespace opmem::replay

@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "replay/blocks.h"
+#include "replay/system_figures.h"
 #include "trace/merge.h"
 
 namespace opmem::replay {
@@ -73,15 +74,16 @@ class Dispatcher {
         ++state_.events;
         return blocks_.free(stream, record);
       case Kind::kFound:
-        return blocks_.found(record);
+        return blocks_.found(stream, record);
       case Kind::kRetag:
         return blocks_.retag(stream, record);
       case Kind::kUse:
         return blocks_.use(stream, record);
       case Kind::kPool:
-        return blocks_.pool(record);
+        blocks_.take_segment(stream, record);
+        return apply_pool(state_, record);
       case Kind::kSample:
-        return blocks_.sample(record);
+        return apply_sample(state_, record);
       case Kind::kOutOfMemory:
         return blocks_.out_of_memory(stream, record);
       case Kind::kStep:
@@ -103,7 +105,7 @@ class Dispatcher {
       case Kind::kNote:
         return remark(stream, record);
       default:
-        state_.stopped = true;
+        state_.stopped = record.kind == Kind::kStop;
     }
   }
 

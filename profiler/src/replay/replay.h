@@ -7,7 +7,8 @@ namespace opmem::replay {
 
 /// The keys of State::notes.
 namespace notes {
-inline constexpr const char* kOptions = "options";  // The names of those that are on.
+inline constexpr const char* kOptions = "options";               // The names of those that are on.
+inline constexpr const char* kHeapThreshold = "heap_threshold";  // Only with heap blocks.
 inline constexpr const char* kProcess = "pid";
 inline constexpr const char* kHost = "host";
 inline constexpr const char* kRank = "rank";

@@ -4,6 +4,10 @@
 
 namespace opmem::replay {
 
+Scopes::Scopes(State& state, Observer* observer) : state_(state), observer_(observer) {
+  for (const auto& [index, device] : state.devices) count_live(index, device.live());
+}
+
 Id Scopes::new_call() {
   if (state_.free_calls.empty()) {
     state_.calls.emplace_back();
@@ -14,13 +18,7 @@ Id Scopes::new_call() {
   return id;
 }
 
-std::array<std::int64_t, kSides> Scopes::in_use() const {
-  std::array<std::int64_t, kSides> bytes = {};
-  for (const auto& [index, device] : state_.devices) bytes[index < 0 ? 0 : 1] += device.live();
-  return bytes;
-}
-
-void Scopes::begin(Stream& stream, Id site, std::int64_t time) {
+[[gnu::flatten]] void Scopes::begin(Stream& stream, Id site, std::int64_t time) {
   // Site 0 is a scope with an empty name. The root has its key, so it gets a site of its own.
   if (site == 0) site = state_.dictionary.sites.intern({.kind_code = 0x100});
   const Id id = new_call();
@@ -34,43 +32,47 @@ void Scopes::begin(Stream& stream, Id site, std::int64_t time) {
     commit_pending(parent);
   }
 
-  OpenScope open = stream.open.empty() ? OpenScope{} : stream.open.back();
-  state_.calls[id] = {.id = ++state_.last_call_id,
-                      .node = node,
-                      .parent = parent_id,
-                      .holds = 1,
-                      .thread = stream.thread,
-                      .on_worker = open.guest,
-                      .start = time,
-                      .total = {},
-                      .self = {},
-                      .in_use = in_use(),
-                      .covered = {}};
+  OpenScope& open = stream.open.emplace_back();
+  if (stream.open.size() > 1) open = stream.open.end()[-2];
+  // Field by field: zeroing the whole call at once takes longer than all the rest of this.
+  Call& call = state_.calls[id];
+  call.id = ++state_.last_call_id;
+  call.node = node;
+  call.parent = parent_id;
+  call.pending = call.children = 0;
+  call.holds = 1;
+  call.thread = stream.thread;
+  call.on_worker = std::exchange(open.guest, false);
+  call.overlaps = false;
+  call.start = time;
+  call.total = {};
+  call.self = {};
+  call.in_use = in_use_;
+  call.covered = {};
   open.call = id;
   open.serial = stream.next_serial++;
-  open.guest = false;
-  stream.open.push_back(open);
 }
 
-void Scopes::end(Stream& stream, std::uint32_t serial, std::int64_t time) {
+[[gnu::flatten]] void Scopes::end(Stream& stream, std::uint32_t serial, std::int64_t time) {
   std::size_t index = stream.open.size();
   while (index > 0 && stream.open[index - 1].serial != serial) --index;
   if (index-- == 0) return;
 
-  const OpenScope open = stream.open[index];
+  const Id id = stream.open[index].call;
+  const bool guest = stream.open[index].guest;
   if (index + 1 == stream.open.size()) [[likely]] {
     stream.open.pop_back();
   } else {
-    if (!open.guest) detach_inner(stream, index);
+    if (!guest) detach_inner(stream, index);
     stream.open.erase(stream.open.begin() + static_cast<std::ptrdiff_t>(index));
   }
-  if (!open.guest) {
-    Call& call = state_.calls[open.call];
+  if (!guest) {
+    Call& call = state_.calls[id];
     call.total.time = std::max<std::int64_t>(time - call.start, 0);
     call.self.time = std::max<std::int64_t>(call.self.time + call.total.time, 0);
     if (call.parent != 0 && !call.on_worker) state_.calls[call.parent].self.time -= call.total.time;
   }
-  let_go(open.call);
+  let_go(id);
 }
 
 void Scopes::end_all(Stream& stream, std::int64_t time) {
@@ -174,13 +176,28 @@ void Scopes::charge(const Stream& stream, c10_mem::Device device, std::int64_t c
     root.self.net[side] += change;
     return;
   }
-  const std::int64_t live = in_use()[side];
+  const std::int64_t live = in_use_[side];
   state_.calls[id].self.net[side] += change;
   for (; id != 0; id = state_.calls[id].parent) {
     Call& call = state_.calls[id];
     call.total.memory[side].apply(change);
     call.in_use[side] = std::max(call.in_use[side], live);
   }
+}
+
+void Scopes::refund(const Stream& stream, std::int64_t bytes, bool whole) {
+  constexpr std::size_t kSide = side_of(c10_mem::kCPU);
+  Id id = stream.call();
+  if (id == 0) {
+    Node& root = state_.tree.nodes[0];
+    root.calls -= whole && root.calls > 0 ? 1 : 0;
+    root.total.memory[kSide].allocated -= bytes;
+    root.self.net[kSide] -= bytes;
+    return;
+  }
+  state_.calls[id].self.net[kSide] -= bytes;
+  for (; id != 0; id = state_.calls[id].parent)
+    state_.calls[id].total.memory[kSide].allocated -= bytes;
 }
 
 void Scopes::capture(const Stream& stream, std::uint64_t context) {

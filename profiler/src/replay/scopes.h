@@ -7,7 +7,7 @@ namespace opmem::replay {
 /// Applies scope records to a state: opens calls, charges bytes to them, and sums them in the tree.
 class Scopes {
  public:
-  Scopes(State& state, Observer* observer) : state_(state), observer_(observer) {}
+  Scopes(State& state, Observer* observer);
 
   void begin(Stream& stream, Id site, std::int64_t time);
   /// Ignores a serial that is not open.
@@ -23,8 +23,14 @@ class Scopes {
   /// Forgets old autograd nodes, once there are more than `count` newer ones.
   void age_links(std::size_t count);
 
+  /// A device's live bytes have changed.
+  void count_live(std::int32_t device, std::int64_t change) {
+    in_use_[device < 0 ? 0 : 1] += change;
+  }
   /// Charges an allocation (positive) or a free to the stream's open calls.
   void charge(const Stream& stream, c10_mem::Device device, std::int64_t change);
+  /// Takes back CPU bytes that were charged as allocated: a `whole` block, or part of one.
+  void refund(const Stream& stream, std::int64_t bytes, bool whole);
 
  private:
   Id new_call();
@@ -33,11 +39,11 @@ class Scopes {
   void settle(Id id);
   void commit(Id id, const Total& total, std::int64_t calls);
   void commit_pending(Call& parent);
-  void detach_inner(Stream& stream, std::size_t index);
-  std::array<std::int64_t, kSides> in_use() const;
+  [[gnu::noinline]] void detach_inner(Stream& stream, std::size_t index);
 
   State& state_;
   Observer* observer_;
+  std::array<std::int64_t, kSides> in_use_ = {};
 };
 
 }  // namespace opmem::replay

@@ -129,7 +129,7 @@ struct State {
   std::vector<Stream> streams;
   std::map<std::uint64_t, Capture> captures;
   /// The places of autograd nodes: the newer generation, then the older.
-  std::array<tsl::robin_map<std::uint64_t, Place, trace::Hash>, 2> links;
+  std::array<tsl::robin_map<std::uint64_t, Place, FieldHash>, 2> links;
 
   std::map<std::int32_t, DeviceState> devices;  // By Device::index().
   Steps steps;

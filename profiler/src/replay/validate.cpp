@@ -55,7 +55,7 @@ class Validator {
            state_.freed_by_origin.size() == state_.origins.size() &&
            all(state_.origins.values(), [&](const Origin& o) {
              return o.node < tree.nodes.size() && place(o.place) && o.tag < names_.tags.size() &&
-                    is_device(o.device);
+                    is_device(o.device) && o.source_code < trace::kSources;
            });
   }
 
@@ -116,6 +116,7 @@ class Validator {
     return origin(d.peak.origin) && d.curve.shift < 63 &&
            d.recent_frees.size() == DeviceState::kRecentFrees &&
            all(d.blocks, [&](auto& entry) { return block(entry.second); }) &&
+           all(d.heap_ranges, [](auto& range) { return range.first < range.second.end; }) &&
            all(d.freed_since_peak, [&](auto& placed) { return block(placed.block); });
   }
 

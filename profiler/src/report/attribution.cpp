@@ -87,6 +87,7 @@ Attribution Attributor::describe(const replay::Block& block) const {
       .shape = kUnknown,
       .stack = {},
       .scopes = {},
+      .source = block.is_preexisting() ? "preexisting" : kSourceNames[origin.source_code],
   };
   for (const Id frame : frames_of(state_, origin.node, origin.place.stack)) {
     result.stack.push_back(frame_text(state_, frame));

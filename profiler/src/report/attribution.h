@@ -15,6 +15,14 @@ inline constexpr const char* kOutsideScopes = "[memory]";
 inline constexpr const char* kPreexisting = "[preexisting]";
 inline constexpr const char* kUnknown = "[unknown]";
 
+/// The names of trace::Source.
+inline constexpr std::array<const char*, trace::kSources> kSourceNames = {"observed", "heap",
+                                                                          "planned"};
+
+/// The keys of MemoryView::by.
+inline constexpr std::array kViewKeys = {"op",   "scope", "module", "line",
+                                         "role", "tag",   "shape",  "source"};
+
 c10_mem::Device device_at(std::int32_t index);
 
 /// The device's state; an empty one if it was never used.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "report/attribution.h"
+
 namespace opmem::report {
 namespace {
 
@@ -15,7 +17,7 @@ void absorb(Holder& into, const Holder& other) {
   into.bytes += other.bytes;
   into.blocks += other.blocks;
   for (const auto column : {&Holder::shapes, &Holder::ops, &Holder::modules, &Holder::lines,
-                            &Holder::tags, &Holder::idle_since}) {
+                            &Holder::tags, &Holder::idle_since, &Holder::sources}) {
     for (const auto& [value, bytes] : other.*column) (into.*column)[value] += bytes;
   }
 }
@@ -84,14 +86,16 @@ std::vector<Holder> holders(const MemoryView& view, const BlockCounts& counts) {
     const std::string op =
         sum.first->preexisting ? '(' + std::string(to_string(a.role)) + ')' : a.op;
     rest.push_back({sum.bytes, sum.blocks, column(a.shape), column(op), column(a.module),
-                    column(a.line), column(a.tag), column(sum.first->idle_since)});
+                    column(a.line), column(a.tag), column(sum.first->idle_since),
+                    column(a.source == "heap" || a.source == "planned" ? a.source : kUnknown)});
   }
 
   const std::int64_t least = view.bytes / kSmallestShare;
   std::vector<Holder> shown;
   const auto likeness = [](const Holder& h) {
     return std::vector<std::string>{only(h.shapes), only(h.ops),  without_indices(only(h.modules)),
-                                    only(h.lines),  only(h.tags), only(h.idle_since)};
+                                    only(h.lines),  only(h.tags), only(h.idle_since),
+                                    only(h.sources)};
   };
   const auto family = [](const Holder& h) { return family_of(only(h.modules)); };
   rest = take_largest(rest, likeness, kMaxGroups, least, shown);

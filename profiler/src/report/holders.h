@@ -17,6 +17,7 @@ struct Holder {
   std::int64_t bytes = 0;
   std::int64_t blocks = 0;
   Column shapes, ops, modules, lines, tags, idle_since;
+  Column sources;  // Only "heap" and "planned" are known here: the others go without saying.
 };
 
 /// The largest groups of like blocks, then the rest by module, then all that remains. They sum to

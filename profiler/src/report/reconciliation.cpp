@@ -36,4 +36,12 @@ Reconciliation reconcile(const replay::DeviceState& state, c10_mem::Device devic
   return lines;
 }
 
+std::optional<std::int64_t> peak_rss_gap(const replay::DeviceState& cpu) {
+  const std::optional<replay::Sample>& first = cpu.first_sample;
+  if (!first || first->system < 0 || cpu.system_high <= first->system_high) return std::nullopt;
+  const Reconciliation at_peak = reconcile(
+      cpu, c10_mem::kCPU, replay::Sample{.system = cpu.system_high, .ledger = cpu.peak.ledger});
+  return at_peak.untracked.value_or(0) - at_peak.held_at_start.value_or(0);
+}
+
 }  // namespace opmem::report

@@ -14,4 +14,7 @@ Reconciliation reconcile(const replay::DeviceState& state, c10_mem::Device devic
 Reconciliation reconcile(const replay::DeviceState& state, c10_mem::Device device,
                          const replay::Sample& sample);
 
+/// See MemoryView::peak_rss_gap.
+std::optional<std::int64_t> peak_rss_gap(const replay::DeviceState& cpu);
+
 }  // namespace opmem::report

@@ -121,7 +121,8 @@ Rows key_averages(const detail::ReportData& data, const GroupBy& group_by) {
     if (group.calls != 0) rows.push_back(row_of(state, group, group_by));
   }
   for (const c10_mem::Device device : devices(state)) {
-    rows.footer.peaks.push_back({device, state_of(state, device).peak_bytes()});
+    rows.footer.peaks.push_back(
+        {device, state_of(state, device).peak_bytes(), planned_at_peak(state, device)});
   }
   rows.footer.warnings = warnings(data);
   return rows;

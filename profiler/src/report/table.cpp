@@ -179,8 +179,10 @@ std::string Rows::table(const TableOptions& options) const {
   for (const Warning& warning : footer.warnings) {
     text += fmt::format("Warning: {}\n", report::printable(warning.message));
   }
-  for (const auto& [device, bytes] : footer.peaks) {
-    text += fmt::format("Peak {} memory: {}\n", device.str(), format_bytes(bytes));
+  for (const auto& [device, bytes, planned] : footer.peaks) {
+    text += fmt::format(
+        "Peak {} memory: {}{}\n", device.str(), format_bytes(bytes),
+        planned == 0 ? "" : fmt::format(" ({} planned, not observed)", format_bytes(planned)));
   }
   return text;
 }

@@ -80,6 +80,23 @@ std::string system_line(const MemoryView& view) {
   return labelled(label, text);
 }
 
+std::string source_lines(const MemoryView& view, std::optional<std::int64_t> heap_threshold,
+                         const Unit& unit) {
+  std::string text;
+  if (view.planned_bytes != 0) {
+    text += labelled("planned", fmt::format("{} {} is the compiler's plan, and was not observed",
+                                            unit(view.planned_bytes), unit.name()));
+  }
+  if (!heap_threshold || view.device.is_cuda()) return text;
+  std::int64_t heap = 0;
+  for (const auto& [source, bytes] : view.by("source")) heap += source == "heap" ? bytes : 0;
+  const std::string left_out = *heap_threshold == 0 ? ""
+                                                    : fmt::format("; blocks under {} are left out",
+                                                                  format_bytes(*heap_threshold));
+  return text +
+         labelled("heap", fmt::format("{} {} is from malloc{}", unit(heap), unit.name(), left_out));
+}
+
 // The one value of a column, or its largest and a mark that there are others.
 template <class Shorten>
 std::string cell(const Column& values, Shorten shorten) {
@@ -122,11 +139,13 @@ std::string holder_table(const MemoryView& view, const BlockCounts& counts, cons
     }
     lines.push_back({unit(holder.bytes), tensor_cell(holder), cell(holder.ops, short_op),
                      module_cell(holder.modules), cell(holder.tags, std::identity{}),
+                     cell(holder.sources, std::identity{}),
                      holder.lines.size() == 1 ? cell(holder.lines, file_and_line) : "", idle});
   }
   if (lines.empty()) return "";
 
-  std::vector<std::string> titles = {unit.name(), "tensor", "op", "module", "tag", "line", ""};
+  std::vector<std::string> titles = {unit.name(), "tensor", "op",   "module",
+                                     "tag",       "source", "line", ""};
   for (std::size_t i = 0; i < titles.size(); ++i) {
     if (std::all_of(lines.begin(), lines.end(),
                     [&](const auto& line) { return line[i].empty(); })) {
@@ -142,7 +161,7 @@ std::string holder_table(const MemoryView& view, const BlockCounts& counts, cons
   return grid.str();
 }
 
-std::string advice(const MemoryView& view) {
+std::string advice(const MemoryView& view, bool has_heap) {
   constexpr std::int64_t kNotableShare = 20;
   constexpr std::int64_t kNotableRetention = std::int64_t{32} << 20;
   std::string text;
@@ -157,6 +176,12 @@ std::string advice(const MemoryView& view) {
                                          "MALLOC_MMAP_THRESHOLD_=65536 to give it back",
                                          format_bytes(kept)));
   }
+  const std::int64_t gap = view.peak_rss_gap.value_or(0);
+  if (!has_heap && gap - kept >= std::max(kNotableRetention, view.bytes / kNotableShare)) {
+    text += labelled("hint", fmt::format("peak RSS rose {} more than this peak: libraries' code, "
+                                         "or malloc's blocks, which `opmem run --heap` shows",
+                                         format_bytes(gap)));
+  }
   return text;
 }
 
@@ -169,16 +194,18 @@ std::string short_op(std::string_view op) {
   return printable(op);
 }
 
-std::string view_text(const MemoryView& view, const BlockCounts& counts) {
+std::string view_text(const MemoryView& view, std::optional<std::int64_t> heap_threshold,
+                      const BlockCounts& counts) {
   const Unit unit(view.bytes);
   std::string text;
   if (view.phases.size() > 1) text += shares("phases", view.phases, unit);
   text += pool_lines(view.reconciliation) + system_line(view);
+  text += source_lines(view, heap_threshold, unit);
   const Breakdown roles = view.by("role");
   if (roles.size() > 1 || (roles.size() == 1 && roles[0].first != to_string(Role::kOther))) {
     text += shares("roles", roles, unit);
   }
-  return text + holder_table(view, counts, unit) + advice(view);
+  return text + holder_table(view, counts, unit) + advice(view, heap_threshold.has_value());
 }
 
 }  // namespace opmem::report

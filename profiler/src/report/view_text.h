@@ -8,6 +8,7 @@ namespace opmem::report {
 std::string short_op(std::string_view op);
 
 /// All of a printed view but its first line.
-std::string view_text(const MemoryView& view, const BlockCounts& counts = {});
+std::string view_text(const MemoryView& view, std::optional<std::int64_t> heap_threshold,
+                      const BlockCounts& counts = {});
 
 }  // namespace opmem::report

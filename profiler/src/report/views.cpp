@@ -13,11 +13,12 @@ Breakdown MemoryView::by(std::string_view key) const {
   static const std::map<std::string_view, std::string Attribution::*> kFields = {
       {"op", &Attribution::op},         {"scope", &Attribution::scope},
       {"module", &Attribution::module}, {"line", &Attribution::line},
-      {"tag", &Attribution::tag},       {"shape", &Attribution::shape}};
+      {"tag", &Attribution::tag},       {"shape", &Attribution::shape},
+      {"source", &Attribution::source}};
   const auto field = kFields.find(key);
   if (field == kFields.end() && key != "role") {
     throw std::invalid_argument(
-        fmt::format("unknown key '{}': use op, scope, module, line, role, tag or shape",
+        fmt::format("unknown key '{}': use op, scope, module, line, role, tag, shape or source",
                     report::printable(key)));
   }
   std::map<std::string_view, std::int64_t> sums;
@@ -37,13 +38,22 @@ namespace {
 constexpr std::array<const char*, replay::kPhases> kPhaseNames = {"forward", "backward",
                                                                   "optimizer"};
 
+bool is_planned(const State& state, const replay::Block& block) {
+  return !block.is_preexisting() && state.origins[block.origin].source() == trace::Source::kPlanned;
+}
+
+std::optional<std::int64_t> heap_threshold(const State& state) {
+  return replay::note_number(state, replay::notes::kHeapThreshold);
+}
+
 class ViewBuilder {
  public:
-  ViewBuilder(const State& state, c10_mem::Device device) : attributor_(state) {
+  ViewBuilder(const State& state, c10_mem::Device device) : state_(state), attributor_(state) {
     view_.device = device;
   }
 
   Block& add(std::uint64_t address, const replay::Block& block) {
+    if (is_planned(state_, block)) view_.planned_bytes += block.size;
     return view_.blocks.emplace_back(Block{.address = address,
                                            .size = block.size,
                                            .requested = block.requested,
@@ -66,6 +76,7 @@ class ViewBuilder {
   }
 
  private:
+  const State& state_;
   Attributor attributor_;
   MemoryView view_;
 };
@@ -122,7 +133,8 @@ OutOfMemoryReport explain(const State& state, const replay::Failure& failure) {
   report.text = fmt::format("out of memory on {}: asked for {}{}\ncause    {}\n{}", device.str(),
                             format_bytes(failure.requested),
                             describe(state, failure.moment, has_phases(state_of(state, device))),
-                            cause_of(report, view.reconciliation), view_text(view, counts));
+                            cause_of(report, view.reconciliation),
+                            view_text(view, heap_threshold(state), counts));
   return report;
 }
 
@@ -144,12 +156,22 @@ Process process(const State& state) {
           replay::note(state, notes::kCommand),
           replay::note_number(state, notes::kRank),
           resident < 0 ? std::nullopt : std::optional(resident),
-          static_cast<double>(state.time) / 1e9};
+          static_cast<double>(state.time) / 1e9,
+          heap_threshold(state)};
 }
 
 Totals totals(const State& state, c10_mem::Device device) {
   const replay::DeviceState& d = state_of(state, device);
   return {d.allocated, d.freed, d.allocated - d.freed, d.peak_bytes(), d.allocations, d.frees};
+}
+
+std::int64_t planned_at_peak(const State& state, c10_mem::Device device) {
+  std::int64_t bytes = 0;
+  for_each_peak_block(state_of(state, device),
+                      [&](std::uint64_t, const replay::Block& block, bool) {
+                        if (is_planned(state, block)) bytes += block.size;
+                      });
+  return bytes;
 }
 
 MemoryView peak(const State& state, c10_mem::Device device) {
@@ -158,8 +180,9 @@ MemoryView peak(const State& state, c10_mem::Device device) {
   ViewBuilder builder(state, device);
   for_each_peak_block(held, [&](std::uint64_t address, const replay::Block& block, bool freed) {
     Block& added = builder.add(address, block);
-    // Only a tensor's uses are recorded, so nothing else can be called idle.
+    // Only an observed tensor's uses are recorded, so nothing else can be called idle.
     added.idle = freed && tracks_uses && block.tensor != 0 &&
+                 state.origins[block.origin].source() == trace::Source::kObserved &&
                  std::max(block.ticket, block.last_use) < held.peak.op_ticket;
     if (!added.idle) return;
     added.idle_since =
@@ -172,27 +195,30 @@ MemoryView peak(const State& state, c10_mem::Device device) {
       view.phases.emplace_back(kPhaseNames[phase], *high + held.found);
     }
   }
-  // The driver is asked only at a query, which says nothing of a peak that is past.
+  // The driver is asked only at a query, which says nothing of a peak that is past. Nor does a
+  // sample between a plan's executions say anything of its peak.
   const bool sampled =
-      held.highest_sample &&
-      (device.is_cpu() || held.highest_sample->ledger.live == held.peak.ledger.live);
+      held.highest_sample && ((device.is_cpu() && view.planned_bytes == 0) ||
+                              held.highest_sample->ledger.live == held.peak.ledger.live);
   view.reconciliation = sampled ? reconcile(held, device, *held.highest_sample)
                                 : reconcile(held, device, held.peak.ledger);
+  if (device.is_cpu()) view.peak_rss_gap = peak_rss_gap(held);
   view.text = fmt::format("{} peak {}{}\n{}", device.str(), format_bytes(view.bytes),
                           held.peak.ticket == 0 ? "" : describe(state, held.peak, has_phases(held)),
-                          view_text(view));
+                          view_text(view, heap_threshold(state)));
   return view;
 }
 
 MemoryView live(const State& state, c10_mem::Device device) {
   const replay::DeviceState& held = state_of(state, device);
   ViewBuilder builder(state, device);
-  for (const auto& [address, block] : held.blocks) builder.add(address, block);
+  for (const auto& [key, block] : held.blocks) builder.add(key.address, block);
   MemoryView view = builder.finish();
   view.reconciliation = held.last_sample ? reconcile(held, device, *held.last_sample)
                                          : reconcile(held, device, held.ledger);
   view.text = fmt::format("{} live {} in {} block{}\n{}", device.str(), format_bytes(view.bytes),
-                          view.blocks.size(), view.blocks.size() == 1 ? "" : "s", view_text(view));
+                          view.blocks.size(), view.blocks.size() == 1 ? "" : "s",
+                          view_text(view, heap_threshold(state)));
   return view;
 }
 

@@ -13,6 +13,12 @@ inline std::uint64_t hash_bytes(const void* bytes, std::size_t size, std::uint64
   return size == 0 ? seed : XXH3_64bits_withSeed(bytes, size, seed);
 }
 
+/// Spreads one word over the low bits, for the tables that every event looks into.
+constexpr std::uint64_t mix(std::uint64_t word) {
+  word *= 0x9E3779B97F4A7C15;
+  return word ^ word >> 32;
+}
+
 /// For hash tables: std::hash leaves the low bits of addresses and ids unmixed.
 struct Hash {
   using is_transparent = void;

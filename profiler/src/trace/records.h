@@ -42,7 +42,8 @@ enum class Kind : std::uint8_t {
   kOutOfMemory = 31,   // Extent (the request)
   kWarning = 32,       // kind text | message text << 32
   kNote = 33,          // key text | value text << 32: a fact about the process
-  kStop = 34,
+  kStop = 34,          // the profile or the process ends here
+  kGoOn = 35,          // it did not after all: an exec failed
 };
 
 constexpr bool is_ticketed(Kind kind) { return kind >= Kind::kAlloc; }
@@ -59,6 +60,7 @@ constexpr int payload_words(Kind kind) {
     case kModule:
     case kTag:
     case kStop:
+    case kGoOn:
       return 0;
     case kClock:
     case kStep:
@@ -110,7 +112,11 @@ struct Header {
 /// What a kRetag sets.
 enum class Property : std::uint8_t { kName = 0, kRole = 1, kModule = 2, kTensor = 3 };
 
-/// A size and a device in one word.
+/// How a block is known. Each source has addresses of its own.
+enum class Source : std::uint8_t { kObserved = 0, kHeap = 1, kPlanned = 2 };
+inline constexpr std::size_t kSources = 3;
+
+/// A size, a device and a source in one word.
 struct Extent {
   static constexpr Word kMaxSize = (Word{1} << 48) - 1;
   static constexpr std::uint8_t kPooled = 1;  // Flags of an allocation.
@@ -120,17 +126,18 @@ struct Extent {
 
   std::int64_t size = 0;
   c10_mem::Device device = c10_mem::kCPU;
-  std::uint8_t flags = 0;
+  std::uint8_t flags = 0;  // Six bits.
+  Source source = Source::kObserved;
 
   constexpr Word pack() const {
     return static_cast<Word>(size) | static_cast<Word>(device.index() + 1) << 48 |
-           Word{flags} << 56;
+           Word{flags} << 56 | static_cast<Word>(source) << 62;
   }
   static constexpr Extent unpack(Word word) {
     const auto code = static_cast<int>(word >> 48 & 0xFF);
     return {static_cast<std::int64_t>(word & kMaxSize),
             code == 0 ? c10_mem::kCPU : c10_mem::Device::cuda(code - 1),
-            static_cast<std::uint8_t>(word >> 56)};
+            static_cast<std::uint8_t>(word >> 56 & 0x3F), static_cast<Source>(word >> 62)};
   }
 };
 

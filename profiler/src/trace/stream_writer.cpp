@@ -1,13 +1,16 @@
 #include "trace/stream_writer.h"
 
-#include <cerrno>
+#include "os/threads.h"
 
 namespace opmem::trace {
 
+void StreamWriter::add_to_checksum(std::size_t words) noexcept {
+  checksum_.add(&chunk_->words[length_], words);
+}
+
 void StreamWriter::begin_chunk() {
-  const int callers_errno = errno;  // free() promises to leave it alone.
+  const os::Unnoticed unnoticed;
   const ChunkSupply::Fresh fresh = supply_->next_chunk(stream_);
-  errno = callers_errno;
   chunk_ = fresh.chunk;
   checksummed_ = fresh.checksummed;
   checksum_ = Checksum(*chunk_);

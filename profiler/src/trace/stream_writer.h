@@ -74,11 +74,12 @@ class StreamWriter {
   }
 
   void commit(std::size_t words) noexcept {
-    if (checksummed_) checksum_.add(&chunk_->words[length_], words);
+    if (checksummed_) add_to_checksum(words);
     length_ += words;
     chunk_->publish(length_, checksum_.value());
   }
 
+  void add_to_checksum(std::size_t words) noexcept;
   void begin_chunk();
   void write_clock() noexcept;
 

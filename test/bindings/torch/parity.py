@@ -5,6 +5,7 @@ It has a process to itself: torch's profiler keeps stale sizes for reused addres
 
 import json
 import sys
+from fractions import Fraction
 
 import opmem
 import torch
@@ -88,10 +89,25 @@ def recursive_rows(prof):
     return excess
 
 
+def mend_rounding():
+    """Older torches match memory to ops by times that a float has rounded to 256 ns."""
+    records = torch.autograd.profiler_util.MemRecordsAcc
+    in_interval = records.in_interval
+    if "start_us" not in in_interval.__code__.co_varnames:
+        return
+
+    def exactly(self, *_):
+        event = sys._getframe(1).f_locals["kineto_event"]
+        return in_interval(self, Fraction(event.start_ns(), 1000), Fraction(event.end_ns(), 1000))
+
+    records.in_interval = exactly
+
+
 ACTIVITIES = [torch.profiler.ProfilerActivity.CPU]
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
+    mend_rounding()
     work = globals()[sys.argv[1]](sys.argv[2])
     work()  # Fills the caches of oneDNN and cuBLAS.
     our_profile, ours = rows(opmem.profile, work)

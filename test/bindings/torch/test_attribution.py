@@ -114,7 +114,9 @@ def test_a_forward_that_raises_leaves_no_module_open_and_no_hook_stays():
             Net()(torch.ones(2, 3))
         _after = torch.ones(1234, dtype=torch.uint8)
     assert [block.module for block in prof.live().blocks if block.size == 1234] == ["[unknown]"]
-    assert not nn.modules.module._has_any_global_hook()
+    assert not nn.modules.module._global_forward_pre_hooks
+    assert not nn.modules.module._global_forward_hooks
+    assert "opmem" not in getattr(nn.modules.module, "_has_any_global_hook", len).__module__
 
 
 def test_rows_group_by_stack():

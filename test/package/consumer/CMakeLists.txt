@@ -1,14 +1,23 @@
-# What a framework author builds against the installed package.
+# What a framework author builds against the installed package, or against its source.
 cmake_minimum_required(VERSION 3.20)
 project(consumer LANGUAGES CXX)
 
-find_package(opmem CONFIG REQUIRED)
+if(OPMEM_SOURCE_DIR)
+  add_subdirectory(${OPMEM_SOURCE_DIR} opmem)
+else()
+  find_package(opmem CONFIG REQUIRED)
+endif()
 
 add_executable(program program.cpp)
 target_link_libraries(program PRIVATE opmem::profiler)
 
 add_executable(own_hook own_hook.cpp)
 target_link_libraries(own_hook PRIVATE opmem::c10_mem)
+
+if(TARGET opmem::cuda)
+  add_executable(with_cuda with_cuda.cpp)
+  target_link_libraries(with_cuda PRIVATE opmem::cuda)
+endif()
 
 if(Python_EXECUTABLE)
   find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)

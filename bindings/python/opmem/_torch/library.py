@@ -59,7 +59,7 @@ def _flags() -> list[str]:
     if not torch.compiled_with_cxx11_abi():
         raise Error(f"torch {torch.__version__} uses the old C++ ABI: opmem needs 2.7 or later")
     return [
-        *("-std=c++20", "-O2", "-fPIC", "-shared", "-fvisibility=hidden", "-w"),
+        *("-std=c++20", "-O2", "-fPIC", "-fno-plt", "-shared", "-fvisibility=hidden", "-w"),
         "-DNDEBUG",  # Without it, torch's headers assert on a field that its library never sets.
         f"-I{_PACKAGE / 'include'}",
         f"-isystem{_TORCH / 'include'}",
@@ -95,7 +95,11 @@ def _compile(target: Path) -> None:
     with tempfile.TemporaryDirectory(dir=target.parent, prefix="partial-") as folder:
         output = Path(folder) / target.name
         command = [*compiler, "-xc++", "-", "-o", str(output), f"-I{_SOURCES}", *_flags()]
-        result = subprocess.run(command, input=source.encode(), capture_output=True)
+        # The compiler is no part of a program under `opmem run --heap`.
+        environment = {name: value for name, value in os.environ.items() if name != "OPMEM_RUN_DIR"}
+        result = subprocess.run(
+            command, input=source.encode(), capture_output=True, env=environment
+        )
         if result.returncode != 0:
             raise Error(
                 f"cannot compile the adapter for torch {torch.__version__} with {compiler[0]}, "
@@ -141,5 +145,4 @@ def load() -> ctypes.PyDLL:
             adapter = ctypes.PyDLL(str(path))
         except OSError as error:
             raise Error(f"cannot load the PyTorch adapter ({error}): delete {path}") from error
-    adapter.opmem_torch_found.argtypes = [ctypes.c_void_p, ctypes.c_int, ctypes.c_char_p]
     return adapter

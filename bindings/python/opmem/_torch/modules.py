@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 import weakref
 from collections import OrderedDict
@@ -21,7 +22,7 @@ _is_being_compiled = torch.compiler.is_dynamo_compiling
 
 class _Calls(threading.local):
     def __init__(self) -> None:
-        self.open: list[tuple[int, str]] = []  # Each running module's id and path.
+        self.open: list[tuple[int, bytes]] = []  # Each running module's id and path.
 
 
 class ModuleWatch:
@@ -43,14 +44,15 @@ class ModuleWatch:
             (torch_modules._global_forward_hooks_always_called, True),
             (_global_optimizer_post_hooks, self._after_optimizer_step),
         ]
-        self._has_any_global_hook = torch_modules._has_any_global_hook
+        # torch 2.7 has no such function.
+        self._has_any_global_hook = getattr(torch_modules, "_has_any_global_hook", None)
         _keep_from_compiler(self._before_forward, self._after_forward, self._after_optimizer_step)
 
     def _forget(self) -> None:
         self._calls = _Calls()
         self._roles = Roles()
         # By id, since a module may be unhashable. The weak reference removes a dead one's entry.
-        self._paths: dict[int, tuple[str, weakref.ref[Any]]] = {}
+        self._paths: dict[int, tuple[bytes, weakref.ref[Any]]] = {}
 
     def join(self) -> Callable[[], None]:
         """Returns the function that leaves."""
@@ -60,7 +62,8 @@ class ModuleWatch:
             for hooks, entry in self._entries:
                 hooks[self._key] = entry
             # torch.compile warns that global hooks fire twice, which ours allow for.
-            torch_modules._has_any_global_hook = _has_other_global_hook
+            if self._has_any_global_hook is not None:
+                torch_modules._has_any_global_hook = _has_other_global_hook
         return self._leave
 
     def _leave(self) -> None:
@@ -69,20 +72,21 @@ class ModuleWatch:
             if self._users == 0:
                 for hooks, _ in self._entries:
                     hooks.pop(self._key, None)
-                torch_modules._has_any_global_hook = self._has_any_global_hook
+                if self._has_any_global_hook is not None:
+                    torch_modules._has_any_global_hook = self._has_any_global_hook
                 self._forget()
-                _core.set_module("")
+                _core.set_module(b"")
 
     def _before_forward(self, module: Any, args: tuple[Any, ...]) -> None:
         if _is_being_compiled():
             return
         open_calls = self._calls.open
-        path = self._paths.get(id(module), ("",))[0]
+        path = self._paths.get(id(module), (b"",))[0]
         # A known submodule with no caller keeps its path: a checkpoint is being recomputed.
-        if not path or not (open_calls or "." in path):
+        if not path or not (open_calls or b"." in path):
             if not open_calls:
                 self._roles.record_inputs(args)
-            path = self._adopt(module, f"{open_calls[-1][1]}." if open_calls else "")
+            path = self._adopt(module, open_calls[-1][1] + b"." if open_calls else b"")
         open_calls.append((id(module), path))
         _core.set_module(path)
 
@@ -91,34 +95,43 @@ class ModuleWatch:
             return
         open_calls = self._calls.open
         # Calls above this one were left by an interrupt, for which torch runs no hook.
-        for depth in reversed(range(len(open_calls))):
-            key, path = open_calls[depth]
-            if key == id(module):
-                del open_calls[depth:]
-                _core.set_module(open_calls[-1][1] if open_calls else "")
-                # Only this hook gets keyword arguments, and only if the call did not raise.
-                if not open_calls and "." not in path:
-                    self._roles.record_inputs(kwargs_and_output[:-1])
-                return
+        depth, key = len(open_calls) - 1, id(module)
+        while depth >= 0 and open_calls[depth][0] != key:
+            depth -= 1
+        if depth < 0:
+            return
+        path = open_calls[depth][1]
+        del open_calls[depth:]
+        _core.set_module(open_calls[-1][1] if open_calls else b"")
+        # Only this hook gets keyword arguments, and only if the call did not raise.
+        if not open_calls and b"." not in path and any(kwargs_and_output[:-1]):
+            self._roles.record_inputs(kwargs_and_output[:-1])
 
     def _after_optimizer_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
         if not _is_being_compiled():
             self._roles.record_optimizer(optimizer)
 
-    def _adopt(self, root: Any, prefix: str) -> str:
+    def _adopt(self, root: Any, prefix: bytes) -> bytes:
         """Names a model's modules and records its tensors. Returns its own path."""
         model = _unwrapped(root)
-        root_path = prefix + type(model).__name__
-        modules = list(torch.nn.Module.named_modules(model, prefix=root_path))
+        root_path = prefix + _encoded(type(model).__name__)
+        modules = [
+            (root_path + b"." + _encoded(name) if name else root_path, module)
+            for name, module in torch.nn.Module.named_modules(model)
+        ]
         for path, module in [(root_path, root), *modules]:
-            if self._paths.get(id(module), ("",))[0] != path:
+            if self._paths.get(id(module), (b"",))[0] != path:
                 self._remember(module, path)
         self._roles.record_model(modules)
         return root_path
 
-    def _remember(self, module: Any, path: str) -> None:
+    def _remember(self, module: Any, path: bytes) -> None:
         key, paths = id(module), self._paths
-        paths[key] = (path, weakref.ref(module, lambda _: paths.pop(key, None)))
+        paths[key] = (path, weakref.ref(module, functools.partial(paths.pop, key)))
+
+
+def _encoded(name: str) -> bytes:
+    return name.encode(errors="backslashreplace")
 
 
 def _unwrapped(module: Any) -> Any:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
+import ctypes
 import gc
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
 from opmem import _core
+from opmem._signals import came_from_handler
 from opmem._torch import library
 
 _PARAMETER, _BUFFER, _GRADIENT, _STATE, _INPUT = map(
@@ -19,39 +20,45 @@ _PARAMETER, _BUFFER, _GRADIENT, _STATE, _INPUT = map(
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
-def _tensors_in(value: Any, depth: int = 4) -> Iterator[Any]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif depth > 0 and isinstance(value, (list, tuple, dict)):
-        for element in value.values() if isinstance(value, dict) else value:
-            yield from _tensors_in(element, depth - 1)
+class _Findings:
+    """Tensors with their roles and modules, which reach the profiles together."""
 
+    def __init__(self) -> None:
+        self.entries: list[tuple[int, int, bytes]] = []
+        self.tensors: list[Any] = []  # Kept until then: the entries hold only their addresses.
 
-def _record(tensor: Any, role: int, path: str) -> None:
-    if type(tensor) in _PLAIN or not hasattr(tensor, "__tensor_flatten__"):
-        library.load().opmem_torch_found(
-            tensor._cdata, role, path.encode(errors="backslashreplace")
-        )
-        return
-    for name in tensor.__tensor_flatten__()[0]:  # A wrapper, such as a DTensor.
-        for inner in _tensors_in(getattr(tensor, name)):
-            _record(inner, role, path)
+    def add(self, value: Any, role: int, path: bytes, depth: int = 4) -> None:
+        """Adds the tensors in a value, which may be a container of them."""
+        if type(value) not in _PLAIN:
+            if isinstance(value, (list, tuple, dict)) and depth > 0:
+                for element in value.values() if isinstance(value, dict) else value:
+                    self.add(element, role, path, depth - 1)
+            if not isinstance(value, torch.Tensor):
+                return
+            if hasattr(value, "__tensor_flatten__"):
+                self._add_wrapper(value, role, path)
+                return
+        # With a grad_fn, an argument is another model's activation.
+        if role != _INPUT or value.grad_fn is None:
+            self.tensors.append(value)
+            self.entries.append((value._cdata, role, path))
 
-
-@contextlib.contextmanager
-def _unobtrusively() -> Iterator[None]:
-    try:
-        with torch._C.DisableTorchFunction():
-            yield
-    except Exception as error:
-        _core.warn("roles_incomplete", f"some tensors have no role: {error!r}")
+    def _add_wrapper(self, wrapper: Any, role: int, path: bytes) -> None:
+        """For a DTensor, say. The adapter finds a plain parameter's gradient by itself."""
+        if role == _INPUT and wrapper.grad_fn is not None:
+            return
+        for name in wrapper.__tensor_flatten__()[0]:
+            self.add(getattr(wrapper, name), role, path)
+        if role == _PARAMETER and wrapper.is_leaf:
+            self.add(wrapper.grad, _GRADIENT, path)
 
 
 class Roles:
     """Holds no tensor, model or optimizer alive."""
 
     def __init__(self) -> None:
-        self._owners: dict[int, str] = {}  # A parameter's id to its module's path.
+        self._found = ctypes.cast(library.load().opmem_torch_found, ctypes.c_void_p).value or 0
+        self._owners: dict[int, bytes] = {}  # A parameter's id to its module's path.
         self._older_optimizers: list[weakref.ref[Any]] = []
 
     def look_for_optimizers(self) -> None:
@@ -64,48 +71,50 @@ class Roles:
         self._owners = {}
 
     def record_inputs(self, arguments: Any) -> None:
-        with _unobtrusively():
-            for tensor in _tensors_in(arguments):
-                if tensor.grad_fn is None:  # Otherwise it is another model's activation.
-                    _record(tensor, _INPUT, "")
+        self._record(lambda findings: findings.add(arguments, _INPUT, b""))
 
-    def record_model(self, modules: Iterable[tuple[str, Any]]) -> None:
-        with _unobtrusively():
-            owners: dict[int, str] = {}
-            for path, module in modules:
-                for buffer in module._buffers.values():
-                    if buffer is not None:
-                        _record(buffer, _BUFFER, path)
-                for parameter in module._parameters.values():
-                    # A tied weight belongs to its first owner.
-                    if parameter is not None and id(parameter) not in owners:
-                        owners[id(parameter)] = path
-                        self._record_parameter(parameter, path)
-            if len(self._owners) > 1_000_000:  # Of models long dead.
-                self._owners = {}
-            self._owners.update(owners)
-            self._record_older_optimizers(owners)
+    def record_model(self, modules: list[tuple[bytes, Any]]) -> None:
+        self._record(lambda findings: self._find_in_model(findings, modules))
 
     def record_optimizer(self, optimizer: Any) -> None:
-        with _unobtrusively():
-            for parameter in _parameters_of(optimizer):
-                path = self._owners.get(id(parameter), "")
-                self._record_parameter(parameter, path)
-                for tensor in _tensors_in(optimizer.state.get(parameter)):
-                    _record(tensor, _STATE, path)
+        self._record(lambda findings: self._find_in_optimizer(findings, optimizer))
 
-    def _record_parameter(self, parameter: Any, path: str) -> None:
-        _record(parameter, _PARAMETER, path)
-        if parameter.is_leaf and (gradient := parameter.grad) is not None:
-            _record(gradient, _GRADIENT, path)
+    def _record(self, find: Callable[[_Findings], None]) -> None:
+        findings = _Findings()
+        try:
+            with torch._C.DisableTorchFunction():
+                find(findings)
+        except Exception as error:
+            if came_from_handler(error):
+                raise
+            _core.warn("roles_incomplete", f"some tensors have no role: {error!r}")
+        _core.find_tensors(self._found, findings.entries)
 
-    def _record_older_optimizers(self, owners: dict[int, str]) -> None:
+    def _find_in_model(self, findings: _Findings, modules: list[tuple[bytes, Any]]) -> None:
+        owners: dict[int, bytes] = {}
+        for path, module in modules:
+            for buffer in module._buffers.values():
+                findings.add(buffer, _BUFFER, path)
+            for parameter in module._parameters.values():
+                if id(parameter) not in owners:  # A tied weight belongs to its first owner.
+                    owners[id(parameter)] = path
+                    findings.add(parameter, _PARAMETER, path)
+        if len(self._owners) > 1_000_000:  # Of models long dead.
+            self._owners = {}
+        self._owners.update(owners)
         # Only this model's: the process may hold others that the profiled code never touches.
         for reference in list(self._older_optimizers):
             optimizer = reference()
             if optimizer is None or any(id(each) in owners for each in _parameters_of(optimizer)):
                 self._older_optimizers = [r for r in self._older_optimizers if r is not reference]
-                self.record_optimizer(optimizer)
+                self._find_in_optimizer(findings, optimizer)
+
+    def _find_in_optimizer(self, findings: _Findings, optimizer: Any) -> None:
+        path_of = self._owners.get
+        for parameter in _parameters_of(optimizer):
+            findings.add(parameter, _PARAMETER, path_of(id(parameter), b""))
+        for parameter, state in getattr(optimizer, "state", {}).items():
+            findings.add(state, _STATE, path_of(id(parameter), b""))
 
 
 def _parameters_of(optimizer: Any) -> Iterator[Any]:

@@ -7,6 +7,8 @@ function peakSection(device, deviceName) {
   const roles = peak.by.role;
   const facts = [
     peak.phases.length > 1 && `Highs: ${peak.phases.map((phase) => `${phase.name} ${bytes(phase.bytes)}`).join(", ")}.`,
+    peak.planned_bytes > 0 && `${bytes(peak.planned_bytes)} is the compiler's plan, and was not observed.`,
+    peak.text.match(/^heap +(.*)/m)?.[1].concat("."),
     peak.idle_bytes > 0 && `${bytes(peak.idle_bytes)} is idle: no op takes it before it is freed.`,
     `In all, ${bytes(totals.allocated)} allocated in ${totals.allocations} blocks, ${bytes(totals.freed)} freed, ${bytes(device.live.bytes)} live at the end.`,
   ];
@@ -18,6 +20,7 @@ function peakSection(device, deviceName) {
     text("Op", (holder) => shortOp(holder.op), { tooltip: (holder) => holder.op }),
     text("Module", (holder) => holder.module),
     text("Tag", (holder) => holder.tag),
+    text("Source", (holder) => (["heap", "planned"].includes(holder.source) ? holder.source : "")),
     text("Line", (holder) => baseName(holder.line), { tooltip: (holder) => holder.line }),
     text("Idle since", (holder) => baseName(holder.idle_since ?? "")),
   ];

@@ -1,0 +1,23 @@
+// What the preloaded functions share. All of it may run before this library's constructor.
+#pragma once
+
+#include <c10_mem/heap.h>
+#include <dlfcn.h>
+
+namespace opmem::heap {
+
+using c10_mem::detail::HeapEvent;
+
+/// The function that one of ours hides.
+template <class Function>
+Function* hidden(const char* name) {
+  return reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name));
+}
+
+bool is_recording() noexcept;
+/// Smaller blocks are left out.
+std::size_t threshold() noexcept;
+/// Leaves errno alone.
+void report(const HeapEvent& event) noexcept;
+
+}  // namespace opmem::heap

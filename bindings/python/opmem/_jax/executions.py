@@ -1,0 +1,190 @@
+"""Makes each execution of a compiled function a scope that holds XLA's planned buffers."""
+
+from __future__ import annotations
+
+import os
+import re
+import threading
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import jax
+
+from opmem import _core
+from opmem._jax import private
+from opmem._jax.arrays import Arrays, Block
+from opmem._signals import came_from_handler
+
+
+class _Unobtrusively:
+    """Turns what goes wrong in our own code into a warning."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if not isinstance(error, Exception) or came_from_handler(error):
+            return False
+        if isinstance(error, private.UnsupportedDeviceError):
+            _core.warn("unsupported_device", str(error))
+        else:
+            _core.warn("adapter_failed", f"some of JAX's memory is left out: {error!r}")
+        return True
+
+
+_unobtrusively = _Unobtrusively()
+
+
+class ExecutionWatch:
+    """The patches to JAX, which all profiles share. A `private.Watcher`."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._unpatch: Callable[[], None] = lambda: None
+        self._arrays = Arrays()
+        self._this_thread = threading.local()
+        for function in (_wait_for, private.patch):
+            _core.hide_frames(function.__code__.co_filename)
+        # Each function's plan, and a warning that goes with it.
+        self._plans: weakref.WeakKeyDictionary[Any, tuple[_core.Plan, tuple[str, str] | None]]
+        self._plans = weakref.WeakKeyDictionary()
+        os.register_at_fork(after_in_child=self._renew_locks)
+
+    def _renew_locks(self) -> None:
+        """In a forked child, the thread that held one is gone."""
+        self._lock = threading.Lock()
+        self._arrays.renew_lock()
+
+    def join(self) -> Callable[[], None]:
+        """Returns the function that leaves."""
+        with self._lock:
+            self._arrays.begin_profile()
+            if self._users == 0:
+                self._unpatch = private.patch(self)
+            self._users += 1
+        return self._leave
+
+    def _leave(self) -> None:
+        with self._lock:
+            self._users -= 1
+            if self._users == 0:
+                self._unpatch()
+                self._arrays.close()
+                self._arrays = Arrays()
+
+    def execute(self, call: Any, arguments: tuple[Any, ...], run: Callable[[], Any]) -> Any:
+        execution = None
+        with _unobtrusively:
+            taken, devices = private.arrays_in(arguments), private.devices_of(call)
+            self._arrays.use(taken)
+            execution = _core.Execution(self._plan_of(call), devices)
+        if execution is None:
+            return run()
+
+        unused: list[Block] | None = None  # The plan's results that no array has taken.
+        failure = None
+        self._this_thread.execution = execution
+        try:
+            results = run()
+            execution.launch()
+            unused = execution.results()
+            with _unobtrusively:
+                made = private.arrays_in(results)
+                failure = _wait_for(made) if devices[0] == "cpu" else None
+                if failure is None:
+                    self._arrays.add_results(made, unused)
+            return results
+        except jax.errors.JaxRuntimeError as error:
+            failure = str(error)
+            raise
+        finally:
+            vars(self._this_thread).pop("execution", None)
+            with _unobtrusively:
+                for block in execution.results() if unused is None else unused:
+                    _core.ArrayBlock(block, True)  # Dies at once.
+                for donated in [array for array in taken if array.is_deleted()]:
+                    self._arrays.release_aliases(donated, only_deleted=True)
+            execution.end()
+            if failure is not None and execution.results():  # Else it was never launched.
+                _explain(private.name_of(call), failure, devices[0])
+
+    def _plan_of(self, call: Any) -> _core.Plan:
+        if call not in self._plans:
+            self._plans[call] = _read_plan(call)
+        plan, warning = self._plans[call]
+        if warning is not None:
+            _core.warn(*warning)
+        return plan
+
+    def place(self, run: Callable[[], Any]) -> Any:
+        # Taken first: placing an argument may run another function.
+        execution = vars(self._this_thread).pop("execution", None)
+        placed = run()
+        if execution is not None:
+            execution.launch()
+        return placed
+
+    def transfer(self, sources: Iterable[Any], run: Callable[[], Any]) -> Any:
+        with _unobtrusively:
+            self._arrays.use(private.arrays_in(sources))
+        made = run()
+        with _unobtrusively:
+            copies = private.arrays_in(made if isinstance(made, list) else [made])
+            self._arrays.add_copies(copies, sources)
+        return made
+
+    def borrow(self, run: Callable[[], Any]) -> Any:
+        made = run()
+        with _unobtrusively:
+            self._arrays.add_borrowed(made)
+        return made
+
+    def delete(self, deleted: Any, run: Callable[[], Any]) -> Any:
+        with _unobtrusively:
+            self._arrays.release_aliases(deleted, only_deleted=False)
+        return run()
+
+    def share(self, owner: Any, run: Callable[[], Any]) -> Any:
+        made = run()
+        with _unobtrusively:
+            self._arrays.add_view(made, owner)
+        return made
+
+
+def _read_plan(call: Any) -> tuple[_core.Plan, tuple[str, str] | None]:
+    name = private.name_of(call)
+    try:
+        plan = private.read_plan(call)
+    except Exception as error:
+        if came_from_handler(error):
+            raise
+        return _core.Plan(name), ("no_plan", f"the temporaries of {name} are left out: {error}")
+    if not private.lines_may_be_stale():
+        return plan, None
+    return plan, (
+        "stale_lines",
+        "a function from JAX's persistent cache may have another source's lines: "
+        "set jax_compilation_cache_include_metadata_in_key",
+    )
+
+
+def _wait_for(results: list[Any]) -> str | None:
+    """Returns why the function failed, if it did. The program is told as it uses a result.
+
+    On the CPU the results have no address before that, and the kernels' heap blocks must come
+    while the scope is open.
+    """
+    try:
+        for array in results:
+            array.block_until_ready()
+    except jax.errors.JaxRuntimeError as error:
+        return str(error)
+    return None
+
+
+def _explain(name: str, failure: str, device: str) -> None:
+    _core.warn("execution_failed", f"{name} failed: its plan counts, however far it got")
+    if size := re.search(r"RESOURCE_EXHAUSTED.*? (\d+) bytes", failure):
+        _core.report_out_of_memory(int(size[1]), device)

@@ -1,0 +1,116 @@
+"""For how long a JAX array counts."""
+
+import gc
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import opmem
+import pytest
+from support import M, kinds_of
+
+
+def one_device():
+    return jnp.zeros(0).sharding
+
+
+def test_arguments_and_results_count_for_as_long_as_they_live():
+    double = jax.jit(lambda x: 2 * x)
+    older = jnp.ones(M, jnp.uint8)
+    double(older)
+    with opmem.profile() as prof:
+        first = double(older)
+        second = double(first)
+        assert prof.live().bytes == 3 * M
+        alias = jax.device_put(second, jax.devices()[0])
+        del older, second
+        assert prof.live().bytes == 2 * M
+        first.delete()
+        assert prof.live().bytes == M
+        del alias
+        assert prof.live().bytes == 0
+    assert (prof.peak().bytes, prof.peak().preexisting_bytes) == (3 * M, M)
+    assert prof.warnings == []
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        jax.device_put,
+        jnp.asarray,
+        jax.pmap(lambda x: x + 1),
+        lambda x: jax.device_put(jnp.asarray(x), jax.devices()[0]),
+        lambda x: jax.make_array_from_callback(x.shape, one_device(), lambda index: x[index]),
+        lambda x: jax.make_array_from_single_device_arrays(x.shape, one_device(), [jnp.array(x)]),
+    ],
+)
+def test_an_array_counts_once_however_it_is_made(make):
+    strided = np.ones((1, 2 * M), np.uint8)[:, ::2]
+    with opmem.profile() as prof:
+        array = make(strided)
+        assert prof.live().bytes // M == 1
+        del array
+        assert prof.live().bytes // M == 0
+    assert set(kinds_of(prof)) <= {"unknown_free"}
+
+
+def test_a_donated_argument_is_its_results_memory():
+    step = jax.jit(lambda x: x + 1, donate_argnums=0)
+    state = step(jnp.zeros(M, jnp.uint8))
+    with opmem.profile() as prof:
+        for _ in range(5):
+            state = step(state)
+    assert prof.peak().bytes == prof.live().bytes == M
+    assert state[0] == 6
+
+
+@pytest.mark.parametrize(("offset", "copies"), [(0, 0), (8, 1)])
+def test_numpy_batches_count_once_and_only_while_they_live(offset, copies):
+    total = jax.jit(lambda x: x[0])
+    total(np.zeros(M, np.uint8))
+    with opmem.profile() as prof:
+        for _ in range(4):
+            memory = np.zeros(M + 128, np.uint8)
+            start = -memory.ctypes.data % 64 + offset
+            total(jax.device_put(memory[start : start + M]))
+            del memory
+            gc.collect()
+    assert prof.totals().allocated // M == 4 * (1 + copies)
+    assert prof.peak().bytes // M == 1 + copies
+    assert prof.peak().preexisting_bytes == 0
+    assert prof.warnings == []
+
+
+def test_an_array_over_numpys_memory_is_not_counted_again():
+    first = jax.jit(lambda x: x[0])
+    with opmem.profile() as prof:
+        memory = np.zeros(M + 64, np.uint8)
+        start = -memory.ctypes.data % 64
+        first(jax.dlpack.from_dlpack(memory[start : start + M]))
+    assert prof.peak().bytes // M == 1
+    assert prof.warnings == []
+
+
+@pytest.mark.parametrize("fetch", [jax.device_get, np.asarray, lambda y: jax.device_get(y)[1:]])
+def test_a_fetched_result_counts_while_numpy_holds_it(fetch):
+    make = jax.jit(lambda i: jnp.full(M, i, jnp.uint8))
+    with opmem.profile() as prof:
+        kept = [fetch(make(i)) for i in range(4)]
+        assert prof.live().planned_bytes == 4 * M
+        del kept
+        assert prof.live().planned_bytes == 0
+
+
+@pytest.mark.parametrize("end", [lambda x: x.delete(), jax.jit(lambda x: x + 1, donate_argnums=0)])
+def test_deleting_or_donating_an_alias_ends_the_block(end):
+    with opmem.profile() as prof:
+        array = jnp.zeros(M, jnp.uint8) + 1
+        end(jax.device_put(array, jax.devices()[0]))
+        assert array.is_deleted()
+        assert prof.live().bytes < M
+
+
+def test_packed_elements_count_once():
+    with opmem.profile() as prof:
+        jnp.ones(2 * M, jnp.int4)
+    assert prof.peak().bytes // M == 1
