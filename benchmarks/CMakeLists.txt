@@ -1,5 +1,10 @@
-foreach(benchmark allocators long_run)
+foreach(benchmark allocators long_run recording)
   add_executable(${benchmark}_benchmark ${benchmark}.cpp)
   opmem_warnings(${benchmark}_benchmark)
   target_link_libraries(${benchmark}_benchmark PRIVATE opmem::profiler opmem_fmt Threads::Threads)
 endforeach()
+
+find_package(Tracy QUIET HINTS ${PROJECT_SOURCE_DIR}/build/tracy)
+if(Tracy_FOUND)
+  target_link_libraries(recording_benchmark PRIVATE Tracy::TracyClient)
+endif()
