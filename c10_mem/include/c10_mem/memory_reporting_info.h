@@ -98,6 +98,12 @@ C10_MEM_API void dispatch(const FreeEvent& event) noexcept;
 C10_MEM_API void dispatch(const PoolEvent& event) noexcept;
 C10_MEM_API void dispatch(const OutOfMemoryEvent& event) noexcept;
 
+/// Only the copy has its address taken, so the caller builds no event unless this runs.
+template <class Event>
+void dispatch_copy(Event event) noexcept {
+  dispatch(event);
+}
+
 }  // namespace detail
 
 /// Whether anyone may be listening.
@@ -107,16 +113,16 @@ inline bool is_reporting() noexcept {
 
 /// These tell this thread's listener and the process-wide ones. With none they cost one branch.
 inline void report_alloc(const AllocEvent& event) noexcept {
-  if (is_reporting()) detail::dispatch(event);
+  if (is_reporting()) detail::dispatch_copy(event);
 }
 inline void report_free(const FreeEvent& event) noexcept {
-  if (is_reporting()) detail::dispatch(event);
+  if (is_reporting()) detail::dispatch_copy(event);
 }
 inline void report_pool(const PoolEvent& event) noexcept {
-  if (is_reporting()) detail::dispatch(event);
+  if (is_reporting()) detail::dispatch_copy(event);
 }
 inline void report_out_of_memory(const OutOfMemoryEvent& event) noexcept {
-  if (is_reporting()) detail::dispatch(event);
+  if (is_reporting()) detail::dispatch_copy(event);
 }
 
 }  // namespace c10_mem
