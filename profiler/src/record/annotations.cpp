@@ -26,14 +26,14 @@ trace::Word extent_of(const Storage& storage, Property property = {}) {
 
 template <class Value>
 void retag(Log& log, const Storage& storage, Property property, Value value) {
-  log.write<Kind::kRetag>(address_of(storage), extent_of(storage, property), value);
+  log.write_untimed<Kind::kRetag>(address_of(storage), extent_of(storage, property), value);
 }
 
 template <Kind K>
 void write_link(std::uint64_t link) noexcept {
   for_each_profiled_log([&](Log& log) {
     const record::Switches& options = log.options();
-    if (options.ops && (options.with_stack || options.with_modules)) log.write<K>(link);
+    if (options.ops && (options.with_stack || options.with_modules)) log.write_untimed<K>(link);
   });
 }
 
@@ -84,7 +84,7 @@ void adapter::describe(const Storage& storage, std::string_view dtype,
 void adapter::use(const Storage& storage) noexcept {
   for_each_profiled_log([&](Log& log) {
     if (log.options().with_tensors && log.options().ops) {
-      log.write<Kind::kUse>(address_of(storage), extent_of(storage));
+      log.write_untimed<Kind::kUse>(address_of(storage), extent_of(storage));
     }
   });
 }

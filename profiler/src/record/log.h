@@ -82,6 +82,12 @@ class Log {
     writer_.write_ticketed<K>(now(), payload...);
   }
 
+  /// For a record whose time no figure depends on. It gets that of the one before.
+  template <trace::Kind K, class... Words>
+  void write_untimed(Words... payload) {
+    writer_.write_ticketed<K>(0, payload...);
+  }
+
   /// Brings the stream's stack, module and tag up to date, before a record that they apply to.
   void sync_place() {
     if (labels_->version != labels_version_) [[unlikely]]
