@@ -1,6 +1,7 @@
 // What the Python package calls, through ctypes. None of these throws.
 #include <opmem/adapter.h>
 #include <opmem/torch.h>
+#include <torch/csrc/autograd/variable.h>
 
 #include "cuda_hooks.h"
 #include "slot.h"
@@ -17,6 +18,12 @@ void warn_on_error(Action action) noexcept {
   }
 }
 
+// An argument that autograd has seen made is another model's.
+bool is_activation(const c10::TensorImpl& tensor) {
+  const auto* const meta = static_cast<torch::autograd::AutogradMeta*>(tensor.autograd_meta());
+  return meta != nullptr && meta->grad_fn_ != nullptr;
+}
+
 }  // namespace
 
 extern "C" {
@@ -29,12 +36,13 @@ OPMEM_API void opmem_torch_step_aside() noexcept { opmem::torch_adapter::step_as
 
 OPMEM_API void opmem_torch_step_back() noexcept { opmem::torch_adapter::step_back(); }
 
-// `_core.find_tensors` calls this one, by its address.
+// `_core.TensorFinder` calls this one, by its address.
 OPMEM_API void opmem_torch_found(const c10::TensorImpl* tensor, int code,
                                  const char* module) noexcept {
   using opmem::torch_adapter::record_found;
   warn_on_error([&] {
     const auto role = static_cast<opmem::Role>(code);
+    if (role == opmem::Role::kInput && is_activation(*tensor)) return;
     record_found(*tensor, role, module);
     if (role != opmem::Role::kParameter) return;
     record_found(*tensor->grad().unsafeGetTensorImpl(), opmem::Role::kGradient, module);

@@ -70,9 +70,6 @@ void bind_marks(py::module_& module) {
 
   module.def("step", &step);
   module.def(
-      "role_code", [](std::string_view name) { return static_cast<int>(parse_role(name)); },
-      "name"_a);
-  module.def(
       "name_block",
       [](std::uintptr_t address, std::string_view device, const py::str& name,
          const std::optional<std::string>& role) {
@@ -98,21 +95,6 @@ void bind_adapter_support(py::module_& module) {
       "warn",
       [](std::string_view kind, const py::str& text) { adapter::warn(kind, text_of(text)); },
       "kind"_a, "message"_a);
-  module.def(
-      "set_module", [](std::string_view path) { adapter::set_module(path); }, "path"_a);
-  // One call for many tensors: through ctypes, each would cost more than the op that uses it.
-  module.def(
-      "find_tensors",
-      [](std::uintptr_t function, const py::list& tensors) {
-        const auto found = std::bit_cast<void (*)(const void*, int, const char*)>(function);
-        for (const py::handle entry : tensors) {
-          const auto [tensor, role, path] =
-              entry.cast<std::tuple<std::uintptr_t, int, std::string_view>>();
-          found(pointer(tensor), role,
-                path.data());  // The bytes of a bytes object end with a null.
-        }
-      },
-      "function"_a, "tensors"_a);
   module.def("run_options", &adapter::run_options);
   module.def("stop_run", &adapter::stop_run);
   module.def("provide_stacks", &provide_stacks, "library_folders"_a);

@@ -12,6 +12,7 @@ void bind_jax(py::module_& module);
 void bind_recording(py::module_& module);
 void bind_rows(py::module_& module);
 void bind_report(py::module_& module);
+void bind_torch(py::module_& module);
 
 /// UTF-8, with lone surrogates spelled out where the default conversion would raise.
 inline std::string text_of(const py::str& text) {

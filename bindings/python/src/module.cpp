@@ -10,4 +10,5 @@ PYBIND11_MODULE(_core, module) {
   opmem::python::bind_report(module);
   opmem::python::bind_recording(module);
   opmem::python::bind_jax(module);
+  opmem::python::bind_torch(module);
 }

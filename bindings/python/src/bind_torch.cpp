@@ -1,0 +1,91 @@
+// The parts of `with_modules` that run for every tensor of a model, in every step.
+#include <opmem/adapter.h>
+
+#include <bit>
+
+#include "bindings.h"
+
+namespace opmem::python {
+namespace {
+
+using namespace py::literals;
+
+// Passes the tensors inside containers to the adapter. It runs none of the program's Python code:
+// a daemon thread that the interpreter ends there would unwind our frames without the GIL.
+class TensorFinder {
+ public:
+  /// `found` is the address of the adapter's `opmem_torch_found`.
+  TensorFinder(std::uintptr_t found, const py::type& base)
+      : found_(std::bit_cast<Found>(found)), base_(base), impl_of_(base.attr("_cdata")) {}
+
+  /// Takes (value, role, path) entries, and returns those for tensors whose type is not `plain`.
+  py::list find(const py::list& entries, const py::tuple& plain) const {
+    py::list others;
+    for (const py::handle each : entries) {
+      const auto entry = py::reinterpret_borrow<py::tuple>(each);
+      const py::bytes path = entry[2];
+      const int role = py::int_(entry[1]);
+      for_each_tensor(entry[0], [&](py::handle tensor) {
+        if (is_among(Py_TYPE(tensor.ptr()), plain)) {
+          found_(impl_of(tensor), role, PyBytes_AS_STRING(path.ptr()));
+        } else {
+          others.append(py::make_tuple(tensor, role, path));
+        }
+      });
+    }
+    return others;
+  }
+
+ private:
+  using Found = void (*)(const void* tensor, int role, const char* module);
+  static constexpr int kMaxDepth = 5;
+
+  static bool is_among(const void* type, const py::tuple& types) {
+    return std::any_of(types.begin(), types.end(),
+                       [&](py::handle each) { return each.ptr() == type; });
+  }
+
+  // It owns each value that it is in, since a collection may run finalizers that change them.
+  template <class Visit>
+  void for_each_tensor(const py::object& value, const Visit& visit, int depth = kMaxDepth) const {
+    PyObject* const raw = value.ptr();
+    const auto enter = [&](PyObject* element) {
+      if (depth > 0) for_each_tensor(py::reinterpret_borrow<py::object>(element), visit, depth - 1);
+    };
+    if (PyList_Check(raw) || PyTuple_Check(raw)) {
+      for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(raw); ++i)
+        enter(PySequence_Fast_GET_ITEM(raw, i));
+    } else if (PyDict_Check(raw)) {
+      PyObject* element = nullptr;
+      for (Py_ssize_t at = 0; PyDict_Next(raw, &at, nullptr, &element) != 0;) enter(element);
+    } else if (PyObject_TypeCheck(raw, reinterpret_cast<PyTypeObject*>(base_.ptr()))) {
+      visit(value);
+    }
+  }
+
+  const void* impl_of(py::handle tensor) const {
+    const auto address = py::reinterpret_steal<py::object>(
+        Py_TYPE(impl_of_.ptr())->tp_descr_get(impl_of_.ptr(), tensor.ptr(), nullptr));
+    if (!address) throw py::error_already_set();
+    return PyLong_AsVoidPtr(address.ptr());
+  }
+
+  Found found_;
+  py::type base_;
+  py::object impl_of_;  // A descriptor.
+};
+
+}  // namespace
+
+void bind_torch(py::module_& module) {
+  module.def(
+      "role_code", [](std::string_view name) { return static_cast<int>(parse_role(name)); },
+      "name"_a);
+  module.def(
+      "set_module", [](const py::bytes& path) { adapter::set_module(path); }, "path"_a);
+  py::class_<TensorFinder>(module, "TensorFinder")
+      .def(py::init<std::uintptr_t, const py::type&>(), "found"_a, "base"_a)
+      .def("find", &TensorFinder::find, "entries"_a, "plain"_a);
+}
+
+}  // namespace opmem::python

@@ -1,0 +1,94 @@
+"""`with_modules` finds tensors wherever models, optimizers and arguments keep them."""
+
+import collections
+
+import opmem
+import torch
+from support import kinds_of
+from torch import nn
+from torch.testing._internal.two_tensor import TwoTensor
+
+
+class Ignoring(nn.Module):
+    def forward(self, *args, **kwargs):
+        return None
+
+
+class Marked(torch.Tensor):
+    pass
+
+
+def ones(size):
+    return torch.ones(size, dtype=torch.uint8)
+
+
+def live_after_call(model, *args, **kwargs):
+    with opmem.profile(with_modules=True) as prof, torch.no_grad():
+        model(*args, **kwargs)
+    assert prof.warnings == []
+    return prof.live()
+
+
+def test_inputs_are_found_in_containers_and_subclasses():
+    pair = collections.namedtuple("Pair", "first second")(ones(1), None)
+    nested = collections.OrderedDict(a=[ones(2), {"b": ones(4)}], c="text", d=3)
+    loop = [ones(8)]
+    loop.append(loop)
+    marked, wrapper = ones(16).as_subclass(Marked), TwoTensor(ones(32), ones(32))
+    live = live_after_call(Ignoring(), pair, nested, loop, marked, key=wrapper)
+    assert live.by("role") == {"input": 31 + 64}
+
+
+def test_another_models_activation_is_no_input():
+    leaf = torch.ones(5, requires_grad=True)
+    made = torch.ones(100, requires_grad=True) * 2
+    assert live_after_call(Ignoring(), leaf, made).by("role") == {"input": leaf.nbytes}
+
+
+def test_a_wrapped_parameter_and_its_gradient_count_by_their_parts():
+    model = Ignoring()
+    model.weight = nn.Parameter(TwoTensor(torch.ones(10), torch.ones(10)))
+    model.weight.grad = TwoTensor(torch.ones(10), torch.ones(10))
+    assert live_after_call(model).by("role") == {"parameter": 80, "gradient": 80}
+
+
+def test_a_models_tables_need_not_be_dicts():
+    """TorchScript's are not."""
+    model, x = nn.BatchNorm1d(4), torch.ones(2, 4)
+    for table in ("_parameters", "_buffers"):
+        vars(model)[table] = collections.UserDict(vars(model)[table])
+    assert live_after_call(model, x).by("role") == {"buffer": 40, "parameter": 32, "input": 32}
+
+
+def test_a_tied_weight_belongs_to_its_first_owner():
+    model = nn.Sequential(nn.Linear(8, 8, bias=False), nn.Linear(8, 8, bias=False))
+    model[1].weight = model[0].weight
+    x = torch.ones(8)
+    blocks = live_after_call(model, x).blocks
+    assert [block.module for block in blocks if block.role == "parameter"] == ["Sequential.0"]
+
+
+def test_what_a_model_gains_between_steps_is_found():
+    model = nn.Sequential(Ignoring())
+    with opmem.profile(with_modules=True) as prof:
+        model(None)
+        model[0].register_buffer("cache", ones(7))
+        model.append(Ignoring())
+        model[1].weight = nn.Parameter(torch.ones(3))
+        model(None)
+    assert {(block.module, block.role, block.size) for block in prof.live().blocks} == {
+        ("Sequential.0", "buffer", 7),
+        ("Sequential.1", "parameter", 12),
+    }
+
+
+def test_a_wrapper_that_cannot_be_opened_is_a_warning_and_the_rest_is_found():
+    class Sealed(TwoTensor):
+        def __tensor_flatten__(self):
+            raise NotImplementedError
+
+    sealed, plain = Sealed(ones(1), ones(1)), ones(9)
+    with opmem.profile(with_modules=True) as prof:
+        Ignoring()(sealed, plain)
+    assert kinds_of(prof) == ["roles_incomplete"]
+    assert prof.live().by("role") == {"input": 9}
