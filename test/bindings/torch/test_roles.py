@@ -1,6 +1,9 @@
 """`with_modules` finds tensors wherever models, optimizers and arguments keep them."""
 
 import collections
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import opmem
 import torch
@@ -92,3 +95,41 @@ def test_a_wrapper_that_cannot_be_opened_is_a_warning_and_the_rest_is_found():
         Ignoring()(sealed, plain)
     assert kinds_of(prof) == ["roles_incomplete"]
     assert prof.live().by("role") == {"input": 9}
+
+
+def test_an_older_optimizer_of_the_users_own_class_is_found_beside_an_unhashable_class():
+    class Own(torch.optim.SGD):
+        pass
+
+    class Unhashable(type):
+        __hash__ = None
+
+    holder = Unhashable("Holder", (), {})()
+    holder.layer = nn.Linear(4, 4, bias=False)
+    optimizer = Own(holder.layer.parameters())
+    optimizer.state[holder.layer.weight]["momentum_buffer"] = ones(5)
+    assert live_after_call(holder.layer, torch.ones(4)).by("role")["optimizer_state"] == 5
+
+
+def test_looking_for_optimizers_holds_no_tuple_that_another_thread_is_building():
+    """Python cannot resize one that has a second reference, and raises SystemError."""
+    done = threading.Event()
+
+    def slowly():
+        for number in range(3):
+            time.sleep(0)
+            yield number
+
+    def build_tuples():
+        while not done.is_set():
+            assert tuple(slowly()) == (0, 1, 2)
+
+    with ThreadPoolExecutor() as pool:
+        building = pool.submit(build_tuples)
+        try:
+            for _ in range(5):
+                with opmem.profile(with_modules=True):
+                    pass
+        finally:
+            done.set()
+        building.result()

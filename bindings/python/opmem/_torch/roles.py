@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.optim import Optimizer
 
 from opmem import _core
 from opmem._signals import came_from_handler
@@ -33,11 +34,15 @@ class Roles:
 
     def look_for_optimizers(self) -> None:
         """Their state is live from the start, whether or not the profile sees them step."""
-        objects = gc.get_objects()
-        kinds = {
-            kind for kind in set(map(type, objects)) if issubclass(kind, torch.optim.Optimizer)
-        }
-        self._older_optimizers = [weakref.ref(each) for each in objects if type(each) in kinds]
+        kinds: list[type] = [Optimizer]
+        for kind in kinds:
+            kinds += type.__subclasses__(kind)
+        # Not gc.get_objects(): a thread cannot finish a tuple that we hold, and raises SystemError.
+        self._older_optimizers = [
+            weakref.ref(each)
+            for each in gc.get_referrers(*kinds)
+            if issubclass(type(each), Optimizer)
+        ]
         self._owners = {}
 
     def record_inputs(self, arguments: Any) -> None:
