@@ -71,6 +71,23 @@ def test_a_tied_weight_belongs_to_its_first_owner():
     assert [block.module for block in blocks if block.role == "parameter"] == ["Sequential.0"]
 
 
+def test_a_model_that_named_modules_cannot_walk_runs_and_is_named():
+    class Unhashable(Ignoring):
+        __hash__ = None
+
+    class Remote(Ignoring):
+        def named_modules(self, *args):
+            raise NotImplementedError
+
+    model = Unhashable()
+    model.first, model.second, model.absent = Unhashable(), Remote(), Ignoring()
+    model.absent = None
+    model.second.parent = model
+    model.second.register_buffer("cache", ones(3))
+    model.first.register_buffer("cache", ones(4))
+    assert live_after_call(model).by("module") == {"Unhashable.first": 4, "Unhashable.second": 3}
+
+
 def test_what_a_model_gains_between_steps_is_found():
     model = nn.Sequential(Ignoring())
     with opmem.profile(with_modules=True) as prof:

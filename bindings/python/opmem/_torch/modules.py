@@ -115,10 +115,7 @@ class ModuleWatch:
         """Names a model's modules and records its tensors. Returns its own path."""
         model = _unwrapped(root)
         root_path = prefix + _encoded(type(model).__name__)
-        modules = [
-            (root_path + b"." + _encoded(name) if name else root_path, module)
-            for name, module in torch.nn.Module.named_modules(model)
-        ]
+        modules = _modules_of(model, root_path)
         for path, module in [(root_path, root), *modules]:
             if self._paths.get(id(module), (b"",))[0] != path:
                 self._remember(module, path)
@@ -132,6 +129,21 @@ class ModuleWatch:
 
 def _encoded(name: str) -> bytes:
     return name.encode(errors="backslashreplace")
+
+
+def _modules_of(model: Any, root_path: bytes) -> list[tuple[bytes, Any]]:
+    """As `named_modules`, which would hash each module and run the program's overrides."""
+    found: dict[int, tuple[bytes, Any]] = {}
+    pending = [(root_path, model)]
+    while pending:
+        path, module = entry = pending.pop()
+        if module is None or id(module) in found:
+            continue
+        found[id(module)] = entry
+        if children := getattr(module, "_modules", None):
+            for name, child in list(children.items())[::-1]:
+                pending.append((path + b"." + _encoded(str(name)), child))
+    return list(found.values())
 
 
 def _unwrapped(module: Any) -> Any:
