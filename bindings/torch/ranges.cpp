@@ -1,5 +1,6 @@
 #include "ranges.h"
 
+#include <ATen/functorch/BatchedTensorImpl.h>  // For tensors.cpp: it must precede accumulate_grad.h.
 #include <ATen/record_function.h>
 #include <opmem/adapter.h>
 #include <opmem/record_function.h>

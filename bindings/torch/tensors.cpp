@@ -1,5 +1,10 @@
 #include "tensors.h"
 
+#include <ATen/MapAllocator.h>
+#include <ATen/SparseCsrTensorImpl.h>
+#include <ATen/SparseTensorImpl.h>
+#include <ATen/functorch/BatchedTensorImpl.h>
+#include <ATen/functorch/TensorWrapper.h>
 #include <opmem/adapter.h>
 
 #include "cpu_wrapper.h"
@@ -60,12 +65,29 @@ void describe_block(const c10::TensorImpl& tensor, const adapter::Storage& stora
                     {shape->data(), shape->size()});
 }
 
+// A sparse tensor, and one that torch.func has wrapped, has its memory in other tensors.
+template <class Visit>
+void for_each_block(const c10::TensorImpl& tensor, const Visit& visit) {
+  if (const auto storage = storage_of(tensor)) return visit(tensor, *storage);
+  if (&tensor == c10::UndefinedTensorImpl::singleton()) return;
+  const auto enter = [&](const auto&... parts) {
+    (for_each_block(*parts.unsafeGetTensorImpl(), visit), ...);
+  };
+  if (const auto* wrapper = dynamic_cast<const at::functorch::TensorWrapper*>(&tensor)) {
+    enter(wrapper->value());
+  } else if (const auto* batch = dynamic_cast<const at::functorch::BatchedTensorImpl*>(&tensor)) {
+    enter(batch->value());
+  } else if (const auto* coo = dynamic_cast<const at::SparseTensorImpl*>(&tensor)) {
+    enter(coo->indices(), coo->values());
+  } else if (const auto* csr = dynamic_cast<const at::SparseCsrTensorImpl*>(&tensor)) {
+    enter(csr->compressed_indices(), csr->plain_indices(), csr->values());
+  }
+}
+
 template <class Visit>
 void for_each_block(c10::ArrayRef<const c10::IValue> values, Visit visit) {
   const auto visit_tensor = [&](const c10::IValue& value) {
-    if (!value.isTensor()) return;
-    const c10::TensorImpl& tensor = *value.unsafeToTensorImpl();
-    if (const auto storage = storage_of(tensor)) visit(tensor, *storage);
+    if (value.isTensor()) for_each_block(*value.unsafeToTensorImpl(), visit);
   };
   for (const c10::IValue& value : values) {
     visit_tensor(value);
@@ -108,19 +130,23 @@ void record_outputs(const std::vector<c10::IValue>& outputs) {
 }
 
 void record_found(const c10::TensorImpl& tensor, Role role, std::string_view module) {
-  std::optional<adapter::Storage> storage = storage_of(tensor);
-  if (!storage) return;
-  if (storage->device.is_cuda()) {
-    constexpr std::size_t kBlockMultiple = 512;  // The least that the caching allocator rounds to.
-    storage->size = (storage->size + kBlockMultiple - 1) / kBlockMultiple * kBlockMultiple;
-  }
-  // An input that borrows memory, from NumPy say, is a new view of it in each step.
-  if (storage->device.is_cuda() || watch_free(*block_of(tensor)) || role != Role::kInput) {
-    adapter::found(*storage, role, module);
-  } else {
-    adapter::set_role(*storage, role);
-  }
-  describe_block(tensor, *storage);
+  for_each_block(tensor, [&](const c10::TensorImpl& part, adapter::Storage storage) {
+    c10::DataPtr& block = *block_of(part);
+    const bool watched = storage.device.is_cuda() || watch_free(block);
+    storage.borrowed = !watched && at::MapAllocator::fromDataPtr(block) == nullptr;
+    if (storage.device.is_cuda()) {
+      constexpr std::size_t kBlockMultiple =
+          512;  // The least that the caching allocator rounds to.
+      storage.size = (storage.size + kBlockMultiple - 1) / kBlockMultiple * kBlockMultiple;
+    }
+    // An input that borrows memory, from NumPy say, is a new view of it in each step.
+    if (watched || role != Role::kInput) {
+      adapter::found(storage, role, module);
+    } else {
+      adapter::set_role(storage, role);
+    }
+    describe_block(part, storage);
+  });
 }
 
 }  // namespace opmem::torch_adapter

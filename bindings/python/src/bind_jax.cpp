@@ -86,8 +86,9 @@ void bind_jax(py::module_& module) {
       .def("results",
            [](const Execution& execution) {
              std::vector<Where> blocks;
-             for (const auto& [address, size, device] : execution.results()) {
-               blocks.emplace_back(std::bit_cast<std::uintptr_t>(address), size, device.str());
+             for (const adapter::Storage& result : execution.results()) {
+               blocks.emplace_back(std::bit_cast<std::uintptr_t>(result.address), result.size,
+                                   result.device.str());
              }
              return blocks;
            })

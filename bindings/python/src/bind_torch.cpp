@@ -83,6 +83,7 @@ void bind_torch(py::module_& module) {
       "name"_a);
   module.def(
       "set_module", [](const py::bytes& path) { adapter::set_module(path); }, "path"_a);
+  module.def("forget_modules", &adapter::forget_modules);
   py::class_<TensorFinder>(module, "TensorFinder")
       .def(py::init<std::uintptr_t, const py::type&>(), "found"_a, "base"_a)
       .def("find", &TensorFinder::find, "entries"_a, "plain"_a);

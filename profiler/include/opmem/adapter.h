@@ -66,10 +66,14 @@ OPMEM_API void set_stack_source(StackSource& source) noexcept;
 /// The module that this thread is running from now on; empty for none.
 OPMEM_API void set_module(std::string_view path) noexcept;
 
+/// No thread is running a module: for when the adapter stops following their calls.
+OPMEM_API void forget_modules() noexcept;
+
 struct Storage {
   const void* address = nullptr;
   std::size_t size = 0;
   c10_mem::Device device = c10_mem::kCPU;
+  bool borrowed = false;  ///< Its owner is no allocator that we watch, and may hold more around it.
 };
 
 /// Gives a block its role and module. If the profile has not seen the block, it is older than the

@@ -18,15 +18,15 @@ trace::Word address_of(const Storage& storage) {
   return reinterpret_cast<std::uintptr_t>(storage.address);
 }
 
-trace::Word extent_of(const Storage& storage, Property property = {}) {
-  return Extent{static_cast<std::int64_t>(storage.size & Extent::kMaxSize), storage.device,
-                static_cast<std::uint8_t>(property)}
+trace::Word extent_of(const Storage& storage, std::uint8_t flags = 0) {
+  return Extent{static_cast<std::int64_t>(storage.size & Extent::kMaxSize), storage.device, flags}
       .pack();
 }
 
 template <class Value>
 void retag(Log& log, const Storage& storage, Property property, Value value) {
-  log.write_untimed<Kind::kRetag>(address_of(storage), extent_of(storage, property), value);
+  log.write_untimed<Kind::kRetag>(address_of(storage),
+                                  extent_of(storage, static_cast<std::uint8_t>(property)), value);
 }
 
 template <Kind K>
@@ -58,7 +58,8 @@ void adapter::found(const Storage& storage, Role role, std::string_view module) 
     if (!log.options().with_modules || !log.options().profile_memory) return;
     // A batch that a one-thread profile has not seen is more likely a loader thread's than old.
     if (role != Role::kInput || log.options().threads == Threads::kAll) {
-      log.write<Kind::kFound>(address_of(storage), extent_of(storage));
+      log.write<Kind::kFound>(address_of(storage),
+                              extent_of(storage, storage.borrowed ? Extent::kBorrowed : 0));
     }
     retag(log, storage, Property::kRole, role);
     if (!module.empty()) retag(log, storage, Property::kModule, log.text(module));

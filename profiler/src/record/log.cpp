@@ -135,7 +135,10 @@ void Log::write_labels() {
   }
   if (tag != 0 || tagged_) writer_.write<Kind::kTag>(0, tag);
   tagged_ = tag != 0;
-  if (options().with_modules) writer_.write<Kind::kModule>(0, text(labels_->module));
+  if (options().with_modules) {
+    const bool current = labels_->era == module_era.load(std::memory_order_relaxed);
+    writer_.write<Kind::kModule>(0, text(current ? labels_->module : std::string_view()));
+  }
   labels_version_ = labels_->version;
 }
 

@@ -67,7 +67,12 @@ void adapter::set_module(std::string_view path) noexcept {
     thread->labels.module.clear();
     warn_of_lost_label();
   }
+  thread->labels.era = record::module_era.load(std::memory_order_relaxed);
   ++thread->labels.version;
+}
+
+void adapter::forget_modules() noexcept {
+  record::module_era.fetch_add(1, std::memory_order_relaxed);
 }
 
 }  // namespace opmem

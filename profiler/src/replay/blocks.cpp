@@ -35,6 +35,14 @@ void set_role(DeviceState& device, Block& block, Role role) {
   block.role_inferred = false;
 }
 
+void warn_of_borrowing(RecordedWarning& warning) {
+  ++warning.count;
+  warning.message =
+      "a model's tensor borrows memory that the profile did not see made, such as a mapped file: "
+      "it "
+      "counts from the profile's start to its end, even if it is dropped";
+}
+
 std::vector<Holding> summarize(const DeviceState& device) {
   std::map<std::tuple<Id, Id, Id, Id, Role, bool>, Holding> groups;
   for (const auto& [key, block] : device.blocks) {
@@ -159,6 +167,7 @@ void Blocks::take_from_heap(const Stream& stream, PlacedBlock& taker, std::int64
     take_from_heap(stream, placed, record.time);
   }
 
+  lenders_.outdate();
   const BlockKey key{address, extent.source};
   if (const auto [entry, added] = device.blocks.try_emplace(key, block); !added) [[unlikely]] {
     // The heap's missed frees are of our own bookkeeping, which some locks keep us from reporting.
@@ -192,6 +201,7 @@ void Blocks::take_from_heap(const Stream& stream, PlacedBlock& taker, std::int64
 void Blocks::remove(const Extent& where, const PlacedBlock& placed, std::int64_t time) {
   DeviceState& device = device_at(where.device);
   device.blocks.erase({placed.address, where.source});
+  lenders_.outdate();
   if (where.source == Source::kHeap) forget_block(device.heap_ranges, placed.address);
   device.curve.advance(time, device.ledger.live, device.roles);
   count(device, placed.block, -1);
@@ -253,10 +263,14 @@ void Blocks::found(const Stream& stream, const Record& record) {
   DeviceState& device = device_at(extent.device);
   const std::uint64_t address = record.payload[0];
   if (overlaps(device.heap_ranges, address, address + extent.size)) return alloc(stream, record);
+  const bool borrowed = (extent.flags & Extent::kBorrowed) != 0;
+  if (borrowed && lenders_.find(device, address, extent.size) != nullptr) return;
   if (recent_free(device, address) == address) {
     ++state_.anomalies.unseen_blocks;  // Its address was in use, so it is not that old.
     return;
   }
+  if (borrowed) warn_of_borrowing(state_.warnings["borrowed_memory"]);
+  lenders_.add(device, address);
   const Id origin = intern(with_extent({}, extent));
   device.blocks.emplace(BlockKey{address, extent.source},
                         Block{.size = extent.size, .requested = extent.size, .origin = origin});
@@ -267,11 +281,20 @@ void Blocks::found(const Stream& stream, const Record& record) {
 }
 
 void Blocks::retag(const Stream& stream, const Record& record) {
-  Block* const block = find(record);
-  if (block == nullptr) return;
   const Extent extent = Extent::unpack(record.payload[1]);
+  const auto property = static_cast<trace::Property>(extent.flags);
   const trace::Word value = record.payload[2];
-  switch (static_cast<trace::Property>(extent.flags)) {
+  Block* block = find(record);
+  // A part of a block lends it a model's role, and neither its module nor its shape.
+  if (extent.size != 0 && extent.device.is_cpu() && extent.source == Source::kObserved) {
+    if (property != trace::Property::kRole) {
+      if (block != nullptr && extent.size < block->requested) return;
+    } else if (block == nullptr && value != static_cast<trace::Word>(Role::kInput)) {
+      block = lenders_.find(device_at(extent.device), record.payload[0], extent.size);
+    }
+  }
+  if (block == nullptr) return;
+  switch (property) {
     case trace::Property::kName:
       block->name = stream.ids.resolve(value, DefinitionType::kText);
       return;

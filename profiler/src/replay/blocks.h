@@ -1,5 +1,6 @@
 #pragma once
 
+#include "replay/lenders.h"
 #include "replay/scopes.h"
 
 namespace opmem::replay {
@@ -43,6 +44,7 @@ class Blocks {
   State& state_;
   Scopes& scopes_;
   Observer* observer_;
+  Lenders lenders_;
   c10_mem::Device last_device_;
   DeviceState* last_state_ = nullptr;
 };

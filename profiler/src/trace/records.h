@@ -121,8 +121,9 @@ struct Extent {
   static constexpr Word kMaxSize = (Word{1} << 48) - 1;
   static constexpr std::uint8_t kPooled = 1;  // Flags of an allocation.
   static constexpr std::uint8_t kReused = 2;
-  static constexpr std::uint8_t kForeign = 4;  // Of a free: its thread is not being profiled.
-  static constexpr std::uint8_t kUnknown = 1;  // Of a sample: the system gave no figure.
+  static constexpr std::uint8_t kForeign = 4;   // Of a free: its thread is not being profiled.
+  static constexpr std::uint8_t kBorrowed = 8;  // Of a found block: its free will not be seen.
+  static constexpr std::uint8_t kUnknown = 1;   // Of a sample: the system gave no figure.
 
   std::int64_t size = 0;
   c10_mem::Device device = c10_mem::kCPU;
