@@ -31,6 +31,12 @@ def test_streams_arguments_and_the_exit_status_pass_through(tmp_path):
     assert (trace.live().blocks[0].size, trace.warnings) == (M, [])
 
 
+def test_the_exit_function_still_pickles(tmp_path):
+    source = "import os, pickle, numpy; a = numpy.ones(9); pickle.loads(pickle.dumps(os._exit))(3)"
+    run(OPMEM, "run", "-o", tmp_path, "--", PYTHON, "-c", source, status=3)
+    assert [trace.warnings for trace in traces_in(tmp_path)] == [[]]
+
+
 def test_a_module_and_pytest_are_profiled_with_assertions_inside(tmp_path):
     write_script(
         tmp_path / "test_it.py",

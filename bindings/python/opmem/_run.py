@@ -25,6 +25,7 @@ def attach() -> None:
         _core.stop_run()
         real_exit(status)
 
+    exit_after_stopping.__module__ = "os"  # Where pickle finds it.
     os._exit = exit_after_stopping
     # Before the interpreter frees the program's tensors, so that they show as live.
     atexit.register(stop)
