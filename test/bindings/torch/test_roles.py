@@ -6,6 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import opmem
+import pytest
 import torch
 from support import kinds_of
 from torch import nn
@@ -61,6 +62,36 @@ def test_a_models_tables_need_not_be_dicts():
     for table in ("_parameters", "_buffers"):
         vars(model)[table] = collections.UserDict(vars(model)[table])
     assert live_after_call(model, x).by("role") == {"buffer": 40, "parameter": 32, "input": 32}
+
+
+def test_a_lazy_module_has_its_parameters_after_one_call():
+    assert live_after_call(nn.LazyLinear(4), torch.ones(4)).by("role")["parameter"] == 80
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_sparse_buffers_count_by_their_parts():
+    model = Ignoring()
+    model.register_buffer("coo", torch.eye(4).to_sparse())
+    assert live_after_call(model).by("role") == {"buffer": 4 * (2 * 8 + 4)}
+    model.coo = torch.sparse_csr_tensor(torch.arange(5), torch.arange(4), torch.ones(4))
+    assert live_after_call(model).by("role") == {"buffer": 5 * 8 + 4 * (8 + 4)}
+
+
+def test_a_sparse_tensor_that_a_later_op_takes_is_not_idle():
+    with opmem.profile(with_tensors=True) as prof:
+        sparse = torch.ones(64, 64).to_sparse()
+        torch.empty(1 << 20)
+        sparse @ torch.ones(64, 2)
+    assert prof.peak().idle_bytes == 0
+
+
+def test_weights_that_torch_func_has_wrapped_are_found():
+    model, x = nn.Linear(4, 4, bias=False), torch.ones(4)
+    ensemble = {"weight": torch.ones(3, 4, 4)}
+    gradient = torch.func.grad(lambda each: torch.func.functional_call(model, each, x).sum())
+    with opmem.profile(with_modules=True) as prof:
+        torch.func.vmap(gradient)(ensemble)
+    assert prof.live().by("role") == {"parameter": ensemble["weight"].nbytes, "input": x.nbytes}
 
 
 def test_a_tied_weight_belongs_to_its_first_owner():
