@@ -127,10 +127,26 @@ def test_keys_references_and_callbacks_give_the_same_results():
     assert set(kinds_of(prof)) <= {"unknown_free"}
 
 
-def test_afterwards_jax_has_its_fast_path_and_recompiles_nothing():
+def jitted_for_each_call(function, **options):
+    return lambda x: jax.jit(function, **options)(x)
+
+
+@pytest.mark.parametrize("options", [{}, {"static_argnames": "step"}])
+def test_a_warm_function_counts_after_its_jit_object_has_died(options):
+    f = jitted_for_each_call(lambda x, step=1: x + step, **options)
+    x = jnp.ones(M, jnp.uint8)
+    f(x)
+    with opmem.profile() as prof:
+        f(x)
+    assert prof.totals().allocated == M
+
+
+@pytest.mark.parametrize("jit", [jax.jit, jitted_for_each_call])
+def test_afterwards_jax_has_its_fast_path_and_recompiles_nothing(jit):
     from jax._src.interpreters import pxla
 
-    f, x = jax.jit(lambda x: x + 1), jnp.ones(3)
+    traced = []
+    f, x = jit(lambda x: traced.append(None) or x + 1), jnp.ones(3)
     f(x)
     before = pxla.ExecuteReplicated.__call__
     events = []
@@ -142,7 +158,9 @@ def test_afterwards_jax_has_its_fast_path_and_recompiles_nothing():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pxla.ExecuteReplicated, "__call__", None)  # The fast path never gets there.
         f(x)
-    assert events == []
+    assert len(traced) == 1
+    # A new jit object reports its look-up in the cache of traces.
+    assert {name.split("/")[-1] for name in events} <= {"jaxpr_trace_duration"}
 
 
 def test_no_tracing_refuses_only_what_traces():
@@ -218,6 +236,7 @@ def test_a_function_too_large_to_run_is_explained():
     ("damage", "kind"),
     [
         ("del jax._src.pjit._get_fastpath_data", "adapter_failed"),
+        ("del jax._src.pjit._cpp_pjit_cache_fun_only", "adapter_failed"),
         ("sys.modules['jaxlib._jax'] = None; del sys.modules['jaxlib']._jax", "adapter_failed"),
         ("type(f.lower(x).compile().runtime_executable()).hlo_modules = list", "no_plan"),
     ],

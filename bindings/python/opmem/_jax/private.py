@@ -81,12 +81,19 @@ def patch(watcher: Watcher) -> Callable[[], None]:
         (stages.Compiled, "__call__"): _call_without_fast_path,
     }
     originals = {place: getattr(*place) for place in actions}
-    forget_fast_paths = _jax.PjitFunctionCache.clear_all  # Unlike clear_caches, recompiles nothing.
+    # These forget the fast paths, and unlike clear_caches recompile nothing. The first reaches
+    # only live jit objects: the others have what a dead one left for the next of its function.
+    clears = (
+        _jax.PjitFunctionCache.clear_all,
+        pjit._cpp_pjit_cache_fun_only.clear,
+        pjit._cpp_pjit_cache_explicit_attributes.clear,
+    )
 
     def install(functions: dict[tuple[Any, str], Any]) -> None:
         for place, function in functions.items():
             setattr(*place, function)
-        forget_fast_paths()
+        for clear in clears:
+            clear()
 
     try:
         install({place: _around(originals[place], action) for place, action in actions.items()})
