@@ -45,7 +45,7 @@ class ExecutionWatch:
         self._unpatch: Callable[[], None] = lambda: None
         self._arrays = Arrays()
         self._this_thread = threading.local()
-        for function in (_wait_for, private.patch):
+        for function in (_explain, private.patch):
             _core.hide_frames(function.__code__.co_filename)
         # Each function's plan, and a warning that goes with it.
         self._plans: weakref.WeakKeyDictionary[Any, tuple[_core.Plan, tuple[str, str] | None]]
@@ -92,7 +92,8 @@ class ExecutionWatch:
             unused = execution.results()
             with _unobtrusively:
                 made = private.arrays_in(results)
-                failure = _wait_for(made) if devices[0] == "cpu" else None
+                # On the CPU, the kernels' heap blocks must come while the scope is open.
+                failure = private.wait_for(made) if devices[0] == "cpu" else None
                 if failure is None:
                     self._arrays.add_results(made, unused)
             return results
@@ -168,20 +169,6 @@ def _read_plan(call: Any) -> tuple[_core.Plan, tuple[str, str] | None]:
         "a function from JAX's persistent cache may have another source's lines: "
         "set jax_compilation_cache_include_metadata_in_key",
     )
-
-
-def _wait_for(results: list[Any]) -> str | None:
-    """Returns why the function failed, if it did. The program is told as it uses a result.
-
-    On the CPU the results have no address before that, and the kernels' heap blocks must come
-    while the scope is open.
-    """
-    try:
-        for array in results:
-            array.block_until_ready()
-    except jax.errors.JaxRuntimeError as error:
-        return str(error)
-    return None
 
 
 def _explain(name: str, failure: str, device: str) -> None:

@@ -206,13 +206,27 @@ def parts_of(whole: Any) -> list[Any]:
 
 
 def shards_of(whole: Any) -> list[Shard]:
-    """On the CPU, this waits until the array's memory has been allocated."""
+    """On the CPU, this waits until the array is ready. One whose computation failed has none."""
     on_host = whole.sharding.memory_kind in ("pinned_host", "unpinned_host")
+    parts = whole._arrays
+    # Asking for the address would wait too, but with the GIL, which a queued callback needs.
+    if parts and parts[0].device.platform == "cpu" and wait_for([whole]) is not None:
+        return []
     return [
         Shard(part.unsafe_buffer_pointer(), size, "cpu" if on_host else _device_name(part.device))
-        for part in whole._arrays
+        for part in parts
         if (size := part.on_device_size_in_bytes())
     ]
+
+
+def wait_for(arrays: list[Any]) -> str | None:
+    """Returns why their computation failed, if it did. The program is told as it uses one."""
+    try:
+        for each in arrays:
+            each.block_until_ready()
+    except jax.errors.JaxRuntimeError as error:
+        return str(error)
+    return None
 
 
 class UnsupportedDeviceError(Exception):
