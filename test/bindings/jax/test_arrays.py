@@ -91,6 +91,35 @@ def test_an_array_over_numpys_memory_is_not_counted_again():
     assert prof.warnings == []
 
 
+@pytest.mark.parametrize(("offset", "copies"), [(0, 0), (16, 3)])
+def test_from_dlpack_counts_the_copies_that_it_makes(offset, copies):
+    memory = np.zeros(M + 128, np.uint8)
+    source = memory[-memory.ctypes.data % 64 + offset :][:M]
+    with opmem.profile() as prof:
+        kept = [jnp.from_dlpack(source) for _ in range(3)]
+        addresses = {each.unsafe_buffer_pointer() for each in kept} - {source.ctypes.data}
+        assert prof.live().bytes // M == len(addresses) == copies
+        del kept
+        assert prof.live().bytes // M == 0
+    assert prof.warnings == []
+
+
+@pytest.mark.parametrize("version", [None, (1, 0)])
+def test_either_kind_of_dlpack_capsule_gives_its_address(version):
+    from opmem._jax import dlpack
+
+    source = np.zeros(8)[1:]
+    assert dlpack.address_in(source.__dlpack__(max_version=version)) == source.ctypes.data
+
+
+def test_an_older_array_counts_once_through_dlpack():
+    older = jnp.ones(M, jnp.uint8)
+    with opmem.profile() as prof:
+        alias = jnp.from_dlpack(older)
+        del older
+    assert prof.live().bytes // M == prof.live().preexisting_bytes // M == alias.nbytes // M
+
+
 @pytest.mark.parametrize("fetch", [jax.device_get, np.asarray, lambda y: jax.device_get(y)[1:]])
 def test_a_fetched_result_counts_while_numpy_holds_it(fetch):
     make = jax.jit(lambda i: jnp.full(M, i, jnp.uint8))

@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import threading
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import Any
 
 from opmem import _core
@@ -87,17 +87,13 @@ class Arrays:
         finally:
             blocks[:] = [block for rest in waiting.values() for block in rest]
 
-    def add_copies(self, arrays: Iterable[Any], sources: Iterable[Any]) -> None:
-        """On the CPU, JAX uses a NumPy array's own memory if that is well aligned."""
-        shared = {each.ctypes.data for each in sources if hasattr(each, "ctypes")}
+    def add_copies(self, arrays: Iterable[Any], shared: Container[int]) -> None:
+        """`shared` has the sources' addresses: JAX uses their own memory if it is well aligned."""
         for array in arrays:
             self._hold(
                 array,
                 lambda shard: _Buffer(shard) if shard.address in shared else self._new(shard),
             )
-
-    def add_borrowed(self, array: Any) -> None:
-        self._hold(array, _Buffer)
 
     def add_view(self, view: Any, array: Any) -> None:
         """A NumPy array that was not copied keeps the memory after the JAX array has died."""

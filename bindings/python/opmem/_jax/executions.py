@@ -12,7 +12,7 @@ from typing import Any
 import jax
 
 from opmem import _core
-from opmem._jax import private
+from opmem._jax import dlpack, private
 from opmem._jax.arrays import Arrays, Block
 from opmem._signals import came_from_handler
 
@@ -133,13 +133,17 @@ class ExecutionWatch:
         made = run()
         with _unobtrusively:
             copies = private.arrays_in(made if isinstance(made, list) else [made])
-            self._arrays.add_copies(copies, sources)
+            shared = {each.ctypes.data for each in sources if hasattr(each, "ctypes")}
+            self._arrays.add_copies(copies, shared)
         return made
 
-    def borrow(self, run: Callable[[], Any]) -> Any:
+    def borrow(self, capsule: object, run: Callable[[], Any]) -> Any:
+        shared = set()
+        with _unobtrusively:
+            shared.add(dlpack.address_in(capsule))
         made = run()
         with _unobtrusively:
-            self._arrays.add_borrowed(made)
+            self._arrays.add_copies([made], shared)
         return made
 
     def delete(self, deleted: Any, run: Callable[[], Any]) -> Any:

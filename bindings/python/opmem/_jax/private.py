@@ -41,8 +41,8 @@ class Watcher(Protocol):
     def transfer(self, sources: Iterable[Any], run: Callable[[], Any]) -> Any:
         """Arrays are made from NumPy's or from other arrays."""
 
-    def borrow(self, run: Callable[[], Any]) -> Any:
-        """An array is made over another framework's memory."""
+    def borrow(self, capsule: object, run: Callable[[], Any]) -> Any:
+        """An array is made from a DLPack capsule: over its memory, or as a copy."""
 
     def share(self, owner: Any, run: Callable[[], Any]) -> Any:
         """An array's value is fetched: a NumPy array, perhaps over its memory."""
@@ -73,7 +73,9 @@ def patch(watcher: Watcher) -> Callable[[], None]:
         (dispatch._DeferredShardArg, "result_handler"): lambda run, args: watcher.transfer(
             args[1:], run
         ),
-        (_jax, "dlpack_managed_tensor_to_buffer"): lambda run, _: watcher.borrow(run),
+        (_jax, "dlpack_managed_tensor_to_buffer"): lambda run, args: watcher.borrow(
+            _nth(args, 0), run
+        ),
         (array.ArrayImpl, "__array__"): lambda run, args: watcher.share(args[0], run),
         (array.ArrayImpl, "delete"): lambda run, args: watcher.delete(args[0], run),
         # These two close the C++ fast paths, which would pass the first by.
