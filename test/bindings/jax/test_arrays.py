@@ -139,7 +139,14 @@ def test_deleting_or_donating_an_alias_ends_the_block(end):
         assert prof.live().bytes < M
 
 
-def test_packed_elements_count_once():
-    with opmem.profile() as prof:
-        jnp.ones(2 * M, jnp.int4)
-    assert prof.peak().bytes // M == 1
+@pytest.mark.parametrize(
+    ("dtype", "count"), [(jnp.int4, 2 * M - 1), (jnp.uint2, 4 * M), (jnp.float4_e2m1fn, 2 * M)]
+)
+def test_packed_elements_count_as_packed(dtype, count):
+    source = np.ones(count, dtype)
+    older = jax.device_put(source)
+    for make in (lambda: jnp.ones(count, dtype), lambda: jax.device_put(source), lambda: older[0]):
+        with opmem.profile() as prof:
+            make()
+        assert prof.peak().blocks[0].size == M
+        assert prof.peak().bytes // M == 1

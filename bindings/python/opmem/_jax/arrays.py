@@ -74,11 +74,8 @@ class Arrays:
             waiting.setdefault(block[1:], collections.deque()).append(block)
 
         def planned(shard: Shard) -> _Buffer:
-            size, device = shard[1:]
-            # The plan packs elements of 4 or 2 bits, where an array counts a byte for each.
-            for packing in (1, 2, 4):
-                if fitting := waiting.get((-(-size // packing), device)):
-                    return _Buffer(shard, _core.ArrayBlock(fitting.popleft(), True), self._profiles)
+            if fitting := waiting.get(shard[1:]):
+                return _Buffer(shard, _core.ArrayBlock(fitting.popleft(), True), self._profiles)
             return self._new(shard)
 
         try:

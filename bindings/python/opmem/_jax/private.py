@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 import jax
-from jax._src import array, dispatch, pjit, stages, traceback_util, xla_bridge
+from jax._src import array, dispatch, dtypes, pjit, stages, traceback_util, xla_bridge
 from jax._src.interpreters import pxla
 from jax._src.lib import xla_client
 from jaxlib import _jax
@@ -19,6 +19,7 @@ from opmem import _core
 _COPY = "batched_copy_array_to_devices_with_sharding"
 _REWRAP = "_rewrap_with_aval_and_sharding"
 _OWN_FILES = tuple(os.path.dirname(each.__file__) + os.sep for each in (jax, _jax))
+_bits_of: Callable[[Any], int] = functools.cache(dtypes.itemsize_bits)
 
 
 class Shard(NamedTuple):
@@ -217,8 +218,16 @@ def shards_of(whole: Any) -> list[Shard]:
     return [
         Shard(part.unsafe_buffer_pointer(), size, "cpu" if on_host else _device_name(part.device))
         for part in parts
-        if (size := part.on_device_size_in_bytes())
+        if (size := _size_of(part))
     ]
+
+
+def _size_of(part: Any) -> int:
+    size: int = part.on_device_size_in_bytes()
+    # XLA packs elements of 2 or 4 bits, for each of which JAX 0.10 reports a byte.
+    if (bits := _bits_of(part.dtype)) in (2, 4) and size == part.size:
+        return -(-size * bits // 8)
+    return size
 
 
 def wait_for(arrays: list[Any]) -> str | None:
