@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import opmem
 import pytest
-from support import M, kinds_of
+from support import M, kinds_of, run_python
 
 
 def one_device():
@@ -52,6 +52,22 @@ def test_an_array_counts_once_however_it_is_made(make):
         del array
         assert prof.live().bytes // M == 0
     assert set(kinds_of(prof)) <= {"unknown_free"}
+
+
+def test_the_shards_of_an_older_array_are_as_old():
+    source = """
+        import jax, opmem
+        jax.config.update("jax_num_cpu_devices", 2)
+        sharding = jax.NamedSharding(jax.make_mesh((2,), ("x",)), jax.P("x"))
+        for take in (lambda x, i: x.addressable_shards[i].data, lambda x, i: x.addressable_data(i)):
+            whole = jax.numpy.ones(2 << 20, "u1", device=sharding)
+            with opmem.profile() as prof:
+                parts = [take(whole, i) for i in range(2)]
+                del whole
+                firsts = [part[0] for part in parts]
+            print(prof.live().preexisting_bytes >> 20, prof.totals().allocated >> 20)
+    """
+    assert run_python(source).stdout == "2 0\n" * 2
 
 
 def test_a_donated_argument_is_its_results_memory():

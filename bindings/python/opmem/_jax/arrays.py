@@ -51,8 +51,7 @@ class Arrays:
 
     def begin_profile(self) -> None:
         self._profiles += 1
-        for array in private.live_arrays():
-            self._older[id(array)] = _until_death(self._older, id(array), array)
+        self._mark_older(private.live_arrays())
 
     def use(self, arrays: Iterable[Any]) -> None:
         """A function takes these. Those older than a profile count from its start."""
@@ -92,6 +91,11 @@ class Arrays:
                 lambda shard: _Buffer(shard) if shard.address in shared else self._new(shard),
             )
 
+    def add_parts(self, parts: Iterable[Any], whole: Any) -> None:
+        """A part is as old as the whole, whenever it is first taken."""
+        if id(whole) in self._older:
+            self._mark_older(parts)
+
     def add_view(self, view: Any, array: Any) -> None:
         """A NumPy array that was not copied keeps the memory after the JAX array has died."""
         shared = [each for each in self._of(id(array)) if each.shard.address == view.ctypes.data]
@@ -113,6 +117,10 @@ class Arrays:
                 buffer.block.leave_live()
         self._held.clear()
         self._older.clear()
+
+    def _mark_older(self, arrays: Iterable[Any]) -> None:
+        for array in arrays:
+            self._older[id(array)] = _until_death(self._older, id(array), array)
 
     def _of(self, key: int) -> list[_Buffer]:
         return self._held.get(key, (None, []))[1]

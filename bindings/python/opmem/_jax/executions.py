@@ -151,6 +151,12 @@ class ExecutionWatch:
             self._arrays.release_aliases(deleted, only_deleted=False)
         return run()
 
+    def split(self, whole: Any, run: Callable[[], Any]) -> Any:
+        parts = run()
+        with _unobtrusively:
+            self._arrays.add_parts(parts or (), whole)
+        return parts
+
     def share(self, owner: Any, run: Callable[[], Any]) -> Any:
         made = run()
         with _unobtrusively:

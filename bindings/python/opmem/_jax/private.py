@@ -45,6 +45,9 @@ class Watcher(Protocol):
     def borrow(self, capsule: object, run: Callable[[], Any]) -> Any:
         """An array is made from a DLPack capsule: over its memory, or as a copy."""
 
+    def split(self, whole: Any, run: Callable[[], Any]) -> Any:
+        """An array gives the arrays on each device, which it makes when first asked."""
+
     def share(self, owner: Any, run: Callable[[], Any]) -> Any:
         """An array's value is fetched: a NumPy array, perhaps over its memory."""
 
@@ -77,6 +80,7 @@ def patch(watcher: Watcher) -> Callable[[], None]:
         (_jax, "dlpack_managed_tensor_to_buffer"): lambda run, args: watcher.borrow(
             _nth(args, 0), run
         ),
+        (array.ArrayImpl, "_arrays"): lambda run, args: watcher.split(args[0], run),
         (array.ArrayImpl, "__array__"): lambda run, args: watcher.share(args[0], run),
         (array.ArrayImpl, "delete"): lambda run, args: watcher.delete(args[0], run),
         # These two close the C++ fast paths, which would pass the first by.
@@ -125,7 +129,10 @@ class _ConfigWithTracing:
         return getattr(self._config, name)
 
 
-def _around(original: Callable[..., Any], action: Callable[..., Any]) -> Callable[..., Any]:
+def _around(original: Any, action: Callable[..., Any]) -> Any:
+    if hasattr(original, "__set__"):  # An attribute, of which only the reading is watched.
+        return property(_around(original.__get__, action), original.__set__)
+
     def stand_in(*args: Any, **kwargs: Any) -> Any:
         return action(functools.partial(original, *args, **kwargs), args)
 
