@@ -166,3 +166,22 @@ def test_packed_elements_count_as_packed(dtype, count):
             make()
         assert prof.peak().blocks[0].size == M
         assert prof.peak().bytes // M == 1
+
+
+def test_a_token_hides_no_other_array():
+    f = jax.jit(lambda token, x: (token, x + 1))
+    token, older = jax.lax.create_token(), jnp.ones(M, jnp.uint8)
+    with opmem.profile() as prof:
+        _, result = f(token, older)
+    assert (prof.live().bytes // M, prof.live().preexisting_bytes) == (2, result.nbytes)
+    assert prof.warnings == []
+
+
+def test_an_array_with_no_known_size_is_a_warning_and_hides_no_other():
+    cpu = jax.devices("cpu")[0]
+    words = jax.device_put(np.array(["word"], np.dtypes.StringDType()), cpu)
+    older = jnp.ones(M, jnp.uint8)
+    with opmem.profile() as prof:
+        jax.device_put([words, older], cpu)
+    assert prof.live().preexisting_bytes == M
+    assert kinds_of(prof) == ["adapter_failed"]

@@ -13,6 +13,7 @@ from typing import Any
 from opmem import _core
 from opmem._jax import private
 from opmem._jax.private import Shard
+from opmem._jax.unobtrusive import unobtrusively
 
 Block = tuple[int, int, str]
 
@@ -128,7 +129,9 @@ class Arrays:
     def _hold(self, array: Any, make: Callable[[Shard], _Buffer]) -> None:
         if id(array) in self._held:
             return
-        shards, parts = private.shards_of(array), private.parts_of(array)
+        shards, parts = [], []
+        with unobtrusively:  # An array that cannot be read must not hide those after it.
+            shards, parts = private.shards_of(array), private.parts_of(array)
         with self._lock:
             buffers = [self._buffer_of(shard, make) for shard in shards]
             self._add_holder(array, buffers)

@@ -14,26 +14,8 @@ import jax
 from opmem import _core
 from opmem._jax import dlpack, private
 from opmem._jax.arrays import Arrays, Block
+from opmem._jax.unobtrusive import unobtrusively
 from opmem._signals import came_from_handler
-
-
-class _Unobtrusively:
-    """Turns what goes wrong in our own code into a warning."""
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
-        if not isinstance(error, Exception) or came_from_handler(error):
-            return False
-        if isinstance(error, private.UnsupportedDeviceError):
-            _core.warn("unsupported_device", str(error))
-        else:
-            _core.warn("adapter_failed", f"some of JAX's memory is left out: {error!r}")
-        return True
-
-
-_unobtrusively = _Unobtrusively()
 
 
 class ExecutionWatch:
@@ -76,7 +58,7 @@ class ExecutionWatch:
 
     def execute(self, call: Any, arguments: tuple[Any, ...], run: Callable[[], Any]) -> Any:
         execution = None
-        with _unobtrusively:
+        with unobtrusively:
             taken, devices = private.arrays_in(arguments), private.devices_of(call)
             self._arrays.use(taken)
             execution = _core.Execution(self._plan_of(call), devices)
@@ -90,7 +72,7 @@ class ExecutionWatch:
             results = run()
             execution.launch()
             unused = execution.results()
-            with _unobtrusively:
+            with unobtrusively:
                 made = private.arrays_in(results)
                 # On the CPU, the kernels' heap blocks must come while the scope is open.
                 failure = private.wait_for(made) if devices[0] == "cpu" else None
@@ -102,7 +84,7 @@ class ExecutionWatch:
             raise
         finally:
             vars(self._this_thread).pop("execution", None)
-            with _unobtrusively:
+            with unobtrusively:
                 for block in execution.results() if unused is None else unused:
                     _core.ArrayBlock(block, True)  # Dies at once.
                 for donated in [array for array in taken if array.is_deleted()]:
@@ -128,10 +110,10 @@ class ExecutionWatch:
         return placed
 
     def transfer(self, sources: Iterable[Any], run: Callable[[], Any]) -> Any:
-        with _unobtrusively:
+        with unobtrusively:
             self._arrays.use(private.arrays_in(sources))
         made = run()
-        with _unobtrusively:
+        with unobtrusively:
             copies = private.arrays_in(made if isinstance(made, list) else [made])
             shared = {each.ctypes.data for each in sources if hasattr(each, "ctypes")}
             self._arrays.add_copies(copies, shared)
@@ -139,27 +121,27 @@ class ExecutionWatch:
 
     def borrow(self, capsule: object, run: Callable[[], Any]) -> Any:
         shared = set()
-        with _unobtrusively:
+        with unobtrusively:
             shared.add(dlpack.address_in(capsule))
         made = run()
-        with _unobtrusively:
+        with unobtrusively:
             self._arrays.add_copies([made], shared)
         return made
 
     def delete(self, deleted: Any, run: Callable[[], Any]) -> Any:
-        with _unobtrusively:
+        with unobtrusively:
             self._arrays.release_aliases(deleted, only_deleted=False)
         return run()
 
     def split(self, whole: Any, run: Callable[[], Any]) -> Any:
         parts = run()
-        with _unobtrusively:
+        with unobtrusively:
             self._arrays.add_parts(parts or (), whole)
         return parts
 
     def share(self, owner: Any, run: Callable[[], Any]) -> Any:
         made = run()
-        with _unobtrusively:
+        with unobtrusively:
             self._arrays.add_view(made, owner)
         return made
 

@@ -198,7 +198,7 @@ def live_arrays() -> Iterator[Any]:
 
 
 def arrays_in(values: Iterable[Any]) -> list[Any]:
-    """The arrays among `values`, and those inside random keys and references."""
+    """The arrays among `values`, and those inside random keys, references and tokens."""
     arrays = []
     for value in values:
         if not isinstance(value, array.ArrayImpl):
@@ -230,6 +230,8 @@ def shards_of(whole: Any) -> list[Shard]:
 
 
 def _size_of(part: Any) -> int:
+    if part.size == 0:  # Also a token's array, whose size JAX refuses to give.
+        return 0
     size: int = part.on_device_size_in_bytes()
     # XLA packs elements of 2 or 4 bits, for each of which JAX 0.10 reports a byte.
     if (bits := _bits_of(part.dtype)) in (2, 4) and size == part.size:
