@@ -177,11 +177,14 @@ def test_a_token_hides_no_other_array():
     assert prof.warnings == []
 
 
-def test_an_array_with_no_known_size_is_a_warning_and_hides_no_other():
-    cpu = jax.devices("cpu")[0]
-    words = jax.device_put(np.array(["word"], np.dtypes.StringDType()), cpu)
-    older = jnp.ones(M, jnp.uint8)
+def test_an_array_that_cannot_be_read_is_a_warning_and_hides_no_other(monkeypatch):
+    f = jax.jit(lambda bad, x: x + bad[0])
+    bad, older = jnp.ones(3, jnp.uint8), jnp.ones(M, jnp.uint8)
+    size_of = type(bad).on_device_size_in_bytes
+    monkeypatch.setattr(
+        type(bad), "on_device_size_in_bytes", lambda x: 1 / 0 if x is bad else size_of(x)
+    )
     with opmem.profile() as prof:
-        jax.device_put([words, older], cpu)
-    assert prof.live().preexisting_bytes == M
+        result = f(bad, older)
+    assert (prof.live().bytes // M, prof.live().preexisting_bytes) == (2, result.nbytes)
     assert kinds_of(prof) == ["adapter_failed"]

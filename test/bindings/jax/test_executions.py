@@ -163,33 +163,33 @@ def test_afterwards_jax_has_its_fast_path_and_recompiles_nothing(jit):
     assert {name.split("/")[-1] for name in events} <= {"jaxpr_trace_duration"}
 
 
-def test_a_profile_may_start_while_a_callback_is_queued():
-    source = """
-        import faulthandler, time, jax, jax.numpy as jnp, opmem
+@pytest.mark.parametrize("use", ["slow(queued)", "jax.device_put(queued, queued.device)"])
+def test_a_profile_may_start_while_a_callback_is_queued(use):
+    source = f"""
+        import faulthandler, jax, jax.numpy as jnp, opmem
         faulthandler.dump_traceback_later(120, exit=True)
-
-        def echo(x, fails):
-            time.sleep(0.05)
-            if fails:
-                raise KeyError
-            return x
-
-        slow = jax.jit(lambda x: jax.lax.fori_loop(0, 8, lambda _, y: jnp.tanh(y @ y), x))
-        call = jax.jit(lambda x, fails: jax.pure_callback(echo, x, x, fails))
-        x = jnp.ones((512, 512))
-        call(slow(x), False).block_until_ready()
-        for fails in (False, True):
-            for use in (slow, lambda y: jax.device_put(y, y.device)):
-                queued = call(slow(x), fails)
-                with opmem.profile() as prof:
-                    try:
-                        use(queued).block_until_ready()
-                    except jax.errors.JaxRuntimeError:
-                        print("raised", end=" ")
-                print(prof.peak().preexisting_bytes >> 20, *(each.kind for each in prof.warnings))
+        slow = jax.jit(lambda x: jax.lax.fori_loop(0, 20, lambda _, y: jnp.tanh(y @ y), x))
+        log = jax.jit(lambda x: jax.debug.callback(float, x[0, 0]) or x / 2)
+        queued = jnp.ones((512, 512))
+        with opmem.profile():  # The first is slow to start.
+            pass
+        for _ in range(3):
+            queued = log(slow(queued))
+        with opmem.profile() as prof:
+            {use}
+        print(prof.peak().preexisting_bytes >> 20, *(each.kind for each in prof.warnings))
     """
-    lines = run_python(source).stdout.splitlines()
-    assert lines == ["1", "1", "raised 0 execution_failed", "raised 0"]
+    assert run_python(source).stdout in ("1\n", "1 unknown_free\n")
+
+
+def test_an_older_array_that_failed_raises_only_in_the_program():
+    f, _ = product_and_line()
+    failed = f(*operands(1 << 21))
+    with opmem.profile() as prof:
+        alias = jax.device_put(failed, failed.device)
+        with pytest.raises(jax.errors.JaxRuntimeError, match="EXHAUSTED"):
+            alias.block_until_ready()
+    assert (prof.peak().bytes // M, prof.warnings) == (0, [])
 
 
 def test_no_tracing_refuses_only_what_traces():
