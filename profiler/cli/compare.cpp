@@ -45,7 +45,7 @@ std::set<Device> devices_of(const Pair& pair) {
 }
 
 std::string signed_bytes(std::int64_t bytes) {
-  return (bytes > 0 ? "+" : "") + format_bytes(bytes);
+  return fmt::format("{}{}", bytes > 0 ? "+" : "", format_bytes(bytes));
 }
 
 std::string changes(const std::string& title, const Breakdown& before, const Breakdown& after) {
