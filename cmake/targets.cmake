@@ -12,8 +12,10 @@ function(opmem_library target name)
   add_library(opmem::${name} ALIAS ${target})
   opmem_warnings(${target})
   target_compile_features(${target} PUBLIC cxx_std_20)
-  target_link_options(${target} PRIVATE LINKER:-z,nodelete)
-  set_target_properties(${target} PROPERTIES EXPORT_NAME ${name} INSTALL_RPATH "$ORIGIN")
+  set(exports ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/exports.map)
+  target_link_options(${target} PRIVATE LINKER:-z,nodelete LINKER:--version-script=${exports})
+  set_target_properties(${target} PROPERTIES EXPORT_NAME ${name} INSTALL_RPATH "$ORIGIN"
+                                             LINK_DEPENDS ${exports})
   install(TARGETS ${target} EXPORT opmem-targets)
 endfunction()
 

@@ -38,7 +38,7 @@ if(CMAKE_C_FLAGS MATCHES "sanitize")  # The library then needs the sanitizers' C
 endif()
 
 # The tests of `opmem run --heap` compile their own copy. This one is for warnings and clang-tidy.
-add_library(heap_program OBJECT heap/program.c)
+add_library(heap_program OBJECT heap/plugin.c heap/program.c)
 opmem_warnings(heap_program)
 
 add_subdirectory(cuda)

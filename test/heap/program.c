@@ -1,5 +1,6 @@
 // A plain C program for `opmem run --heap`. Its argument picks what it does.
 #define _GNU_SOURCE  // NOLINT(bugprone-reserved-identifier)
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -150,13 +151,20 @@ static int exits_in_handler(void) {
   return 1;
 }
 
+static int loads_plugin(void) {
+  int (*const calls_its_own)(void) = dlsym(dlopen("./plugin.so", RTLD_NOW), "calls_its_own");
+  return !calls_its_own();
+}
+
 int main(int argc, char** argv) {
   const struct {
     const char* name;
     int (*run)(void);
-  } modes[] = {{"family", family}, {"mixed", mixed},       {"threads", threads},
-               {"forks", forks},   {"clone", bare_clone},  {"killed", killed_after_failed_execs},
-               {"closes", closes}, {"daemon", daemonizes}, {"handler", exits_in_handler}};
+  } modes[] = {
+      {"family", family},      {"mixed", mixed},       {"threads", threads},
+      {"forks", forks},        {"clone", bare_clone},  {"killed", killed_after_failed_execs},
+      {"closes", closes},      {"daemon", daemonizes}, {"handler", exits_in_handler},
+      {"plugin", loads_plugin}};
   for (size_t i = 0; argc == 2 && i < sizeof modes / sizeof *modes; ++i) {
     if (strcmp(argv[1], modes[i].name) == 0) return modes[i].run();
   }

@@ -136,6 +136,23 @@ def test_a_shell_pipeline_gives_the_same_output(tmp_path):
     assert all(trace.warnings == [] for trace in traces)
 
 
+def test_a_plugin_calls_its_own_functions(program, tmp_path):
+    run("cc", "-shared", "-fPIC", HERE / "plugin.c", "-o", tmp_path / "plugin.so")
+    profiled(tmp_path, program, "plugin")
+
+
+def test_the_preload_brings_only_our_names_and_the_cpp_runtime():
+    folder = Path(opmem.__file__).parent / "lib"
+    loaded = set(
+        re.findall(r"(lib[\w+]+)\.so\S* =>", run("ldd", folder / "libopmem_heap.so").stdout)
+    )
+    ours = {"libopmem_c10_mem", "libopmem_profiler"}
+    assert loaded - {"libc", "libdl", "libpthread"} == {*ours, "libgcc_s", "libm", "libstdc++"}
+    for name in ours:
+        symbols = run("nm", "-DCj", "--defined-only", folder / f"{name}.so").stdout.splitlines()
+        assert [s for s in symbols if not re.search("opmem|c10_mem|^typeinfo", s)] == []
+
+
 def test_it_works_from_a_folder_with_a_space(program, tmp_path):
     copy = shutil.copytree(Path(opmem.__file__).parent, tmp_path / "my packages")
     _, (trace,) = profiled(tmp_path, program, "family", opmem_program=copy / "bin" / "opmem")

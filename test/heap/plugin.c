@@ -1,0 +1,8 @@
+// A library for program.c to load. Its functions have the names of zlib's and utf8proc's.
+int crc32(void) { return 1; }
+
+int gzopen(void) { return 2; }
+
+int utf8proc_iterate(void) { return 4; }
+
+int calls_its_own(void) { return crc32() + gzopen() + utf8proc_iterate() == 7; }
