@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
+#include <optional>
 
 #include "report.h"
 
@@ -34,14 +35,16 @@ struct Functions {
 
 C10_MEM_THREAD_LOCAL bool looking_up = false;
 
+// Not a guarded static: ThreadSanitizer intercepts the guard, and allocates before it is ready to.
+// Nor is a guard needed, since starting a second thread allocates.
 const Functions& next() {
-  static const Functions functions = [] {
+  static constinit std::optional<Functions> functions;
+  if (!functions) [[unlikely]] {
     looking_up = true;
-    const Functions found;
+    functions = Functions();
     looking_up = false;
-    return found;
-  }();
-  return functions;
+  }
+  return *functions;
 }
 
 // dlsym may allocate while it finds malloc. These blocks are zeroed, and never reused.
@@ -64,13 +67,13 @@ std::size_t early_room(const void* block) {
 
 void report_alloc(void* block, std::size_t size, const HeapPause& pause) {
   if (block == nullptr || pause.before() != Unreported::kNothing) return;
-  if (is_recording() && size >= threshold()) report({Kind::kAlloc, block, size});
+  if (is_recording_blocks() && size >= threshold()) report({Kind::kAlloc, block, size});
 }
 
 // A block may be larger than was asked for. The replay ignores the frees that this lets through.
 void report_free(void* block, const HeapPause& pause) {
   if (block == nullptr || pause.before() == Unreported::kAll) return;
-  if (is_recording() && next().size(block) >= threshold()) report({Kind::kFree, block});
+  if (is_recording_blocks() && next().size(block) >= threshold()) report({Kind::kFree, block});
 }
 
 template <class Function, class... Arguments>

@@ -6,9 +6,22 @@
 #include <sys/mman.h>
 
 #include <cerrno>
+#include <cstdio>
+
+// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming)
+extern "C" [[gnu::weak, gnu::visibility("default")]] void __tsan_init();
 
 namespace opmem::heap {
 namespace {
+
+// It calls malloc on threads that it has not set up yet, where our first lock would crash in it.
+bool has_thread_sanitizer() { return &__tsan_init != nullptr; }
+
+__attribute__((constructor)) void tell_of_thread_sanitizer() {
+  if (!has_thread_sanitizer()) return;
+  std::fputs("opmem: --heap sees no blocks of a program that is built with ThreadSanitizer\n",
+             stderr);
+}
 
 // A child made by a bare clone() runs no fork handler, and would write to its parent's chunks,
 // which it has not inherited. The kernel clears this flag in any child; only a handler sets it.
@@ -29,6 +42,8 @@ __attribute__((constructor)) void watch_forks() {
 bool is_recording() noexcept {
   return opmem::is_recording() && *has_own_profile.load(std::memory_order_acquire);
 }
+
+bool is_recording_blocks() noexcept { return !has_thread_sanitizer() && is_recording(); }
 
 std::size_t threshold() noexcept { return adapter::heap_threshold.load(std::memory_order_relaxed); }
 

@@ -15,6 +15,8 @@ Function* hidden(const char* name) {
 }
 
 bool is_recording() noexcept;
+/// Whether it is safe to record from inside the malloc family, too.
+bool is_recording_blocks() noexcept;
 /// Smaller blocks are left out.
 std::size_t threshold() noexcept;
 /// Leaves errno alone.

@@ -136,6 +136,17 @@ def test_a_shell_pipeline_gives_the_same_output(tmp_path):
     assert all(trace.warnings == [] for trace in traces)
 
 
+@pytest.mark.parametrize("sanitizer", ["address", "thread"])
+def test_a_sanitized_program_runs(sanitizer, tmp_path):
+    program = tmp_path / "program"
+    flags = (f"-fsanitize={sanitizer}", "-fno-builtin", "-pthread")
+    run("gcc", *flags, HERE / "program.c", "-o", program)
+    result, traces = profiled(tmp_path, program, "threads", flags=EVERY_BLOCK)
+    is_seen = sanitizer != "thread"
+    assert [trace.peak().bytes // M for trace in traces] == ([2] if is_seen else [])
+    assert ("sees no blocks" not in result.stderr) == is_seen
+
+
 def test_a_plugin_calls_its_own_functions(program, tmp_path):
     run("cc", "-shared", "-fPIC", HERE / "plugin.c", "-o", tmp_path / "plugin.so")
     profiled(tmp_path, program, "plugin")
