@@ -130,9 +130,20 @@ static int killed_after_failed_execs(void) {
 // As a daemon does: every descriptor is closed, and its number given to a file.
 static int closes(void) {
   const int own = open("own.txt", O_RDWR | O_CREAT, 0666);
-  for (int descriptor = 3; descriptor < 1000; ++descriptor) dup2(own, descriptor);
+  int last = own;
+  for (int descriptor = 3; descriptor < 5000; ++descriptor) {
+    if (fcntl(descriptor, F_GETFD) >= 0) last = dup2(own, descriptor);
+  }
   churn(100000);
-  return write(900, "mine", 4) != 4;
+  return last == own || write(last, "mine", 4) != 4;
+}
+
+// A child's trace is opened while the number of stdout is free.
+static int redirects(void) {
+  close(STDOUT_FILENO);
+  const pid_t child = fork();
+  if (child == 0) _exit(open("own.txt", O_WRONLY | O_CREAT, 0666) != STDOUT_FILENO);
+  return !succeeded(child);
 }
 
 static int daemonizes(void) {
@@ -161,10 +172,10 @@ int main(int argc, char** argv) {
     const char* name;
     int (*run)(void);
   } modes[] = {
-      {"family", family},      {"mixed", mixed},       {"threads", threads},
-      {"forks", forks},        {"clone", bare_clone},  {"killed", killed_after_failed_execs},
-      {"closes", closes},      {"daemon", daemonizes}, {"handler", exits_in_handler},
-      {"plugin", loads_plugin}};
+      {"family", family},       {"mixed", mixed},        {"threads", threads},
+      {"forks", forks},         {"clone", bare_clone},   {"killed", killed_after_failed_execs},
+      {"closes", closes},       {"daemon", daemonizes},  {"handler", exits_in_handler},
+      {"plugin", loads_plugin}, {"redirects", redirects}};
   for (size_t i = 0; argc == 2 && i < sizeof modes / sizeof *modes; ++i) {
     if (strcmp(argv[1], modes[i].name) == 0) return modes[i].run();
   }

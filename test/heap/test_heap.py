@@ -112,6 +112,20 @@ def test_a_program_that_takes_our_descriptor_keeps_its_file(program, tmp_path):
     assert trace.warnings == []
 
 
+@pytest.mark.parametrize("limit", [16, 256, 1024])
+def test_the_lowest_descriptor_stays_the_programs(limit, program, tmp_path):
+    line = f"ulimit -n {limit}; exec {program} redirects"
+    _, traces = profiled(tmp_path, "sh", "-c", line)
+    assert all(trace.warnings == [] for trace in traces)
+
+
+@pytest.mark.parametrize(("limit", "numbers"), [(256, "10 200 255"), (1024, "900 1000 1023")])
+def test_a_script_keeps_the_descriptors_that_it_picks(limit, numbers, tmp_path):
+    script = "".join(f"exec {n}>>own.txt; echo {n} >&{n}; " for n in numbers.split())
+    profiled(tmp_path, "sh", "-c", f"ulimit -n {limit}; exec bash -c '{script}'")
+    assert (tmp_path / "own.txt").read_text().split() == numbers.split()
+
+
 def test_a_daemon_and_a_quick_exit_are_no_kills(program, tmp_path):
     _, traces = profiled(tmp_path, "sh", "-c", f"{program} daemon | cat")
     assert sorted(trace.peak().bytes // M for trace in traces)[-2:] == [1, 2]

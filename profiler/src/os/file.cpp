@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <system_error>
 #include <utility>
@@ -37,13 +38,24 @@ struct stat status(int descriptor) {
   return result;
 }
 
-// Shells and daemons take the low numbers for their own.
+// Programs count on getting the lowest free number, and scripts pick round ones, which bash does
+// not take over from us. So ours is the last free one under the limit. The cap keeps the kernel's
+// table small, as each fork copies it. Gives -1 rather than the number of a standard stream.
 int moved_up(int descriptor) {
-  constexpr int kOutOfTheWay = 900;
-  const int high = fcntl(descriptor, F_DUPFD_CLOEXEC, kOutOfTheWay);
-  if (high < 0) return descriptor;
+  constexpr rlim_t kCap = 4096;
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  // One is left above, for scripts that pick 255 or 1023.
+  for (int number = static_cast<int>(std::min(limit.rlim_cur, kCap)) - 2;
+       number > std::max(descriptor, STDERR_FILENO); --number) {
+    if (const int high = fcntl(descriptor, F_DUPFD_CLOEXEC, number); high >= 0) {
+      ::close(descriptor);
+      return high;
+    }
+  }
+  if (descriptor > STDERR_FILENO) return descriptor;
   ::close(descriptor);
-  return high;
+  return -1;
 }
 
 std::pair<std::uint64_t, std::uint64_t> identity_of(int descriptor) noexcept {
@@ -70,9 +82,13 @@ File File::open(const std::filesystem::path& path) {
 }
 
 File File::create(const std::filesystem::path& path) {
-  File file(moved_up(checked(
-                [&] { return ::open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666); })),
-            std::filesystem::absolute(path));
+  const int descriptor = moved_up(
+      checked([&] { return ::open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666); }));
+  if (descriptor < 0) {
+    unlink(path.c_str());
+    fail(EMFILE);
+  }
+  File file(descriptor, std::filesystem::absolute(path));
   // Where the file system has no locks, readers take the writer for dead, and say so.
   flock(file.descriptor_, LOCK_EX | LOCK_NB);
   return file;
@@ -96,6 +112,7 @@ int File::descriptor() const {
   if (known < 0) fail(EBADF);
   const int opened =
       moved_up(checked([&] { return ::open(created_.c_str(), O_RDWR | O_CLOEXEC); }));
+  if (opened < 0) fail(EMFILE);
   if (is_ours(opened) && descriptor_.compare_exchange_strong(known, opened)) return opened;
   ::close(opened);
   if (!is_ours(known)) fail(ENOENT);
