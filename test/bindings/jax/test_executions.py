@@ -105,6 +105,19 @@ def test_other_threads_and_nested_profiles():
     assert (outer.peak().bytes, inner.peak().bytes) == (3 * M, 2 * M)
 
 
+def test_a_collection_may_end_one_profile_while_another_starts(monkeypatch):
+    def batches():
+        with opmem.profile():
+            yield
+
+    double, x, abandoned = jax.jit(lambda x: 2 * x), jnp.ones(M, jnp.uint8), batches()
+    next(abandoned)
+    monkeypatch.setattr("opmem._jax.private.live_arrays", lambda: abandoned.close() or [x])
+    with opmem.profile() as prof:
+        double(x)
+    assert (prof.peak().bytes, prof.peak().preexisting_bytes) == (2 * M, M)
+
+
 def test_keys_references_and_callbacks_give_the_same_results():
     def program():
         heard = []

@@ -22,9 +22,9 @@ class ExecutionWatch:
     """The patches to JAX, which all profiles share. A `private.Watcher`."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # A collection may close a generator that is in a profile.
         self._users = 0
-        self._unpatch: Callable[[], None] = lambda: None
+        self._unpatch: Callable[[], None] | None = None
         self._arrays = Arrays()
         self._this_thread = threading.local()
         for function in (_explain, private.patch):
@@ -36,23 +36,29 @@ class ExecutionWatch:
 
     def _renew_locks(self) -> None:
         """In a forked child, the thread that held one is gone."""
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._arrays.renew_lock()
 
     def join(self) -> Callable[[], None]:
         """Returns the function that leaves."""
         with self._lock:
-            self._arrays.begin_profile()
-            if self._users == 0:
-                self._unpatch = private.patch(self)
             self._users += 1
+            try:
+                self._arrays.begin_profile()
+                if self._unpatch is None:
+                    self._unpatch = private.patch(self)
+            except BaseException:
+                self._leave()
+                raise
         return self._leave
 
     def _leave(self) -> None:
         with self._lock:
             self._users -= 1
             if self._users == 0:
-                self._unpatch()
+                if unpatch := self._unpatch:
+                    self._unpatch = None
+                    unpatch()
                 self._arrays.close()
                 self._arrays = Arrays()
 
