@@ -110,7 +110,7 @@ def test_a_collection_may_end_one_profile_while_another_starts(monkeypatch):
         with opmem.profile():
             yield
 
-    double, x, abandoned = jax.jit(lambda x: 2 * x), jnp.ones(M, jnp.uint8), batches()
+    double, x, abandoned = jax.jit(lambda x: x + x), jnp.ones(M, jnp.uint8), batches()
     next(abandoned)
     monkeypatch.setattr("opmem._jax.private.live_arrays", lambda: abandoned.close() or [x])
     with opmem.profile() as prof:
