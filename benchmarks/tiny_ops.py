@@ -83,7 +83,7 @@ def recording():
         "opmem, those and tensors": (loop(opmem.profile, **EVERYTHING, with_tensors=True), None),
     }
     candidates = {name: candidate for name, (candidate, _) in rows.items()}
-    for name, ratios in over_baseline(loop(), candidates, rounds=21).items():
+    for name, ratios in over_baseline(loop(), candidates, rounds=63).items():
         show(name, ratios, at_most=rows[name][1])
 
 
