@@ -39,8 +39,7 @@ void warn_of_borrowing(RecordedWarning& warning) {
   ++warning.count;
   warning.message =
       "a model's tensor borrows memory that the profile did not see made, such as a mapped file: "
-      "it "
-      "counts from the profile's start to its end, even if it is dropped";
+      "it counts from the profile's start to its end, even if it is dropped";
 }
 
 std::vector<Holding> summarize(const DeviceState& device) {
