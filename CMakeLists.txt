@@ -4,6 +4,7 @@ project(opmem VERSION 0.1.0 LANGUAGES C CXX)
 option(OPMEM_BUILD_TESTS "Build the tests, examples and benchmarks" OFF)
 option(OPMEM_BUILD_PYTHON "Build the Python module" OFF)
 option(OPMEM_WITH_CUDA "Build opmem::cuda if the CUDA Toolkit is found" ON)
+option(OPMEM_UNITY_BUILD "Compile each folder as one unit" ON)
 option(OPMEM_WARNINGS_AS_ERRORS "Fail on compiler warnings" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -31,7 +32,7 @@ include(cmake/package.cmake)
 
 # All that `cmake --install` needs, without the tests.
 add_custom_target(opmem_installed)
-foreach(target opmem_cli opmem_cuda opmem_heap _core)
+foreach(target opmem_cli opmem_cuda opmem_heap opmem_virtual_gpu _core)
   if(TARGET ${target})
     add_dependencies(opmem_installed ${target})
   endif()

@@ -21,6 +21,7 @@ from opmem._torch import library
 
 ROOT = Path(__file__).parent.parent.resolve()
 UNITS = ROOT / "build" / "tidy"
+ENTRY_POINTS = ("int main(", "PYBIND11_MODULE(", "LLVMFuzzerTestOneInput(")
 
 
 def kept(flags):
@@ -37,6 +38,7 @@ def fallback_flags():
     torch_flags = [flag for flag in kept(library._flags()) if not flag.startswith("-I")]
     own = ["c10_mem/include", "profiler/include", "profiler/src"]
     system = [pybind11.get_include(), sysconfig.get_path("include")]
+    torch_flags.append('-DOPMEM_OLD_TRACES=""')
     return (*torch_flags, *(f"-I{ROOT / f}" for f in own), *(f"-isystem{f}" for f in system))
 
 
@@ -56,7 +58,7 @@ def units():
     listed = subprocess.check_output(["git", "ls-files", "*.cpp", "*.c"], cwd=ROOT, text=True)
     groups = collections.defaultdict(list)
     for path in (ROOT / name for name in listed.splitlines()):
-        alone = any(entry in path.read_text() for entry in ("int main(", "PYBIND11_MODULE("))
+        alone = any(entry in path.read_text() for entry in ENTRY_POINTS)
         groups[path if alone else path.parent, known.get(path) or fallback_flags()].append(path)
 
     UNITS.mkdir(exist_ok=True)

@@ -1,4 +1,4 @@
-foreach(benchmark allocators long_run recording)
+foreach(benchmark allocators long_run recording scale)
   add_executable(${benchmark}_benchmark ${benchmark}.cpp)
   opmem_warnings(${benchmark}_benchmark)
   target_link_libraries(${benchmark}_benchmark PRIVATE opmem::profiler opmem_fmt Threads::Threads)

@@ -16,10 +16,11 @@ PROGRAMS = Path(__file__).parents[1] / "test" / "heap"
 # Not the script of that name, which starts a Python first. "{}" stands for a new folder.
 OPMEM = str(Path(opmem.__file__).parent / "bin" / "opmem")
 TOOLS = {
-    "opmem run --heap": [OPMEM, "run", "--heap", "-o", "{}", "--"],
+    "opmem run --light --heap": [OPMEM, "run", "--light", "--heap", "-o", "{}", "--"],
     "the same with a threshold of 0": [
         OPMEM,
         "run",
+        "--light",
         "--heap",
         "--heap-threshold=0",
         "-o",

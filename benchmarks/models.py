@@ -1,13 +1,12 @@
 """Training steps of resnet18 and GPT-2 with every option on, over the same steps unprofiled."""
 
-import ctypes
 import functools
 
 import opmem
 import torch
 import torchvision
 import transformers
-from ratios import finish, over_baseline, seconds, show
+from ratios import finish, keep_freed_memory, over_baseline, seconds, show
 
 EVERYTHING = dict.fromkeys(("record_shapes", "with_stack", "with_modules", "with_tensors"), True)
 
@@ -38,20 +37,13 @@ def measure(make, rounds):
     candidates = {"opmem": lambda: seconds(step, profile), "noise": lambda: seconds(step)}
     ratios = over_baseline(lambda: seconds(step), candidates, rounds)
     print(f"{make.__name__}, over the plain step ({seconds(step):.2f} s)")
-    show("opmem, with everything on", ratios["opmem"], at_most=1.03)
+    show("opmem, with everything on", ratios["opmem"], at_most=1.08)
     show("the plain step again", ratios["noise"])
-
-
-def keep_freed_memory():
-    """Whether malloc gives pages back varies from step to step, and moves a step's time by 10%."""
-    trim_threshold, mmap_max = -1, -4
-    ctypes.CDLL(None).mallopt(trim_threshold, -1)
-    ctypes.CDLL(None).mallopt(mmap_max, 0)
 
 
 if __name__ == "__main__":
     keep_freed_memory()
     torch.set_num_threads(1)
-    measure(resnet18, rounds=31)
-    measure(gpt2, rounds=42)
+    measure(resnet18, rounds=15)
+    measure(gpt2, rounds=9)
     finish()

@@ -1,11 +1,19 @@
 """Candidates take turns with a baseline in one run. A figure is a median, with its middle half."""
 
 import contextlib
+import ctypes
 import statistics
 import sys
 import time
 
 _missed = []
+
+
+def keep_freed_memory():
+    """Whether malloc gives pages back varies from step to step, and moves a time by 10%."""
+    trim_threshold, mmap_max = -1, -4
+    ctypes.CDLL(None).mallopt(trim_threshold, -1)
+    ctypes.CDLL(None).mallopt(mmap_max, 0)
 
 
 def seconds(work, context=contextlib.nullcontext):

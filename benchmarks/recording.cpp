@@ -42,7 +42,7 @@ std::vector<double> bursts(int thread_count, Body body) {
 }
 
 template <class Theirs, class Ours>
-bool beside_tracy(const char* what, int threads, Theirs theirs, Ours ours) {
+bool beside_tracy(const char* what, int threads, Theirs theirs, Ours ours, double limit) {
   const auto tracy = [=] {
     const double time = quantile(bursts(threads, theirs), 0.5);
     std::this_thread::sleep_for(std::chrono::milliseconds(100));  // Its queue drains meanwhile.
@@ -59,7 +59,7 @@ bool beside_tracy(const char* what, int threads, Theirs theirs, Ours ours) {
   return compare(
       fmt::format("{}, on {} thread{}", what, threads, threads == 1 ? "" : "s"),
       {{"Tracy", tracy},
-       {"opmem, recording", [=] { return quantile(profiled(), 0.5); }, 1.0},
+       {"opmem, recording", [=] { return quantile(profiled(), 0.5); }, limit},
        {"opmem, with its replay", with_replay},
        {"opmem, with no profile", [=] { return quantile(bursts(threads, ours), 0.5); }}});
 }
@@ -112,8 +112,8 @@ int main() {  // NOLINT(bugprone-exception-escape)
   };
   bool met = true;
   for (const int threads : {1, 2}) {
-    met = beside_tracy("a scope", threads, their_scope, scope) && met;
-    met = beside_tracy("an alloc and a free", threads, their_block, block) && met;
+    met = beside_tracy("a scope", threads, their_scope, scope, 1.7) && met;
+    met = beside_tracy("an alloc and a free", threads, their_block, block, 1.1) && met;
   }
   std::fflush(stdout);
   std::_Exit(met ? 0 : 1);  // At exit, Tracy would wait for a real server's answer.

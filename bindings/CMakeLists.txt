@@ -14,18 +14,24 @@ target_link_libraries(opmem_heap PRIVATE opmem::profiler Threads::Threads ${CMAK
 set_target_properties(opmem_heap PROPERTIES INSTALL_RPATH "$ORIGIN")
 install(TARGETS opmem_heap DESTINATION ${CMAKE_INSTALL_LIBDIR})
 
+add_subdirectory(virtual_gpu)
+
 if(NOT OPMEM_BUILD_PYTHON)
   return()
 endif()
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 find_package(pybind11 CONFIG REQUIRED)
-file(GLOB sources CONFIGURE_DEPENDS python/src/*.cpp jax/*.cpp numpy/*.cpp)
+file(GLOB pybind11_licences ${pybind11_INCLUDE_DIR}/../../pybind11-*.dist-info/licenses)
+list(APPEND pybind11_licences ${pybind11_INCLUDE_DIR}/pybind11/pybind11.h)
+list(GET pybind11_licences 0 pybind11_licences)
+opmem_notice(pybind11 ${pybind11_licences})
+file(GLOB sources CONFIGURE_DEPENDS python/src/*.cpp python/walk/*.cpp jax/*.cpp numpy/*.cpp)
 pybind11_add_module(_core NO_EXTRAS ${sources})
 opmem_warnings(_core)
-list(FILTER sources EXCLUDE REGEX "/python_stacks.cpp$")  # It includes the interpreter's internals.
+list(FILTER sources EXCLUDE REGEX "/(python_stacks|interpreter).cpp$")  # They include the interpreter's internals.
 opmem_join_folders(_core ${sources})
-target_include_directories(_core PRIVATE jax numpy)
-target_link_libraries(_core PRIVATE opmem::profiler opmem_protozero Python::NumPy)
+target_include_directories(_core PRIVATE jax numpy torch python python/src)
+target_link_libraries(_core PRIVATE opmem::profiler opmem_protozero opmem_robin_map Python::NumPy)
 set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LIBDIR}")
 install(TARGETS _core DESTINATION .)

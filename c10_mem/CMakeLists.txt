@@ -8,5 +8,5 @@ if(OPMEM_WITH_CUDA AND CUDAToolkit_FOUND)
   add_library(opmem_cuda SHARED cuda/cuda_allocator.cpp)
   opmem_library(opmem_cuda cuda)
   # The static runtime, so that the library loads on a machine without CUDA.
-  target_link_libraries(opmem_cuda PUBLIC opmem::c10_mem PRIVATE opmem_fmt CUDA::cudart_static)
+  target_link_libraries(opmem_cuda PUBLIC opmem::c10_mem PRIVATE opmem_fmt CUDA::cudart_static ${CMAKE_DL_LIBS})
 endif()

@@ -1,6 +1,7 @@
 # Each dependency is the installed one where there is one, else a pinned download. All are private
 # and compiled in, except for an installed zlib, so users of opmem need none of them.
 include(FetchContent)
+include(${CMAKE_CURRENT_LIST_DIR}/notices.cmake)
 
 # Downloads without configuring, and sets <name>_SOURCE_DIR.
 macro(opmem_download name repository tag)
@@ -8,13 +9,17 @@ macro(opmem_download name repository tag)
   FetchContent_Declare(${name} GIT_REPOSITORY https://github.com/${repository}.git GIT_TAG ${tag}
                        GIT_SHALLOW ON SOURCE_SUBDIR not-configured)
   FetchContent_MakeAvailable(${name})
+  string(REPLACE opmem_ "" opmem_library_name ${name})
+  opmem_notice(${opmem_library_name} ${${name}_SOURCE_DIR})
 endmacro()
 
 # Defines opmem_<name> for a library that is used through its headers alone.
 function(opmem_headers name header repository tag folder)
   find_path(OPMEM_${name}_INCLUDE_DIR ${header} PATH_SUFFIXES ${ARGN})
   set(include_dir ${OPMEM_${name}_INCLUDE_DIR})
-  if(NOT include_dir)
+  if(include_dir)
+    opmem_notice(${name} ${include_dir}/${header})
+  else()
     opmem_download(opmem_${name} ${repository} ${tag})
     set(include_dir ${opmem_${name}_SOURCE_DIR}/${folder})
   endif()
@@ -55,6 +60,7 @@ if(OPMEM_utf8proc_INCLUDE_DIR AND OPMEM_utf8proc_ARCHIVE)
   add_library(opmem_utf8proc INTERFACE IMPORTED GLOBAL)
   target_include_directories(opmem_utf8proc INTERFACE ${OPMEM_utf8proc_INCLUDE_DIR})
   target_link_libraries(opmem_utf8proc INTERFACE ${OPMEM_utf8proc_ARCHIVE})
+  opmem_notice(utf8proc ${OPMEM_utf8proc_ARCHIVE})
 else()
   opmem_c_library(utf8proc JuliaStrings/utf8proc v2.8.0 utf8proc.c)
 endif()

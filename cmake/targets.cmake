@@ -29,9 +29,10 @@ endfunction()
 # Compiles `sources` as one unit for each folder. Headers take most of the time, so this halves the
 # build, and it lets the compiler inline across a stage's files.
 function(opmem_join_folders target)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${OPMEM_UNITY_BUILD} UNITY_BUILD_MODE GROUP)
   foreach(source IN LISTS ARGN)
     cmake_path(GET source PARENT_PATH folder)
+    string(REGEX REPLACE "(/src/(replay|trace))/[a-z_0-9]+$" "\\1" folder ${folder})  # With their layers.
     cmake_path(GET folder FILENAME group)
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
   endforeach()

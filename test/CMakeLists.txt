@@ -27,10 +27,12 @@ if(CMAKE_CXX_FLAGS MATCHES "sanitize")
   set(selection "~[kills]")
 endif()
 file(GLOB sources CONFIGURE_DEPENDS profiler/*.cpp)
-opmem_test(profiler_test SOURCES ${sources} ../profiler/cli/system.cpp ../profiler/cli/size.cpp
+opmem_test(profiler_test SOURCES ${sources} ../profiler/cli/system.cpp
   LINK opmem_test_main opmem_stages ARGUMENTS ${selection} -d yes)
 opmem_join_folders(profiler_test ${sources})
 target_include_directories(profiler_test PRIVATE ../profiler)
+set(old_traces OPMEM_OLD_TRACES="${CMAKE_CURRENT_SOURCE_DIR}/traces")
+target_compile_definitions(profiler_test PRIVATE ${old_traces})
 
 opmem_test(c_api_test SOURCES profiler/c_api_test.c LINK opmem::profiler)
 if(CMAKE_C_FLAGS MATCHES "sanitize")  # The library then needs the sanitizers' C++ runtime.

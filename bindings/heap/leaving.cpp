@@ -1,4 +1,6 @@
-// The ways in which a process ends with no exit handler. Unmarked, its trace would read as killed.
+// The ways in which a process ends. With no exit handler and no mark, its trace would read as
+// killed.
+#include <opmem/detail/run.h>
 #include <unistd.h>
 
 #include <cstdarg>
@@ -16,6 +18,7 @@ struct Exits {
   decltype(&::fexecve) fexecve = hidden<decltype(::fexecve)>("fexecve");
   decltype(&::daemon) daemon = hidden<decltype(::daemon)>("daemon");
   void (*exit)(int) = hidden<void(int)>("_exit");
+  void (*exit_with_handlers)(int) = hidden<void(int)>("exit");
 };
 
 const Exits& exits() {
@@ -100,7 +103,14 @@ C10_MEM_API int daemon(int keep_folder, int keep_streams) noexcept {
   return replace_process(&Exits::daemon, keep_folder, keep_streams);
 }
 
+C10_MEM_API void exit(int status) noexcept {
+  if (is_recording()) detail::note_exit(status);
+  exits().exit_with_handlers(status);
+  __builtin_unreachable();
+}
+
 C10_MEM_API void _exit(int status) {
+  if (is_recording()) detail::note_exit(status);
   mark(HeapEvent::Kind::kLeaving);
   exits().exit(status);
   __builtin_unreachable();

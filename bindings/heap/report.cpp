@@ -1,6 +1,6 @@
 #include "report.h"
 
-#include <opmem/adapter.h>
+#include <opmem/detail/adapter.h>
 #include <opmem/record_function.h>
 #include <pthread.h>
 #include <sys/mman.h>

@@ -1,7 +1,7 @@
 // What the preloaded functions share. All of it may run before this library's constructor.
 #pragma once
 
-#include <c10_mem/heap.h>
+#include <c10_mem/detail/heap.h>
 #include <dlfcn.h>
 
 namespace opmem::heap {

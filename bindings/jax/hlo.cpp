@@ -3,6 +3,7 @@
 
 #include <c10_mem/allocation.h>
 
+#include <algorithm>
 #include <protozero/pbf_reader.hpp>
 
 namespace opmem::jax_adapter {
@@ -158,6 +159,15 @@ void read_value(std::string_view message, Assignment& assignment) {
   assignment.values[id] = std::move(location);
 }
 
+// XLA's colour for a buffer is its memory space.
+bool is_on_host(std::string_view allocation) {
+  constexpr Id kHostMemorySpace = 5;
+  const std::vector<Field> fields = fields_of(allocation);
+  return std::any_of(fields.begin(), fields.end(), [](const Field& field) {
+    return field.tag == 8 && field.id() == kHostMemorySpace;
+  });
+}
+
 Allocation read_allocation(std::string_view message) {
   Allocation allocation;
   for (const Field& field : fields_of(message)) {
@@ -199,9 +209,19 @@ Assignment read_assignment(std::string_view bytes) {
   Assignment assignment;
   for (const Field& field : fields_of(bytes)) {
     if (field.tag == 1) read_value(field.bytes, assignment);
-    if (field.tag == 3) assignment.allocations.push_back(read_allocation(field.bytes));
+    if (field.tag == 3 && !is_on_host(field.bytes))
+      assignment.allocations.push_back(read_allocation(field.bytes));
   }
   return assignment;
+}
+
+std::pair<std::string_view, std::string_view> split_dump(std::string_view bytes) {
+  std::pair<std::string_view, std::string_view> parts;
+  for (const Field& field : fields_of(bytes)) {
+    if (field.tag == 1) parts.first = field.bytes;
+    if (field.tag == 3) parts.second = field.bytes;
+  }
+  return parts;
 }
 
 }  // namespace opmem::jax_adapter

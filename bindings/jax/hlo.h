@@ -1,7 +1,7 @@
 // The parts of XLA's HloModuleProto and BufferAssignmentProto that a plan needs.
 #pragma once
 
-#include <opmem/compiled.h>
+#include <opmem/detail/compiled.h>
 
 #include <map>
 
@@ -65,12 +65,14 @@ struct Allocation {
 };
 
 struct Assignment {
-  std::map<Id, Location> values;  // Where each is defined.
-  std::vector<Allocation> allocations;
+  std::map<Id, Location> values;        // Where each is defined.
+  std::vector<Allocation> allocations;  // Without those that are offloaded to the host.
 };
 
 /// These throw std::exception for bytes that are no such message.
 Module read_module(std::string_view bytes);
 Assignment read_assignment(std::string_view bytes);
+/// The module and the assignment in an HloProto.
+std::pair<std::string_view, std::string_view> split_dump(std::string_view bytes);
 
 }  // namespace opmem::jax_adapter

@@ -54,7 +54,9 @@ class PlanBuilder {
     }
     for (const auto& [number, allocation] : in_order) {
       const std::vector<Lifetime> blocks = schedule_.lifetimes(*allocation);
-      if (!blocks.empty()) add_buffer(blocks.front().made_at, allocation->size);
+      if (blocks.empty()) continue;
+      add_buffer(blocks.front().made_at, allocation->size);
+      plan_.buffers.back().place = number;
     }
     plan_.arguments = plan_.buffers.size();
   }
@@ -72,6 +74,7 @@ class PlanBuilder {
       const std::vector<Lifetime> blocks = schedule_.lifetimes(*allocation);
       if (blocks.empty()) continue;
       plan_.steps.push_back({add_buffer(blocks.back().made_at, allocation->size), true});
+      plan_.buffers.back().place = index.empty() ? 0 : index.front();
       plan_.requests.push_back(allocation->size);
     }
     plan_.results = plan_.steps_to_peak = plan_.steps.size();

@@ -6,7 +6,7 @@
 #define NPY_TARGET_VERSION NPY_1_22_API_VERSION
 #include <c10_mem/memory_reporting_info.h>
 #include <numpy/arrayobject.h>
-#include <opmem/adapter.h>
+#include <opmem/detail/adapter.h>
 
 #include <atomic>
 
@@ -45,7 +45,7 @@ void* wrapped_realloc(void* context, void* address, std::size_t size) {
 }
 
 void wrapped_free(void* context, void* address, std::size_t size) {
-  c10_mem::report_free({.address = address, .size = size});
+  c10_mem::report_free({.address = address, .size = size, .size_is_guess = true});
   original.free(context, address, size);
 }
 
@@ -84,6 +84,28 @@ bool attach() {
   static constinit NumpyAdapter instance;
   adapter::add(instance);
   return true;
+}
+
+bool is_array(PyTypeObject* type) {
+  return handler != nullptr && PyType_IsSubtype(type, &PyArray_Type) != 0;
+}
+
+ArrayParts parts_of(PyObject* object) {
+  auto* const array = reinterpret_cast<PyArrayObject*>(object);
+  if (PyArray_DATA(array) == nullptr || PyArray_DESCR(array) == nullptr) return {};  // Half made.
+  PyArrayObject* owner = array;
+  while (PyArray_BASE(owner) != nullptr && PyArray_Check(PyArray_BASE(owner)) &&
+         !PyArray_CHKFLAGS(owner, NPY_ARRAY_OWNDATA)) {
+    owner = reinterpret_cast<PyArrayObject*>(PyArray_BASE(owner));
+  }
+  ArrayParts parts{PyArray_DATA(owner), static_cast<std::size_t>(PyArray_NBYTES(array)),
+                   PyArray_BASE(array)};
+  if (PyArray_TYPE(array) == NPY_OBJECT && PyArray_CHKFLAGS(array, NPY_ARRAY_OWNDATA) &&
+      PyArray_ISONESEGMENT(array)) {
+    parts.objects = {static_cast<PyObject**>(PyArray_DATA(array)),
+                     static_cast<std::size_t>(PyArray_SIZE(array))};
+  }
+  return parts;
 }
 
 bool is_default_handler_current() {

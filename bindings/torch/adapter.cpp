@@ -1,11 +1,14 @@
 // Attaches the parts of the PyTorch adapter while profiles run.
-#include <opmem/adapter.h>
+#include <opmem/detail/adapter.h>
 #include <opmem/torch.h>
 
+#include "all_threads.h"
 #include "cpu_wrapper.h"
 #include "cuda_hooks.h"
+#include "dlpack_exports.h"
 #include "ranges.h"
-#include "slot.h"
+#include "reports.h"
+#include "thread_reporter.h"
 
 namespace opmem {
 namespace torch_adapter {
@@ -14,23 +17,32 @@ namespace {
 class TorchAdapter final : public adapter::Adapter {
  public:
   void start(const ProfilerOptions& options) override {
+    if (options.profile_memory) watch_all_threads();
+    if (options.profile_memory && options.with_tensors) watch_dlpack();
     count_ranges(options, +1);
     if (!options.profile_memory) return;
-    if (memory_profiles_++ == 0) forget_cuda_totals();
+    ++memory_profiles_;
+    tensor_profiles_ += options.with_tensors ? 1 : 0;
     install_cpu_wrapper();
-    enter_slot();
+    install_thread_reporter();
     attach_cuda_hooks();
   }
 
   void stop(const ProfilerOptions& options) noexcept override {
     count_ranges(options, -1);
     if (!options.profile_memory) return;
-    leave_slot();
-    if (--memory_profiles_ == 0) remove_cpu_wrapper();
+    warn_of_silent_devices();
+    warn_of_silent_cuda();
+    remove_thread_reporter();
+    if (options.with_tensors && --tensor_profiles_ == 0) unwatch_dlpack();
+    if (--memory_profiles_ > 0) return;
+    remove_cpu_wrapper();
+    unwatch_all_threads();
   }
 
  private:
   int memory_profiles_ = 0;
+  int tensor_profiles_ = 0;
 };
 
 }  // namespace

@@ -1,7 +1,8 @@
-// PyTorch's CUDA caching allocator. The slot gives block sizes and totals; the allocator's trace
-// hook, which fires just before on the same thread, adds requested sizes and segments.
+// PyTorch's CUDA caching allocator. Its reports give block sizes and totals; the allocator's trace
+// hook, which fires just before on the same thread, adds requested sizes, pools and segments.
 #pragma once
 
+#include <c10/core/Allocator.h>
 #include <c10_mem/device.h>
 
 #include <cstddef>
@@ -9,17 +10,24 @@
 
 namespace opmem::torch_adapter {
 
-/// Attaches the trace hook, for good. Does nothing before CUDA has started. Must not be called
-/// from inside the allocator.
+/// Attaches the trace hook, for good, and tells the profiles what the allocator holds. Does nothing
+/// before CUDA has started. Must not be called from inside the allocator.
 void attach_cuda_hooks() noexcept;
 
 /// The same, if CUDA memory has been reported since the last try. Costs one load otherwise.
 void attach_cuda_hooks_if_due() noexcept;
 
-/// The allocator has gone on unwatched.
-void forget_cuda_totals() noexcept;
+bool has_cuda_started() noexcept;
 
-/// A report from the slot. `change` is negative for a free, and 0 for the totals alone.
+/// Warns if the program has turned caching off, after which the allocator reports nothing.
+void warn_of_silent_cuda() noexcept;
+
+/// Whether the free of an older CUDA block will be reported: not by an allocator that is silent,
+/// and not for a block that only borrows its memory.
+bool does_cuda_report() noexcept;
+bool is_cuda_allocators(const c10::DataPtr& block) noexcept;
+
+/// A report from the allocator. `change` is negative for a free, and 0 for the totals alone.
 void report_cuda_block(const void* address, std::int64_t change, std::size_t in_use,
                        std::size_t reserved, c10_mem::Device device) noexcept;
 

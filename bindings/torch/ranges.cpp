@@ -2,32 +2,29 @@
 
 #include <ATen/functorch/BatchedTensorImpl.h>  // For tensors.cpp: it must precede accumulate_grad.h.
 #include <ATen/record_function.h>
-#include <opmem/adapter.h>
+#include <opmem/detail/adapter.h>
 #include <opmem/record_function.h>
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
 
 #include <bitset>
 
 #include "cuda_hooks.h"
+#include "descriptions.h"
+#include "graph_links.h"
+#include "passes.h"
 #include "tensors.h"
+#include "wanted.h"
 
 namespace opmem::torch_adapter {
 namespace {
-
-// How many running profiles want each thing. Relaxed: each profile checks its own options again.
-constinit std::atomic<int> wanting_links{0};
-constinit std::atomic<int> wanting_roles{0};
-constinit std::atomic<int> wanting_tensors{0};
-
-bool is_wanted(const std::atomic<int>& count) { return count.load(std::memory_order_relaxed) > 0; }
-
-constinit thread_local int open_optimizer_steps = 0;
 
 struct OpenRange final : at::ObserverContext {
   OpenRange() {}  // NOLINT(modernize-use-equals-default): make_unique would zero it all.
 
   RecordFunction scope;
-  bool is_optimizer_step = false;
+  GraphLink link;
+  ScopeKind kind = ScopeKind::kUser;
+  bool entered_op = false;
 };
 
 // Returns nothing for a range that torch.profiler leaves out too.
@@ -49,16 +46,6 @@ std::optional<Scope> scope_of(const at::RecordFunction& range) {
       name, range.scope() == at::RecordScope::USER_SCOPE ? ScopeKind::kUser : ScopeKind::kOperator};
 }
 
-void link_to_graph(const at::RecordFunction& range) {
-  constexpr int kSequenceBits = 44;  // Each thread counts its autograd nodes.
-  const auto sequence = static_cast<std::uint64_t>(range.seqNr());
-  if (range.scope() == at::RecordScope::BACKWARD_FUNCTION) {
-    adapter::link_backward(range.forwardThreadId() << kSequenceBits ^ sequence);
-  } else {
-    adapter::link_forward(range.threadId() << kSequenceBits ^ sequence);
-  }
-}
-
 void record_gradient() {
   const auto node = ::torch::autograd::get_current_node();
   if (const auto* leaf = dynamic_cast<const ::torch::autograd::AccumulateGrad*>(node.get())) {
@@ -71,31 +58,48 @@ std::unique_ptr<at::ObserverContext> on_range_start(const at::RecordFunction& ra
   const std::optional<Scope> scope = is_recording() ? scope_of(range) : std::nullopt;
   if (!scope) return nullptr;
   attach_cuda_hooks_if_due();
+  link_if_recorded();
 
   InputShapes shapes;
   if (range.needsInputs() && records_shapes()) add_shapes(range.inputs(), shapes);
   auto open = std::make_unique<OpenRange>();
+  if (!range.isAsync()) follow_range_start(*scope);
   open->scope.begin(*scope, shapes);
   // An asynchronous range, such as a collective, runs elsewhere: it is a call with no bytes.
   if (range.isAsync()) return nullptr;
 
-  if (range.seqNr() >= 0 && is_wanted(wanting_links)) link_to_graph(range);
-  if (range.needsInputs() && is_wanted(wanting_tensors)) record_inputs(range.inputs());
-  open->is_optimizer_step = scope->kind == ScopeKind::kOptimizer;
-  if (open->is_optimizer_step) ++open_optimizer_steps;
+  if (is_wanted(wanting_links)) open->link.begin(range);
+  if (range.needsInputs() && is_wanted(wanting_tensors)) {
+    const bool is_shapeless = scope->name == "aten::resize_" || scope->name == "aten::set_";
+    record_inputs(range.inputs(), !is_shapeless);
+    open->entered_op =
+        scope->name.starts_with("aten::") && range.scope() == at::RecordScope::FUNCTION;
+    if (open->entered_op) enter_op();
+  }
+  open->kind = scope->kind;
   return open;
+}
+
+// A DataLoader's worker puts each batch over flat shared memory, and then shapes it with `resize_`.
+bool returns_flat_storage(const at::RecordFunction& range) {
+  if (range.name() != std::string_view("aten::set_") || range.outputs().empty()) return false;
+  const c10::IValue& result = range.outputs().front();
+  return result.isTensor() && is_flat(*result.unsafeToTensorImpl());
 }
 
 // May run after the callback was removed, and on another thread than the start.
 void on_range_end(const at::RecordFunction& range, at::ObserverContext* context) {
   auto* const open = static_cast<OpenRange*>(context);
   if (open == nullptr) return;
-  if (is_wanted(wanting_tensors)) record_outputs(range.outputs());
+  open->link.end();
+  if (open->entered_op) leave_op();
+  if (is_wanted(wanting_tensors) && !returns_flat_storage(range)) record_outputs(range.outputs());
+  if (open->entered_op) describe_waiting_if_outside();
   if (range.scope() == at::RecordScope::BACKWARD_FUNCTION && is_wanted(wanting_roles)) {
     record_gradient();
   }
   open->scope.end();
-  if (open->is_optimizer_step && --open_optimizer_steps == 0) adapter::optimizer_step();
+  follow_range_end(range, open->kind);
 }
 
 enum Need : std::size_t { kUserScopes, kBackward, kOperators, kInputs, kOutputs, kNeeds };
@@ -167,6 +171,7 @@ class Callbacks {
 void count_ranges(const ProfilerOptions& options, int change) {
   static auto* const callbacks =
       new Callbacks;  // Never destroyed: a static Profiler may stop later.
+  if (change > 0) end_all_passes();
   callbacks->count(needs_of(options), change);
   if (options.with_stack || options.with_modules) wanting_links += change;
   if (options.with_modules) wanting_roles += change;

@@ -1,13 +1,19 @@
 #include "tensors.h"
 
-#include <ATen/MapAllocator.h>
 #include <ATen/SparseCsrTensorImpl.h>
 #include <ATen/SparseTensorImpl.h>
 #include <ATen/functorch/BatchedTensorImpl.h>
 #include <ATen/functorch/TensorWrapper.h>
-#include <opmem/adapter.h>
+#include <c10/core/GradMode.h>
+#include <opmem/detail/adapter.h>
+#include <torch/csrc/autograd/variable.h>
 
 #include "cpu_wrapper.h"
+#include "cuda_hooks.h"
+#include "descriptions.h"
+#include "mappings.h"
+#include "pinned.h"
+#include "reports.h"
 
 namespace opmem::torch_adapter {
 namespace {
@@ -20,18 +26,20 @@ std::optional<c10::IntArrayRef> shape_of(const c10::TensorImpl& tensor) {
   return tensor.sizes_default();
 }
 
-c10::DataPtr* block_of(const c10::TensorImpl& tensor) {
-  c10::StorageImpl* const storage = tensor.unsafe_storage().unsafeGetStorageImpl();
-  return storage != nullptr ? &storage->_mutable_data_ptr_no_checks() : nullptr;
+const c10::DataPtr& block_of(c10::StorageImpl& storage) {
+  return storage._mutable_data_ptr_no_checks();
 }
 
-std::optional<adapter::Storage> storage_of(const c10::TensorImpl& tensor) {
-  const c10::DataPtr* const block = block_of(tensor);
-  if (block == nullptr || block->get() == nullptr) return std::nullopt;
-  const std::optional<c10_mem::Device> device = device_of(block->device());
-  const std::optional<std::int64_t> size = tensor.unsafe_storage().sym_nbytes().maybe_as_int();
-  if (!device || !size) return std::nullopt;
-  return adapter::Storage{block->get(), static_cast<std::size_t>(*size), *device};
+c10::StorageImpl* storage_in(const c10::TensorImpl& tensor) {
+  return tensor.unsafe_storage().unsafeGetStorageImpl();
+}
+
+// Another process, or the array that lent the memory, may read it with no op. So may an array that
+// `numpy()` made before the profile: that call forbids resizing a storage that has an allocator.
+void expose_if_shared(c10::StorageImpl& storage, const adapter::Storage& extent) {
+  if (!extent.device.is_cpu()) return;
+  const bool has_array = !storage.resizable() && storage.allocator() != nullptr;
+  if (has_array || !is_plain_cpu_block(block_of(storage))) adapter::expose(extent);
 }
 
 std::string_view dtype_name(c10::ScalarType type) {
@@ -57,31 +65,28 @@ std::string_view dtype_name(c10::ScalarType type) {
 }
 
 // Only a tensor that spans its block can lend it a shape.
-void describe_block(const c10::TensorImpl& tensor, const adapter::Storage& storage) {
+void describe_block(const c10::TensorImpl& tensor, const adapter::Storage& storage,
+                    void (*describe)(const Description&)) {
   const std::optional<c10::IntArrayRef> shape = shape_of(tensor);
   if (!shape || !tensor.dtype_initialized()) return;
-  if (c10::multiply_integers(*shape) * tensor.itemsize() != storage.size) return;
-  adapter::describe(storage, dtype_name(c10::typeMetaToScalarType(tensor.dtype())),
-                    {shape->data(), shape->size()});
+  const std::int64_t size = c10::multiply_integers(*shape) * tensor.itemsize();
+  if (storage_in(tensor)->sym_nbytes().maybe_as_int() != size) return;
+  expose_if_shared(*storage_in(tensor), storage);  // Only a described block can be called idle.
+  describe({storage,
+            dtype_name(c10::typeMetaToScalarType(tensor.dtype())),
+            {shape->data(), shape->size()}});
 }
 
-// A sparse tensor, and one that torch.func has wrapped, has its memory in other tensors.
+bool is_trained_leaf(const c10::TensorImpl& tensor) {
+  const auto* const meta = static_cast<::torch::autograd::AutogradMeta*>(tensor.autograd_meta());
+  return meta != nullptr && meta->requires_grad_ && meta->grad_fn_ == nullptr;
+}
+
 template <class Visit>
 void for_each_block(const c10::TensorImpl& tensor, const Visit& visit) {
-  if (const auto storage = storage_of(tensor)) return visit(tensor, *storage);
-  if (&tensor == c10::UndefinedTensorImpl::singleton()) return;
-  const auto enter = [&](const auto&... parts) {
-    (for_each_block(*parts.unsafeGetTensorImpl(), visit), ...);
-  };
-  if (const auto* wrapper = dynamic_cast<const at::functorch::TensorWrapper*>(&tensor)) {
-    enter(wrapper->value());
-  } else if (const auto* batch = dynamic_cast<const at::functorch::BatchedTensorImpl*>(&tensor)) {
-    enter(batch->value());
-  } else if (const auto* coo = dynamic_cast<const at::SparseTensorImpl*>(&tensor)) {
-    enter(coo->indices(), coo->values());
-  } else if (const auto* csr = dynamic_cast<const at::SparseCsrTensorImpl*>(&tensor)) {
-    enter(csr->compressed_indices(), csr->plain_indices(), csr->values());
-  }
+  if (const auto storage = extent_of(storage_in(tensor))) return visit(tensor, *storage);
+  for (const at::Tensor& inner : inner_tensors(tensor))
+    for_each_block(*inner.unsafeGetTensorImpl(), visit);
 }
 
 template <class Visit>
@@ -98,17 +103,46 @@ void for_each_block(c10::ArrayRef<const c10::IValue> values, Visit visit) {
 
 }  // namespace
 
-std::optional<c10_mem::Device> device_of(c10::Device device) noexcept {
-  switch (device.type()) {
-    case c10::DeviceType::CPU:
-    case c10::DeviceType::MKLDNN:
-    case c10::DeviceType::IDEEP:
-      return c10_mem::kCPU;
-    case c10::DeviceType::CUDA:
-      return c10_mem::Device::cuda(std::max<int>(device.index(), 0));
-    default:
-      return std::nullopt;
+std::optional<adapter::Storage> extent_of(c10::StorageImpl* storage) {
+  if (storage == nullptr) return std::nullopt;
+  const c10::DataPtr& block = block_of(*storage);
+  if (block.get() == nullptr) return std::nullopt;
+  if (block.device().is_cpu() && !is_plain_cpu_block(block)) {
+    if (const auto mapping = mapping_of(block)) return mapping;
   }
+  const std::optional<c10_mem::Device> device = device_of(block.device());
+  const std::optional<std::int64_t> size = storage->sym_nbytes().maybe_as_int();
+  if (!device || !size) return std::nullopt;
+  return adapter::Storage{block.get(), static_cast<std::size_t>(*size), *device};
+}
+
+std::optional<adapter::Storage> part_in_use(const c10::TensorImpl& tensor,
+                                            c10::StorageImpl& storage) {
+  std::optional<adapter::Storage> extent = extent_of(&storage);
+  const std::optional<c10::IntArrayRef> shape = shape_of(tensor);
+  if (extent && shape && tensor.dtype_initialized()) {
+    extent->size =
+        std::min<std::size_t>(extent->size, c10::multiply_integers(*shape) * tensor.itemsize());
+  }
+  return extent;
+}
+
+c10::SmallVector<at::Tensor, 3> inner_tensors(const c10::TensorImpl& tensor) {
+  if (&tensor == c10::UndefinedTensorImpl::singleton()) return {};
+  if (const auto* wrapper = dynamic_cast<const at::functorch::TensorWrapper*>(&tensor))
+    return {wrapper->value()};
+  if (const auto* batch = dynamic_cast<const at::functorch::BatchedTensorImpl*>(&tensor))
+    return {batch->value()};
+  if (const auto* coo = dynamic_cast<const at::SparseTensorImpl*>(&tensor))
+    return {coo->indices(), coo->values()};
+  if (const auto* csr = dynamic_cast<const at::SparseCsrTensorImpl*>(&tensor))
+    return {csr->compressed_indices(), csr->plain_indices(), csr->values()};
+  return {};
+}
+
+bool is_flat(const c10::TensorImpl& tensor) {
+  const std::optional<c10::IntArrayRef> shape = shape_of(tensor);
+  return shape && shape->size() == 1;
 }
 
 void add_shapes(c10::ArrayRef<const c10::IValue> inputs, InputShapes& shapes) {
@@ -118,26 +152,55 @@ void add_shapes(c10::ArrayRef<const c10::IValue> inputs, InputShapes& shapes) {
   }
 }
 
-void record_inputs(c10::ArrayRef<const c10::IValue> inputs) {
-  for_each_block(inputs, [](const c10::TensorImpl& tensor, const adapter::Storage& storage) {
-    describe_block(tensor, storage);  // Compiled code allocates tensors that no op returns.
+void record_inputs(c10::ArrayRef<const c10::IValue> inputs, bool describe) {
+  for_each_block(inputs, [&](const c10::TensorImpl& tensor, const adapter::Storage& storage) {
+    // Compiled code allocates tensors that no op returns.
+    if (describe) describe_block(tensor, storage, describe_input);
     adapter::use(storage);
+    if (is_trained_leaf(tensor) && c10::GradMode::is_enabled())
+      adapter::state_fact(storage, {adapter::Fact::kLeaf});
   });
 }
 
 void record_outputs(const std::vector<c10::IValue>& outputs) {
-  for_each_block(c10::ArrayRef<const c10::IValue>(outputs.data(), outputs.size()), describe_block);
+  for_each_block(c10::ArrayRef<const c10::IValue>(outputs.data(), outputs.size()),
+                 [](const c10::TensorImpl& tensor, const adapter::Storage& storage) {
+                   describe_block(tensor, storage, describe_output);
+                 });
+}
+
+void record_read(const c10::TensorImpl& tensor, Read when) {
+  for_each_block(tensor, [&](const c10::TensorImpl&, const adapter::Storage& storage) {
+    when == Read::kNow ? adapter::read(storage) : adapter::expose(storage);
+  });
+}
+
+void record_read(c10::StorageImpl& storage) {
+  if (const auto extent = extent_of(&storage)) adapter::read(*extent);
+}
+
+void record_fact(const c10::TensorImpl& tensor, adapter::Fact fact, std::string_view text) {
+  const std::optional<c10::IntArrayRef> shape = shape_of(tensor);
+  const std::int64_t leading = shape && shape->size() > 1 ? shape->front() : 0;
+  if (fact == adapter::Fact::kBatch && (leading == 0 || leading >> 32 != 0)) return;
+  for_each_block(tensor, [&](const c10::TensorImpl&, const adapter::Storage& storage) {
+    adapter::state_fact(storage, {fact, static_cast<std::uint32_t>(leading), text});
+  });
 }
 
 void record_found(const c10::TensorImpl& tensor, Role role, std::string_view module) {
   for_each_block(tensor, [&](const c10::TensorImpl& part, adapter::Storage storage) {
-    c10::DataPtr& block = *block_of(part);
-    const bool watched = storage.device.is_cuda() || watch_free(block);
-    storage.borrowed = !watched && at::MapAllocator::fromDataPtr(block) == nullptr;
-    if (storage.device.is_cuda()) {
-      constexpr std::size_t kBlockMultiple =
-          512;  // The least that the caching allocator rounds to.
-      storage.size = (storage.size + kBlockMultiple - 1) / kBlockMultiple * kBlockMultiple;
+    const c10::DataPtr& block = block_of(*storage_in(part));
+    const bool is_cpu = storage.device.is_cpu();
+    if (!is_cpu && !can_count_older_block(block.device().type())) return;
+    const bool is_pinned = is_pinned_storage(*storage_in(part), block);
+    const bool watched = is_cpu ? is_pinned || is_plain_cpu_block(block)
+                                : !block.device().is_cuda() || is_cuda_allocators(block);
+    if (is_pinned) storage.size = pinned_size(block);
+    storage.borrowed = !watched && !mapping_of(block);
+    if (storage.device.is_cuda() || storage.device.type() == "xpu") {
+      constexpr std::size_t kMultiple = 512;  // The least that their caching allocators round to.
+      storage.size = (storage.size + kMultiple - 1) / kMultiple * kMultiple;
     }
     // An input that borrows memory, from NumPy say, is a new view of it in each step.
     if (watched || role != Role::kInput) {
@@ -145,7 +208,7 @@ void record_found(const c10::TensorImpl& tensor, Role role, std::string_view mod
     } else {
       adapter::set_role(storage, role);
     }
-    describe_block(part, storage);
+    describe_block(part, storage, describe_input);
   });
 }
 

@@ -1,5 +1,6 @@
 #include <c10_mem/cuda_allocator.h>
 #include <cuda_runtime_api.h>
+#include <dlfcn.h>
 #include <fmt/core.h>
 
 #include <map>
@@ -34,6 +35,27 @@ Allocation checked_allocation(cudaError_t status, void* address, std::string_vie
   return {.address = address};
 }
 
+// The driver's calls, which the runtime has loaded by the time that they are needed.
+template <class... Arguments>
+bool call_driver(const char* name, Arguments... arguments) noexcept {
+  static void* const driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  void* const function = driver != nullptr ? dlsym(driver, name) : nullptr;
+  return function != nullptr &&
+         reinterpret_cast<int (*)(Arguments...)>(function)(arguments...) == 0;
+}
+
+// A thread that has not used CUDA says that it is on device 0, and to set that device again would
+// make a context of some hundred MB there. So such a thread is only lent the other's context.
+bool lend_context(int index) {
+  void* context = nullptr;
+  if (!call_driver("cuCtxGetCurrent", &context) || context != nullptr) return false;
+  int device = 0;
+  // Never released, as the runtime's own hold on it is not.
+  return call_driver("cuDeviceGet", &device, index) &&
+         call_driver("cuDevicePrimaryCtxRetain", &context, device) &&
+         call_driver("cuCtxPushCurrent_v2", context);
+}
+
 class DeviceGuard {
  public:
   explicit DeviceGuard(Device device) {
@@ -41,17 +63,22 @@ class DeviceGuard {
     int current = 0;
     check(cudaGetDevice(&current), "cudaGetDevice");
     if (current == device.index()) return;
+    is_lent_ = lend_context(device.index());
+    if (is_lent_) return;
     check(cudaSetDevice(device.index()), fmt::format("cudaSetDevice({})", device.index()));
     previous_ = current;
   }
   DeviceGuard(const DeviceGuard&) = delete;
   DeviceGuard& operator=(const DeviceGuard&) = delete;
   ~DeviceGuard() {
+    void* context = nullptr;
+    if (is_lent_) call_driver("cuCtxPopCurrent_v2", &context);
     if (previous_ >= 0) succeeded(cudaSetDevice(previous_));
   }
 
  private:
   int previous_ = -1;
+  bool is_lent_ = false;
 };
 
 class EventFence final : public Fence {

@@ -1,5 +1,5 @@
 #include <c10_mem/allocator.h>
-#include <c10_mem/heap.h>
+#include <c10_mem/detail/heap.h>
 #include <c10_mem/memory_reporting_info.h>
 #include <fmt/core.h>
 #include <tsl/robin_map.h>
@@ -54,7 +54,7 @@ DataPtr Allocator::allocate(const Request& request) {
                                     device_.str(), request.size, in_use_.load(kRelaxed)));
     }
     report_alloc({allocation.address, allocation.size, device_, request.size, allocation.pooled,
-                  allocation.reused});
+                  allocation.reused, allocation.nested});
     return {*this, allocation};
   } catch (const std::bad_alloc&) {
     report_out_of_memory({request.size, device_});

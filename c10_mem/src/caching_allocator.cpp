@@ -69,7 +69,7 @@ class CachingAllocator::Pool {
   void record_stream(Range& range, Stream stream) {
     // A device's block is safe on its own stream, which runs in order. The host is on no stream.
     const bool own = std::bit_cast<std::uintptr_t>(stream) == range.bin.stream;
-    if (own && upstream_.device().is_cuda()) return;
+    if (own && !upstream_.device().is_cpu()) return;
     const std::lock_guard lock(mutex_);
     std::vector<Stream>& streams = range.other_streams;
     if (std::find(streams.begin(), streams.end(), stream) == streams.end())

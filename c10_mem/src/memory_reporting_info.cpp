@@ -1,4 +1,4 @@
-#include <c10_mem/heap.h>
+#include <c10_mem/detail/heap.h>
 #include <c10_mem/memory_reporting_info.h>
 
 #include <array>
@@ -24,8 +24,9 @@ void fan_out(const Event& event) noexcept {
   if (thread.dispatching) return;
   thread.dispatching = true;
   if (thread.hook != nullptr) (thread.hook->*Method)(event);
-  for (const auto& slot : process_hooks) {
-    if (auto* hook = slot.load(std::memory_order_acquire)) (hook->*Method)(event);
+#pragma GCC unroll 4
+  for (const auto& entry : process_hooks) {
+    if (auto* hook = entry.load(std::memory_order_acquire)) (hook->*Method)(event);
   }
   thread.dispatching = false;
 }
@@ -48,9 +49,9 @@ ThreadHookGuard::~ThreadHookGuard() {
 }
 
 void add_process_hook(MemoryReportingInfo& hook) {
-  for (auto& slot : process_hooks) {
+  for (auto& entry : process_hooks) {
     MemoryReportingInfo* empty = nullptr;
-    if (slot.compare_exchange_strong(empty, &hook)) {
+    if (entry.compare_exchange_strong(empty, &hook)) {
       ++detail::hook_count;
       return;
     }
@@ -59,9 +60,9 @@ void add_process_hook(MemoryReportingInfo& hook) {
 }
 
 void remove_process_hook(MemoryReportingInfo& hook) noexcept {
-  for (auto& slot : process_hooks) {
+  for (auto& entry : process_hooks) {
     MemoryReportingInfo* expected = &hook;
-    if (slot.compare_exchange_strong(expected, nullptr)) --detail::hook_count;
+    if (entry.compare_exchange_strong(expected, nullptr)) --detail::hook_count;
   }
 }
 
@@ -70,6 +71,9 @@ void detail::dispatch(const AllocEvent& event) noexcept {
 }
 void detail::dispatch(const FreeEvent& event) noexcept {
   fan_out<&MemoryReportingInfo::on_free>(event);
+}
+void detail::dispatch(const FreeRangeEvent& event) noexcept {
+  fan_out<&MemoryReportingInfo::on_free_range>(event);
 }
 void detail::dispatch(const PoolEvent& event) noexcept {
   fan_out<&MemoryReportingInfo::on_pool>(event);

@@ -1,4 +1,5 @@
-// `diff` and `check`, which share one comparison.
+#include "compare.h"
+
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -7,42 +8,12 @@
 
 #include "commands.h"
 #include "report/text.h"
-#include "size.h"
-#include "traces.h"
 
 namespace opmem::cli {
 namespace {
 
 using c10_mem::Device;
 using report::Grid;
-
-struct Pair {
-  const Trace* before;
-  const Trace* after;
-};
-
-// Pids differ between runs, so processes pair up by rank, and within a rank by weight. One with no
-// counterpart is compared with the heaviest.
-std::vector<Pair> pair_up(const std::vector<Trace>& before, const std::vector<Trace>& after) {
-  std::multimap<std::optional<std::int64_t>, const Trace*> unpaired;
-  for (const Trace& trace : before) unpaired.emplace(trace.process.rank, &trace);
-  std::vector<Pair> pairs;
-  for (const Trace& trace : after) {
-    const auto match = unpaired.lower_bound(trace.process.rank);
-    const bool matched = match != unpaired.end() && match->first == trace.process.rank;
-    pairs.push_back({matched ? match->second : &before.front(), &trace});
-    if (matched) unpaired.erase(match);
-  }
-  return pairs;
-}
-
-std::set<Device> devices_of(const Pair& pair) {
-  std::set<Device> devices;
-  for (const Trace* trace : {pair.before, pair.after}) {
-    for (const Device device : trace->report.devices()) devices.insert(device);
-  }
-  return devices;
-}
 
 std::string signed_bytes(std::int64_t bytes) {
   return fmt::format("{}{}", bytes > 0 ? "+" : "", format_bytes(bytes));
@@ -58,7 +29,13 @@ std::string changes(const std::string& title, const Breakdown& before, const Bre
   std::map<std::string, Change> by_name;
   for (const auto& [name, bytes] : before) by_name[name].before += bytes;
   for (const auto& [name, bytes] : after) by_name[name].after += bytes;
-  if (by_name.size() == 1 && by_name.begin()->first == "[unknown]") return "";
+  // One run may lack the option that records these labels.
+  for (const Breakdown* side : {&before, &after}) {
+    const auto is_label = [](const auto& entry) {
+      return entry.first != "[unknown]" && entry.first != "[preexisting]";
+    };
+    if (!side->empty() && std::none_of(side->begin(), side->end(), is_label)) return "";
+  }
 
   std::vector<Change> changed;
   for (const auto& [name, change] : by_name) {
@@ -97,6 +74,21 @@ Breakdown portable_lines(Breakdown lines) {
   return lines;
 }
 
+// A program with no phases has all its memory in "forward".
+std::string phase_changes(const MemoryView& before, const MemoryView& after) {
+  if (before.phases.size() < 2 && after.phases.size() < 2) return "";
+  return changes("highest, by phase", before.phases, after.phases);
+}
+
+// Where roles were not recorded, every block is "other".
+std::string role_changes(const MemoryView& before, const MemoryView& after) {
+  const std::array roles = {before.by("role"), after.by("role")};
+  for (const Breakdown& each : roles) {
+    if (each.size() == 1 && each[0].first == to_string(Role::kOther)) return "";
+  }
+  return changes("at the peak, by role", roles[0], roles[1]);
+}
+
 Breakdown allocated_by_row(const Report& report, Device device) {
   Breakdown rows;
   for (const Row& row : report.key_averages()) {
@@ -106,113 +98,115 @@ Breakdown allocated_by_row(const Report& report, Device device) {
   return rows;
 }
 
-std::string compare(const Pair& pair, Device device) {
-  const MemoryView before = pair.before->report.peak(device);
-  const MemoryView after = pair.after->report.peak(device);
+bool only_one_has(const Pair& pair, bool ProfilerOptions::*option) {
+  return pair.before->options.*option != pair.after->options.*option;
+}
+
+MemoryView comparable_view(const Pair& pair, const Trace& trace, Device device) {
+  MemoryView view = trace.report.peak(device);
+  if (!only_one_has(pair, &ProfilerOptions::with_modules)) return view;
+  view.bytes = comparable_peak(pair, trace, device);
+  view.phases.clear();
+  std::erase_if(view.blocks, [](const Block& block) { return block.preexisting; });
+  return view;
+}
+
+std::string device_changes(const Pair& pair, const Trace& old_trace, const Trace& new_trace,
+                           Device device) {
+  const MemoryView before = comparable_view(pair, old_trace, device);
+  const MemoryView after = comparable_view(pair, new_trace, device);
   const std::int64_t change = after.bytes - before.bytes;
   return fmt::format("{} peak {} -> {} ({})\n", device.str(), format_bytes(before.bytes),
                      format_bytes(after.bytes), change == 0 ? "no change" : signed_bytes(change)) +
+         phase_changes(before, after) + role_changes(before, after) +
          changes("at the peak, by op", before.by("op"), after.by("op")) +
          changes("at the peak, by module", before.by("module"), after.by("module")) +
          changes("at the peak, by line", portable_lines(before.by("line")),
                  portable_lines(after.by("line"))) +
-         changes("allocated in all, by row", allocated_by_row(pair.before->report, device),
-                 allocated_by_row(pair.after->report, device));
+         changes("allocated in all, by row", allocated_by_row(old_trace.report, device),
+                 allocated_by_row(new_trace.report, device));
 }
 
-// Returns whether each trace covers its whole run.
-bool print_warnings(const Loaded& loaded) {
-  bool whole = loaded.complete;
-  for (const Trace& trace : loaded.traces) {
-    for (const Warning& warning : trace.report.warnings()) {
-      fmt::print(stderr, "Warning: {}: {}\n", report::printable(trace.path.native()),
-                 report::printable(warning.message));
-    }
-    whole = whole && !trace.has_warning("damaged_trace") && !trace.has_warning("trace_ended_early");
+Run latest(const std::vector<Run>& runs, const std::string& path) {
+  if (runs.size() > 1) {
+    fmt::print("{} has {} runs: this is of the latest, {}\n", report::printable(path), runs.size(),
+               runs.back().label());
   }
-  return whole;
-}
-
-// Prints one line for each figure that it checks, and keeps the worst outcome.
-class Gate {
- public:
-  void limit(const Trace& trace, const std::string& figure, std::optional<std::int64_t> bytes,
-             std::int64_t most, const char* source) {
-    if (!bytes) {
-      fmt::print(stderr, "opmem: {} does not know its {}\n", trace.label(), figure);
-      return cannot_tell();
-    }
-    const bool over = *bytes > most;
-    over_ = over_ || over;
-    fmt::print("{} {}: {} {} is {} {} {}\n", over ? "FAIL" : "ok  ", trace.label(), figure,
-               format_bytes(*bytes), over ? format_bytes(*bytes - most) + " over" : "within",
-               source, format_bytes(most));
-  }
-  void cannot_tell() { unsure_ = true; }
-  int status() const { return over_ ? kOverLimit : (unsure_ ? kFailure : 0); }
-
- private:
-  bool over_ = false;
-  bool unsure_ = false;
-};
-
-std::optional<std::int64_t> size_if_given(const std::optional<std::string>& text,
-                                          const char* option) {
-  return text ? std::optional(parse_size(*text, option)) : std::nullopt;
+  return runs.back();
 }
 
 }  // namespace
 
-int diff(const std::string& old_path, const std::string& new_path) {
-  const Loaded before = load_traces({old_path});
-  const Loaded after = load_traces({new_path});
-  print_warnings(before);
-  print_warnings(after);
-  if (before.traces.size() != after.traces.size()) {
-    fmt::print("processes {} -> {}\n", before.traces.size(), after.traces.size());
+std::vector<Pair> pair_up(const Run& before, const Run& after) {
+  std::map<Rank, std::vector<const Outline*>> theirs;
+  for (const Outline* trace : before.traces) theirs[trace->process.rank].push_back(trace);
+  std::map<Rank, std::size_t> paired;
+  std::vector<Pair> pairs;
+  for (const Outline* trace : after.traces) {
+    const std::vector<const Outline*>& same = theirs[trace->process.rank];
+    const std::size_t next = paired[trace->process.rank]++;
+    pairs.push_back(
+        {same.empty() ? before.traces.front() : same[next < same.size() ? next : 0], trace});
   }
-  for (const Pair& pair : pair_up(before.traces, after.traces)) {
-    if (after.traces.size() > 1)
-      fmt::print("\n{} -> {}\n", pair.before->label(), pair.after->label());
-    for (const Device device : devices_of(pair)) fmt::print("{}", compare(pair, device));
-  }
-  return before.complete && after.complete ? 0 : kFailure;
+  return pairs;
 }
 
-int check(const CheckArguments& arguments) {
-  const auto max_peak = size_if_given(arguments.max_peak, "--max-peak");
-  const auto max_rss = size_if_given(arguments.max_rss, "--max-rss");
-  const std::int64_t tolerance = parse_size(arguments.tolerance, "--tolerance");
-  if (!max_peak && !max_rss && !arguments.baseline) {
-    throw std::invalid_argument("check needs --max-peak, --max-rss or --baseline");
+std::set<Device> devices_of(const Pair& pair) {
+  std::set<Device> devices;
+  for (const Outline* trace : {pair.before, pair.after}) {
+    for (const auto& [device, peak] : trace->peaks) devices.insert(device);
   }
-  const Loaded loaded = load_traces({arguments.path});
-  const Loaded baseline = arguments.baseline ? load_traces({*arguments.baseline}) : Loaded{};
+  if (pair.before->lacks_cpu || pair.after->lacks_cpu) devices.erase(c10_mem::kCPU);
+  return devices;
+}
 
-  Gate gate;
-  for (const Loaded* each : {&loaded, &baseline}) {
-    if (!print_warnings(*each)) gate.cannot_tell();
-  }
-  for (const Trace& trace : loaded.traces) {
-    for (const Device device : trace.report.devices()) {
-      if (!max_peak) break;
-      gate.limit(trace, device.str() + " peak", trace.report.totals(device).peak, *max_peak,
-                 "--max-peak");
-    }
-    if (max_rss) gate.limit(trace, "peak RSS", trace.process.peak_rss, *max_rss, "--max-rss");
-  }
-  if (!arguments.baseline) return gate.status();
+std::int64_t comparable_peak(const Pair& pair, const Outline& trace, Device device) {
+  const Outline::Peak peak = trace.peak(device);
+  return only_one_has(pair, &ProfilerOptions::with_modules) ? peak.of_new_blocks : peak.bytes;
+}
 
-  for (const Pair& pair : pair_up(baseline.traces, loaded.traces)) {
-    for (const Device device : devices_of(pair)) {
-      const std::int64_t most = pair.before->report.totals(device).peak + tolerance;
-      const std::int64_t peak = pair.after->report.totals(device).peak;
-      gate.limit(*pair.after, device.str() + " peak", peak, most,
-                 tolerance == 0 ? "the baseline's" : "the baseline plus its tolerance,");
-      if (peak > most) fmt::print("{}", compare(pair, device));
-    }
+std::string compare(const Pair& pair, const std::set<Device>& devices) {
+  const Trace before = load_trace(pair.before->path);
+  const Trace after = load_trace(pair.after->path);
+  std::string text;
+  for (const Device device : devices) text += device_changes(pair, before, after, device);
+  return text;
+}
+
+void print_virtual_gpus(const Outlines& loaded, const std::string& path) {
+  std::set<std::string> said = {""};
+  for (const Outline& trace : loaded.traces) {
+    const std::string& machine = trace.virtual_gpu;
+    if (!said.insert(machine).second) continue;
+    fmt::print("{}: {}\n", report::printable(path), report::virtual_gpu_remark(machine));
   }
-  return gate.status();
+}
+
+int diff(const std::string& old_path, const std::string& new_path) {
+  const Outlines before = load_outlines(old_path);
+  const Outlines after = load_outlines(new_path);
+  for (const Outlines* each : {&before, &after}) {
+    print_gaps(*each);
+    print_warnings(*each);
+  }
+  print_virtual_gpus(before, old_path);
+  print_virtual_gpus(after, new_path);
+  const Run old_run = latest(runs_of(before.traces), old_path);
+  const Run new_run = latest(runs_of(after.traces), new_path);
+  if (old_run.traces.size() != new_run.traces.size()) {
+    fmt::print("processes {} -> {}\n", old_run.traces.size(), new_run.traces.size());
+  }
+  const std::vector<Pair> pairs = pair_up(old_run, new_run);
+  if (only_one_has(pairs.front(), &ProfilerOptions::with_modules)) {
+    fmt::print(
+        "only one run has --modules, so the blocks that are older than a profile are left out\n");
+  }
+  for (const Pair& pair : pairs) {
+    if (new_run.traces.size() > 1)
+      fmt::print("\n{} -> {}\n", pair.before->label(), pair.after->label());
+    fmt::print("{}", compare(pair, devices_of(pair)));
+  }
+  return before.complete && after.complete ? 0 : kFailure;
 }
 
 }  // namespace opmem::cli

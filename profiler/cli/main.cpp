@@ -1,10 +1,17 @@
 #include <fmt/core.h>
+#include <opmem/detail/size.h>
+#include <opmem/detail/switches.h>
 
 #include <CLI/CLI.hpp>
+#include <fstream>
+#include <iostream>
 
 #include "commands.h"
+#include "fit.h"
+#include "follow.h"
 #include "summary.h"
 #include "system.h"
+#include "virtual_gpu.h"
 
 namespace opmem::cli {
 namespace {
@@ -12,15 +19,31 @@ namespace {
 constexpr const char* kSizes =
     "A SIZE is written as 2GiB, '2 gb', 1.5G or 1048576. Every unit has base 1024: 1 GB is 1 GiB.";
 
-int print_report(const std::vector<std::string>& paths, bool as_json) {
-  const Loaded loaded = load_traces(paths);
-  if (as_json) {
+struct ReportArguments {
+  std::vector<std::string> paths;
+  bool as_json = false;
+  bool follows = false;
+  std::optional<std::string> budget;
+  Question question = {.screen = {.is_full = true, .has_guess_list = true}};
+};
+
+int print_report(const ReportArguments& arguments) {
+  Question question = arguments.question;
+  if (arguments.budget) question.screen.budget = detail::parse_size(*arguments.budget, "--budget");
+  const auto so_far = [brief = question](const std::vector<Trace>& traces) mutable {
+    brief.screen.is_full = brief.screen.has_events = brief.screen.has_guess_list = false;
+    return summary(traces, brief);
+  };
+  const Loaded loaded =
+      arguments.follows ? follow(arguments.paths, so_far) : load_traces(arguments.paths);
+  print_gaps(loaded);
+  if (arguments.as_json) {
     for (const Trace& trace : loaded.traces) {
       fmt::print("{}{}", &trace == &loaded.traces.front() ? "[" : ",\n", trace.report.json());
     }
     fmt::print("]\n");
   } else {
-    fmt::print("{}", summary(loaded.traces, Detail::kFull));
+    fmt::print("{}{}", summary(loaded.traces, question), guesses_text(loaded.traces));
   }
   return loaded.complete ? 0 : kFailure;
 }
@@ -32,8 +55,20 @@ struct ExportArguments {
   std::optional<std::string> device;
 };
 
+// Not by the name /dev/stdout: an export replaces a file, and standard output may append to one.
+void export_to_stdout(const std::vector<Report>& reports, const ExportOptions& options) {
+  std::ifstream exported;
+  {
+    const TemporaryDirectory folder;
+    export_to(reports, folder.path() / "export", options);
+    exported.open(folder.path() / "export", std::ios::binary);
+  }
+  if (!(std::cout << exported.rdbuf())) throw std::runtime_error("cannot print the export");
+}
+
 int export_traces(const ExportArguments& arguments) {
-  ExportOptions options{arguments.format};
+  const bool to_stdout = arguments.output == "-";
+  ExportOptions options{to_stdout && arguments.format.empty() ? "json" : arguments.format};
   if (arguments.device) options.device = c10_mem::Device::parse(*arguments.device);
   const Loaded loaded = load_traces({arguments.path});
   std::vector<Report> reports;
@@ -44,7 +79,7 @@ int export_traces(const ExportArguments& arguments) {
     }
     reports.push_back(trace.report);
   }
-  export_to(reports, arguments.output, options);
+  to_stdout ? export_to_stdout(reports, options) : export_to(reports, arguments.output, options);
   if (reports.size() > 1) {
     fmt::print(stderr,
                "opmem: of {} processes, html holds all, and other formats the heaviest: {}\n",
@@ -73,6 +108,20 @@ CLI::Option* add_optional(CLI::App& app, const char* name, std::optional<std::st
       name, [&value](const std::string& given) { value = given; }, description);
 }
 
+void require_program(CLI::App& command, const std::vector<std::string>& program,
+                     const char* example) {
+  command.allow_extras();  // So that a program without the dashes gets our own message.
+  command.parse_complete_callback([&command, program, example] {
+    if (command.remaining_size() == 0 && !program.empty()) return;
+    const std::vector<std::string> extras = command.remaining();
+    throw CLI::ValidationError(
+        command.get_name() +
+        (!extras.empty() && extras.front().starts_with('-')
+             ? " has no option " + extras.front()
+             : std::string(" takes its program after two dashes, as in: ") + example));
+  });
+}
+
 void add_run(CLI::App& app, Action& action, const std::vector<std::string>& program) {
   const auto [command, arguments] = add_command<RunArguments>(
       app, "run", "Profile an unchanged program and its child processes", action,
@@ -81,14 +130,13 @@ void add_run(CLI::App& app, Action& action, const std::vector<std::string>& prog
       ->add_option("-o,--output", arguments->folder,
                    "Where the traces go (default: opmem-DATE-TIME)")
       ->type_name("DIR");
-  for (const auto& [flag, description] :
-       {std::pair{"--shapes", "Keep each op's input shapes"},
-        {"--stack", "Keep stacks, which give blocks their line"},
-        {"--modules", "Keep nn.Module paths and roles"},
-        {"--tensors", "Keep each block's dtype, shape and last use"},
-        {"--no-ops", "Skip framework operators: the cheapest mode"}}) {
+  command->add_flag("--light", arguments->light,
+                    "Leave out stacks, modules, tensors and retainers, which cost time");
+  for (const detail::Switch& each : detail::kSwitches) {
+    if (each.flag == nullptr) continue;
+    bool& value = arguments->options.*each.member;
     command->add_flag_callback(
-        flag, [flags = &arguments->flags, name = flag] { flags->emplace_back(name); }, description);
+        each.flag, [&value, flipped = !value] { value = flipped; }, each.help);
   }
   CLI::Option* const heap = command->add_flag(
       "--heap", arguments->heap, "Count malloc's blocks too, in any dynamically linked program");
@@ -96,51 +144,112 @@ void add_run(CLI::App& app, Action& action, const std::vector<std::string>& prog
                "Leave out smaller heap blocks (default: 4KiB)")
       ->type_name("SIZE")
       ->needs(heap);
+  add_optional(*command, "--virtual-gpu", arguments->virtual_gpu,
+               "Run PyTorch's CUDA code with no card, as if on this one: h100, a100:2")
+      ->type_name("CARD[:COUNT]");
   add_optional(*command, "--max-trace", arguments->max_trace,
                "The most that each trace may take (default: 1GiB)")
       ->type_name("SIZE");
   command->footer(
-      std::string("The program follows two dashes: opmem run --stack -- python train.py\n") +
+      std::string("The program follows two dashes: opmem run -- python train.py\n"
+                  "Naming any of --stack, --modules, --tensors or --no-ops selects just those.\n") +
       kSizes);
-  command->allow_extras();  // So that a program without the dashes gets our own message.
-  command->parse_complete_callback([subcommand = command, program] {
-    if (subcommand->remaining_size() == 0 && !program.empty()) return;
-    const std::vector<std::string> extras = subcommand->remaining();
-    throw CLI::ValidationError(
-        !extras.empty() && extras.front().starts_with('-')
-            ? "run has no option " + extras.front()
-            : "run takes its program after two dashes, as in: opmem run -- python train.py");
-  });
+  require_program(*command, program, "opmem run -- python train.py");
+}
+
+void add_fit(CLI::App& app, Action& action, const std::vector<std::string>& program) {
+  const auto [command, arguments] = add_command<FitArguments>(
+      app, "fit", "Exit 0 if a PyTorch program fits a GPU, 1 if not, 2 if that cannot be told",
+      action, [program](const FitArguments& given) { return fit(given, program); });
+  command->add_option("--gpu", arguments->gpu, "The card, which need not be there: h100, a100, t4")
+      ->type_name("CARD")
+      ->required();
+  add_optional(*command, "--memory", arguments->memory, "Its capacity, if not the usual one")
+      ->type_name("SIZE");
+  add_optional(*command, "--margin", arguments->margin,
+               "What the CUDA context and libraries take of it (default: 1GiB)")
+      ->type_name("SIZE");
+  add_optional(*command, "--ranks", arguments->ranks,
+               "Play rank 0 of this many (default: as torchrun is told)")
+      ->type_name("N");
+  add_optional(*command, "--steps", arguments->steps,
+               "Stop after this many optimizer steps (default: 3, or 6 if memory grows)")
+      ->type_name("N");
+  add_optional(*command, "--largest", arguments->largest,
+               "Find the largest number that fits in place of {NAME} in the command")
+      ->type_name("NAME=LOW..HIGH");
+  add_optional(*command, "-o,--output", arguments->folder, "Keep the verdict's trace here")
+      ->type_name("DIR");
+  command->add_flag("--json", arguments->as_json,
+                    "Print one object, and all else on standard error");
+  command->footer(
+      std::string("The program follows two dashes: opmem fit --gpu h100 -- python train.py\n") +
+      kSizes);
+  require_program(*command, program, "opmem fit --gpu h100 -- python train.py");
 }
 
 void add_report(CLI::App& app, Action& action) {
-  using Arguments = std::pair<std::vector<std::string>, bool>;
-  const auto [command, arguments] = add_command<Arguments>(
-      app, "report", "Show who holds the peak, what is live and what grows", action,
-      [](const Arguments& given) { return print_report(given.first, given.second); });
-  command->add_option("PATH", arguments->first, "Traces, or folders of them")->required();
-  command->add_flag("--json", arguments->second, "Print a list of JSON exports, heaviest first");
+  const auto [command, arguments] = add_command<ReportArguments>(
+      app, "report", "Show who holds the peak, how to lower it, and what grows", action,
+      print_report);
+  command->add_option("PATH", arguments->paths, "Traces, or folders of them")->required();
+  CLI::Option* const json = command->add_flag("--json", arguments->as_json,
+                                              "Print a list of JSON exports, heaviest first");
+  Question& question = arguments->question;
+  Within& within = question.screen.within;
+  for (CLI::Option* const option :
+       {add_optional(*command, "--device", question.device,
+                     "Such as cpu or cuda:1 (default: the accelerator with the highest peak)"),
+        command
+            ->add_option_function<std::int64_t>(
+                "--step", [&within](std::int64_t step) { within.step = step; },
+                "Show the peak within this step, from 1")
+            ->type_name("N"),
+        add_optional(*command, "--phase", within.phase,
+                     "Or within setup, forward, backward, optimizer or inference"),
+        add_optional(*command, "--scope", within.scope,
+                     "Or while this scope is open. These three combine"),
+        add_optional(*command, "--by", question.screen.by,
+                     "Sum the rows by op, scope, module, line, role, tag, shape or source")
+            ->type_name("KEY"),
+        command
+            ->add_option_function<std::size_t>(
+                "--top", [&question](std::size_t top) { question.screen.top = top; },
+                "Show this many rows in each list")
+            ->check(CLI::Range(1, 1'000'000).description(""))
+            ->type_name("N"),
+        add_optional(*command, "--budget", arguments->budget,
+                     "List the fixes that together bring the peak down to this")
+            ->type_name("SIZE"),
+        command->add_flag("--ops", question.with_ops, "Add the table of ops and scopes")}) {
+    option->excludes(json);
+  }
+  command->add_flag("--follow", arguments->follows, "Keep the summary current until the job ends")
+      ->excludes(json, "--step", "--phase", "--scope", "--budget");
+  command->footer(kSizes);
 }
 
 void add_export(CLI::App& app, Action& action) {
   const auto [command, arguments] = add_command<ExportArguments>(
       app, "export", "Write a trace in another format", action, export_traces);
   command->add_option("PATH", arguments->path, "A trace, or a folder of them")->required();
-  command->add_option("-o,--output", arguments->output, "The file to write")
+  command
+      ->add_option("-o,--output", arguments->output, "The file to write, or - for standard output")
       ->type_name("FILE")
       ->required();
   command
-      ->add_option("--format", arguments->format,
-                   "chrome, csv, html, json, pprof or snapshot (default: by the file's ending)")
+      ->add_option(
+          "--format", arguments->format,
+          "chrome, csv, html, json, pprof or snapshot (default: by the file's ending; json for -)")
       ->type_name("NAME");
   add_optional(*command, "--device", arguments->device,
-               "For csv, pprof and snapshot: cpu or cuda:N");
+               "For csv, pprof and snapshot: a device, such as cpu or cuda:1");
 }
 
 void add_diff(CLI::App& app, Action& action) {
   using Arguments = std::pair<std::string, std::string>;
   const auto [command, arguments] = add_command<Arguments>(
-      app, "diff", "Show what changed in the peak, by op, module and line", action,
+      app, "diff", "Show what changed in the peak, by phase, role, op, module and line", action,
       [](const Arguments& given) { return diff(given.first, given.second); });
   command->add_option("OLD", arguments->first, "A trace, or a folder of them")->required();
   command->add_option("NEW", arguments->second, "Likewise")->required();
@@ -155,15 +264,23 @@ void add_check(CLI::App& app, Action& action) {
       ->type_name("SIZE");
   add_optional(*command, "--max-rss", arguments->max_rss, "The most for the resident set")
       ->type_name("SIZE");
+  add_optional(*command, "--max-growth", arguments->max_growth,
+               "The most that a device, or RSS outside tensors, may keep gaining in each step")
+      ->type_name("SIZE");
   CLI::Option* const baseline = add_optional(*command, "--baseline", arguments->baseline,
                                              "An earlier run, whose peaks are the limits")
                                     ->type_name("PATH");
   command
       ->add_option("--tolerance", arguments->tolerance,
-                   "How far above the baseline is fine (default: 0)")
-      ->type_name("SIZE")
+                   "How far above the baseline is fine, as in 10MiB or 5% (default: 0)")
+      ->type_name("SIZE|PERCENT")
       ->needs(baseline);
   command->footer(kSizes);
+}
+
+void add_doctor(CLI::App& app, Action& action) {
+  app.add_subcommand("doctor", "Build the PyTorch adapter now, and say what works here")
+      ->callback([&action] { action = doctor; });
 }
 
 int parse_and_run(int argc, char** argv) {
@@ -182,11 +299,12 @@ int parse_and_run(int argc, char** argv) {
       "Print the folder of the CMake package, for -Dopmem_DIR");
   // The program's own arguments never pass through the parser, which would split "[a,b]".
   char** const end = argv + argc;
-  char** const dashes = argc > 1 && std::string_view(argv[1]) == "run"
-                            ? std::find(argv, end, std::string_view("--"))
-                            : end;
+  const std::string_view first = argc > 1 ? argv[1] : "";
+  char** const dashes =
+      first == "run" || first == "fit" ? std::find(argv, end, std::string_view("--")) : end;
   add_run(app, action, {std::min(dashes + 1, end), end});
-  for (const auto add : {add_report, add_export, add_diff, add_check}) add(app, action);
+  add_fit(app, action, {std::min(dashes + 1, end), end});
+  for (const auto add : {add_report, add_export, add_diff, add_check, add_doctor}) add(app, action);
   app.require_subcommand(0, 1);
   try {
     app.parse(static_cast<int>(dashes - argv), argv);

@@ -1,21 +1,25 @@
 #include <fmt/chrono.h>
-#include <opmem/error.h>
+#include <opmem/detail/size.h>
+#include <opmem/detail/switches.h>
 
 #include <algorithm>
 #include <cstring>
 #include <ctime>
 #include <iostream>
 
+#include "collect.h"
 #include "commands.h"
 #include "profile/run_settings.h"
+#include "relay.h"
 #include "report/text.h"
-#include "size.h"
 #include "summary.h"
 #include "system.h"
+#include "virtual_gpu.h"
 
 namespace opmem::cli {
 namespace {
 
+using detail::parse_size;
 namespace fs = std::filesystem;
 namespace settings = profile::run_settings;
 using report::printable;
@@ -28,11 +32,6 @@ fs::path default_folder() {
   for (int number = 2; fs::exists(name, ignored); ++number)
     name = fmt::format("{}-{}", stem, number);
   return name;
-}
-
-void prepend(const char* variable, const std::string& entry) {
-  const char* const own = std::getenv(variable);
-  setenv(variable, (own != nullptr && *own != '\0' ? entry + ':' + own : entry).c_str(), 1);
 }
 
 void preload_heap_library(const RunArguments& arguments) {
@@ -53,6 +52,14 @@ void preload_heap_library(const RunArguments& arguments) {
   prepend("ASAN_OPTIONS", "verify_asan_link_order=0");
 }
 
+ProfilerOptions chosen_options(const RunArguments& arguments) {
+  ProfilerOptions options = arguments.options;
+  const bool has_chosen = arguments.light || options.with_stack || options.with_modules ||
+                          options.with_tensors || !options.ops;
+  if (!has_chosen) detail::turn_on_explain(options);
+  return options;
+}
+
 void set_environment(const RunArguments& arguments, const fs::path& folder) {
   std::int64_t max_trace = 0;
   if (arguments.max_trace) {
@@ -62,52 +69,34 @@ void set_environment(const RunArguments& arguments, const fs::path& folder) {
     }
   }
   setenv(settings::kFolder, fs::absolute(folder).c_str(), 1);
-  setenv(settings::kFlags, report::join(arguments.flags, " ").c_str(), 1);
+  setenv(settings::kSwitches, detail::switch_names(chosen_options(arguments)).c_str(), 1);
   setenv(settings::kMaxTraceBytes, std::to_string(max_trace).c_str(), 1);
 
   prepend("PYTHONPATH", (program_folder() / OPMEM_BIN_TO_DATA / "opmem/site").lexically_normal());
   unsetenv(settings::kHeapThreshold);
   if (arguments.heap) preload_heap_library(arguments);
+  if (arguments.virtual_gpu)
+    use_virtual_gpu(machine_named(*arguments.virtual_gpu, "--virtual-gpu"));
 }
 
-std::vector<fs::path> traces_if_any(const fs::path& folder) {
-  try {
-    return traces_in(folder);
-  } catch (const fs::filesystem_error&) {
-    return {};
-  }
-}
-
-bool recorded_memory(const Report& report) {
-  const std::vector<c10_mem::Device> devices = report.devices();
-  return !report.out_of_memory().empty() ||
-         std::any_of(devices.begin(), devices.end(), [&](c10_mem::Device device) {
-           const Totals totals = report.totals(device);
-           return totals.allocations != 0 || totals.peak != 0;
-         });
-}
-
-// Loads this run's traces, and removes those of helper processes that recorded no memory.
-std::vector<Trace> collect(const fs::path& folder, const std::vector<fs::path>& earlier) {
-  std::vector<Trace> traces;
-  for (const fs::path& path : traces_if_any(folder)) {
-    if (std::binary_search(earlier.begin(), earlier.end(), path)) continue;
-    // Other hosts may be writing to a shared folder.
-    if (!path.filename().native().starts_with(host_name() + '-')) continue;
-    try {
-      Trace trace = load_trace(path);
-      if (recorded_memory(trace.report)) {
-        traces.push_back(std::move(trace));
-      } else if (!trace.has_warning("still_running")) {
-        std::error_code ignored;
-        fs::remove(path, ignored);
-      }
-    } catch (const Error& error) {
-      std::cerr << "opmem: " << error.what() << '\n';
+// As a shell's word that no command takes for an option.
+std::string shell_word(const std::string& path) {
+  std::string word = path.starts_with('-') ? "./" + path : path;
+  const auto is_plain = [](char c) {
+    return std::isalnum(static_cast<unsigned char>(c)) != 0 ||
+           std::strchr("%+,-./:=@_", c) != nullptr;
+  };
+  if (std::all_of(word.begin(), word.end(), is_plain)) return word;
+  const bool needs_escapes = printable(word) != word;
+  std::string quoted = needs_escapes ? "$'" : "'";
+  for (const char c : word) {
+    if (needs_escapes && !is_plain(c)) {
+      quoted += fmt::format("\\{:03o}", static_cast<unsigned char>(c));
+    } else {
+      quoted += c == '\'' ? "'\\''" : std::string(1, c);
     }
   }
-  sort_heaviest_first(traces);
-  return traces;
+  return quoted + '\'';
 }
 
 std::string cgroup_text(const Cgroup& before) {
@@ -129,9 +118,12 @@ std::string closing_report(const std::vector<Trace>& traces, const Ending& endin
     text += fmt::format("opmem: the command was killed by signal {} ({})\n", ending.signal,
                         strsignal(ending.signal));
   }
-  if (!traces.empty())
-    text +=
-        "opmem: " + std::string(traces.size() > 1 ? "\n" : "") + summary(traces, Detail::kShort);
+  if (!traces.empty()) {
+    const bool was_killed = traces.front().has_warning("no_stop_record");
+    text += summary(traces, {.lead = "opmem: ",
+                             .screen = {.has_guess_list = true, .has_post_mortem = was_killed}});
+  }
+  text += guesses_text(traces);
   int killed = 0;
   for (const Trace& trace : traces) {
     if (trace.has_warning("no_stop_record") && killed++ < kMaxPostMortems)
@@ -144,7 +136,7 @@ std::string closing_report(const std::vector<Trace>& traces, const Ending& endin
            "-E or "
            "-S), a program linked to opmem, or --heap and a dynamically linked program.\n";
   }
-  return text + fmt::format("\nFor more: opmem report {}\n", printable(folder.native()));
+  return text + fmt::format("\nFor more: opmem report {}\n", shell_word(folder));
 }
 
 }  // namespace
@@ -160,12 +152,22 @@ void run(const RunArguments& arguments, const std::vector<std::string>& program)
     unsetenv(settings::kFolder);
     end_like(run_command(program));
   }
-  const std::vector<fs::path> earlier = traces_if_any(folder);
+  Collector collector(folder, !arguments.folder.empty());
+  setenv(settings::kRun, collector.run_id().c_str(), 1);
+  setenv(settings::kCommand, report::clip(report::join(program, " "), 1000).c_str(), 1);
   const Cgroup cgroup = read_cgroup();
 
   const Ending ending = run_command(program);
+  end_on_interrupt(ending);
   try {
-    std::cerr << closing_report(collect(folder, earlier), ending, folder, cgroup);
+    const std::vector<Trace> traces = collector.collect(ending);
+    std::cerr << closing_report(traces, ending, folder, cgroup);
+    if (collector.has_earlier_traces()) {
+      std::cerr << fmt::format(
+          "opmem: {} also holds an earlier run. `report` and `check` read both, and tell them "
+          "apart.\n",
+          shell_word(folder));
+    }
   } catch (const std::exception& failure) {
     std::cerr << "opmem: " << failure.what() << '\n';  // The exit status stays the command's.
   }

@@ -12,19 +12,27 @@ namespace opmem::cli {
 /// The folder of this executable.
 std::filesystem::path program_folder();
 std::string host_name();
+int own_id();
 bool stderr_is_terminal();
 
-struct Ending {
-  int status = 0;
-  int signal = 0;  // The signal that killed it, if one did.
+/// Puts an entry first in a list of the environment, such as PATH.
+void prepend(const char* variable, const std::string& entry);
+
+/// Replaces this process, or says why it cannot and ends with a shell's status: 127 or 126.
+[[noreturn]] void execute(const std::string& program, const std::vector<std::string>& words);
+
+class TemporaryDirectory {
+ public:
+  TemporaryDirectory();
+  TemporaryDirectory(const TemporaryDirectory&) = delete;
+  TemporaryDirectory& operator=(const TemporaryDirectory&) = delete;
+  ~TemporaryDirectory();
+
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
 };
-
-/// Runs a command with our streams and environment, passes signals on to it, and waits. If it
-/// cannot start, it says why and ends with a shell's status: 127 or 126.
-Ending run_command(const std::vector<std::string>& command);
-
-/// Ends this process in the same way.
-[[noreturn]] void end_like(const Ending& ending);
 
 struct Cgroup {
   std::optional<std::int64_t> limit;

@@ -50,3 +50,10 @@ def run_python(source, *arguments, **options):
 def write_script(path, source):
     path.write_text(textwrap.dedent(source).lstrip())
     return path
+
+
+def on_virtual_gpu(machine):
+    """The words before a command that runs on the virtual GPU, with no profile of `opmem run`."""
+    # No file counts as an older checkpoint, or pytest could not remove its old folders.
+    settings = ["-u", "OPMEM_RUN_DIR", "OPMEM_VIRTUAL_GPU_STARTED=0"]
+    return [OPMEM, "run", "--virtual-gpu", machine, "--", "env", *settings]

@@ -59,14 +59,12 @@ def test_freeing_an_older_block_leaves_the_peak_right(allocate):
     old = allocate(2 * M)
     with opmem.profile():
         watched = allocate(3 * M)
-    is_numpy = isinstance(old, np.ndarray)
     with opmem.profile() as prof:
         del old, watched
         _fresh = allocate(M)
     assert prof.peak().bytes == M
-    # NumPy gives a free's size. torch gives none, and does not report its own allocator's frees.
-    assert prof.totals().freed == (5 * M if is_numpy else 0)
-    assert kinds_of(prof) == ([] if is_numpy else ["unknown_free"])
+    assert prof.totals().freed == 5 * M
+    assert kinds_of(prof) == []
 
 
 def test_other_threads_count_unless_told_otherwise(allocate):

@@ -124,6 +124,10 @@ def test_tags_nest_and_replace():
         (lambda p: opmem.profile().key_averages(), RuntimeError, "never started"),
         (lambda p: opmem.profile(threads="some"), ValueError, "'all' or 'this'"),
         (lambda p: opmem.profile(max_trace_bytes=-1), ValueError, "8 MiB"),
+        (lambda p: opmem.profile(max_trace_bytes="1MiB"), ValueError, "8 MiB"),
+        (lambda p: opmem.profile(max_trace_bytes="lots"), ValueError, "max_trace_bytes"),
+        (lambda p: opmem.report_alloc(1, "8", requested="many"), ValueError, "requested"),
+        (lambda p: opmem.report_alloc(1, None), TypeError, "size is None"),
         (lambda p: opmem.profile(shapes=True), TypeError, "'shapes'"),
         (lambda p: opmem.report_alloc(1, -8), ValueError, "negative"),
         (lambda p: opmem.report_alloc(-1, 8), ValueError, "address"),
@@ -139,6 +143,14 @@ def test_misuse_gets_an_error_that_names_the_cause(misuse, error, message):
         pass
     with pytest.raises(error, match=message):
         misuse(prof)
+
+
+def test_a_size_may_have_a_unit():
+    with opmem.profile(max_trace_bytes="8MiB") as prof:
+        opmem.report_alloc(1, "20MiB", requested="1.5MiB")
+        opmem.report_free(1 << 40, size="2KiB")
+    assert [(block.size, block.requested) for block in prof.live().blocks] == [(20 * M, 3 * M // 2)]
+    assert prof.totals().freed == 2048
 
 
 def test_a_double_free_and_a_scope_ended_twice_are_warnings():

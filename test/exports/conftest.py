@@ -46,8 +46,9 @@ def killed(tmp_path_factory):
     return opmem.load(path)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def browser():
+    """For one file only: Playwright keeps an event loop running, in which asyncio.run fails."""
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=shutil.which("chromium") or "chromium")
 

@@ -1,11 +1,11 @@
 // Feeds the reader whole files. Checksums would stop almost any change before it reached the
 // replay, so an input's first byte may also ask for the rest to be wrapped, with valid checksums,
-// as two streams of records or as a checkpoint.
+// as two streams of records or as a checkpoint, of either format.
 #include <c10_mem/caching_allocator.h>
 #include <c10_mem/cpu_allocator.h>
-#include <c10_mem/heap.h>
+#include <c10_mem/detail/heap.h>
 #include <c10_mem/memory_reporting_info.h>
-#include <opmem/compiled.h>
+#include <opmem/detail/compiled.h>
 #include <opmem/opmem.h>
 #include <unistd.h>
 
@@ -27,7 +27,8 @@ namespace fs = std::filesystem;
 constexpr char kRawFile = 0;
 constexpr char kRecords = 1;
 constexpr char kCheckpoint = 2;
-constexpr int kModes = 3;
+constexpr char kInFormat1 = 2;  // Added to either of those.
+constexpr int kModes = 5;
 constexpr std::uint64_t kMaxBytes = 8 << 20;
 
 const fs::path& scratch_path() {
@@ -45,10 +46,23 @@ void write_chunk(trace::FileWriter& writer, trace::Word stream, std::string_view
   ref.memory->publish(length, checksum.value());
 }
 
+void call_it_format_1() {
+  std::fstream file(scratch_path(), std::ios::binary | std::ios::in | std::ios::out);
+  trace::FileHeader header;
+  file.read(reinterpret_cast<char*>(&header), sizeof header);
+  header.version = 1;
+  header.checksum = header.compute_checksum();
+  file.seekp(0).write(reinterpret_cast<const char*>(&header), sizeof header);
+}
+
 void write_input(char mode, std::string_view bytes) {
   if (mode == kRawFile) {
     std::ofstream(scratch_path(), std::ios::binary) << bytes;
     return;
+  }
+  if (mode > kCheckpoint) {
+    write_input(static_cast<char>(mode - kInFormat1), bytes);
+    return call_it_format_1();
   }
   trace::FileWriter writer(scratch_path(), kMaxBytes);
   if (mode == kCheckpoint) {
@@ -69,6 +83,10 @@ void use_other_sources() {
   dispatch(HeapEvent{HeapEvent::Kind::kStaying});
   dispatch(HeapEvent{HeapEvent::Kind::kAlloc, arena.data(), arena.size()});
   c10_mem::report_alloc({&arena[16], 16});
+  c10_mem::report_alloc({.address = &arena[20], .size = 4, .nested = true});
+  c10_mem::report_alloc({&arena[0], 8, {"xpu", 1}});
+  c10_mem::report_free_range({&arena[20], 4});
+  adapter::set_pass(adapter::Pass::kForward);
   const adapter::Plan plan{"jit(f)",
                            {{{"f.py", "f", 7}}},
                            {{"dot", "jit(f)", 1, {}}},
@@ -110,6 +128,37 @@ Report varied_profile() {
   return profiler.stop();
 }
 
+// The first chunk of each of these streams of a released trace.
+std::vector<std::string> old_chunks(const char* name, const std::vector<trace::Word>& streams) {
+  const os::File file = os::File::open(fs::path(OPMEM_OLD_TRACES) / name);
+  std::vector<std::string> found(streams.size());
+  const auto chunk = std::make_unique<trace::Chunk>();
+  const std::span bytes = std::as_writable_bytes(std::span(chunk.get(), 1));
+  for (std::uint64_t slot = 0; file.read(trace::slot_offset(slot), bytes) == bytes.size(); ++slot) {
+    const auto stream = std::find(streams.begin(), streams.end(), chunk->stream);
+    if (stream == streams.end() || chunk->sequence != 0 || chunk->length() == 0) continue;
+    found[stream - streams.begin()].assign(reinterpret_cast<const char*>(chunk->words.data()),
+                                           chunk->length() * sizeof(trace::Word));
+  }
+  return found;
+}
+
+void write_old_seeds(const fs::path& folder) {
+  const std::vector<std::string> streams = old_chunks("version-1.opmem.gz", {0, 1});
+  std::ofstream(folder / "old-records")
+      << char{kRecords + kInFormat1} << static_cast<char>(streams[0].size() / sizeof(trace::Word))
+      << streams[0] << streams[1];
+
+  const char* const name = "version-1-checkpointed.opmem.gz";
+  trace::FileHeader header;
+  os::File::open(fs::path(OPMEM_OLD_TRACES) / name)
+      .read(0, std::as_writable_bytes(std::span(&header, 1)));
+  const auto [generation, size] = header.checkpoints[1];
+  std::ofstream(folder / "old-checkpoint")
+      << char{kCheckpoint + kInFormat1}
+      << old_chunks(name, {trace::checkpoint_stream(generation)})[0].substr(0, size);
+}
+
 void write_seeds(const fs::path& folder) {
   const Report report = varied_profile();
   const trace::Snapshot& snapshot = report.data().trace;
@@ -135,7 +184,10 @@ void write_seeds(const fs::path& folder) {
 
 // NOLINTBEGIN(readability-identifier-naming): these are libFuzzer's names.
 extern "C" int LLVMFuzzerInitialize(int* /*argc*/, char*** /*argv*/) {
-  if (const char* folder = std::getenv("OPMEM_FUZZ_SEEDS")) write_seeds(folder);
+  if (const char* folder = std::getenv("OPMEM_FUZZ_SEEDS")) {
+    write_seeds(folder);
+    write_old_seeds(folder);
+  }
   return 0;
 }
 
@@ -149,6 +201,9 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     report.events();
     constexpr std::array kFormats = {"json", "pprof", "chrome", "snapshot", "csv"};
     report.export_to("/dev/null", {kFormats[size % kFormats.size()]});
+    report.peak(c10_mem::kCPU, {.step = 1, .scope = "op"});
+  } catch (const std::invalid_argument&) {
+    // It has no such scope.
   } catch (const Error&) {
     // A clear error is a right answer.
   }

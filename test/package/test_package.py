@@ -8,7 +8,7 @@ import opmem
 import pybind11
 import pytest
 import torch
-from support import OPMEM, REPOSITORY, rows_of, run, run_python
+from support import OPMEM, REPOSITORY, on_virtual_gpu, rows_of, run, run_python
 
 CONSUMER = Path(__file__).parent / "consumer"
 
@@ -72,7 +72,7 @@ def test_an_extensions_scopes_and_wrapped_allocators_show_in_python(built, impor
 
 
 def test_a_libtorch_program_sees_ops_and_the_cuda_allocators_hooks(built):
-    report = json.loads(run(built / "with_libtorch").stdout)
+    report = json.loads(run(*on_virtual_gpu("t4"), built / "with_libtorch").stdout)
     rows = {row["key"]: row for row in report["rows"]}
     assert rows["aten::ones"]["cpu_memory_usage"] == 100
     assert (rows["worker"]["device_memory_allocated"], rows["worker"]["device_memory_usage"]) == (
@@ -83,6 +83,21 @@ def test_a_libtorch_program_sees_ops_and_the_cuda_allocators_hooks(built):
     lines = report["devices"]["cuda:0"]["live"]["reconciliation"]
     assert (lines["requested"], lines["allocated"], lines["reserved"]) == (1312, 1536, 2 << 20)
     (failure,) = report["out_of_memory"]
-    assert (failure["op"], failure["fragmentation"]) == ("worker", True)
+    assert (failure["op"], failure["requested"], failure["held"]) == ("aten::empty", 1 << 40, 1536)
     # Without Python to say when CUDA starts, the hook attaches at the op after its first block.
     assert [warning["kind"] for warning in report["warnings"]] == ["cuda_hooks_missing"]
+
+
+def test_the_package_carries_the_licences_of_what_is_compiled_into_it():
+    notices = Path(opmem.__file__).parent / "share/opmem/notices"
+    for name in (
+        "cli11",
+        "fmt",
+        "json",
+        "protozero",
+        "pybind11",
+        "robin_map",
+        "utf8proc",
+        "xxhash",
+    ):
+        assert any("copyright" in path.read_text().lower() for path in (notices / name).iterdir())

@@ -19,7 +19,7 @@ static int64_t total(const opmem_report* report, int device, int figure) {
 }
 
 static int file_contains(const char* path, const char* text) {
-  char content[512] = {0};
+  char content[4096] = {0};
   FILE* file = fopen(path, "r");
   if (file == NULL) return 0;
   const size_t size = fread(content, 1, sizeof content - 1, file);
@@ -27,7 +27,44 @@ static int file_contains(const char* path, const char* text) {
   return size > 0 && strstr(content, text) != NULL;
 }
 
+/* A pool on another accelerator, an arena in one of its blocks, and a failure. */
+static void check_pools_and_arenas(void) {
+  static char segment[4096];
+  int npu = 0;
+  int again = 0;
+  CHECK(opmem_device("npu:1", &npu) == 0 && opmem_device("npu:1", &again) == 0 && npu == again);
+  CHECK(opmem_device("cuda:3", &again) == 0 && again == 3);
+  CHECK(opmem_device("gpu", &again) == -1 && strstr(opmem_last_error(), "unknown device"));
+
+  opmem_profiler* profiler = opmem_start(0, NULL, 0);
+  opmem_scope* scope = opmem_operator_begin("reserve", 0, NULL, NULL);
+  opmem_on_pool(segment, npu, 1024, 4096, segment, 4096);
+  opmem_on_block(segment, 1024, npu, 1000, OPMEM_POOLED);
+  opmem_scope_end(scope);
+  opmem_on_block(segment, 100, npu, 0, OPMEM_NESTED);
+  opmem_on_alloc(&segment[2048], 10, OPMEM_CPU);
+  opmem_on_alloc(&segment[2058], 20, OPMEM_CPU);
+  opmem_on_free_range(&segment[2048], 30, OPMEM_CPU);
+  opmem_on_out_of_memory(2048, npu);
+  opmem_report* report = opmem_stop(profiler);
+
+  CHECK(total(report, npu, OPMEM_PEAK) == 1024);
+  CHECK(total(report, OPMEM_CPU, OPMEM_FREED) == 30);
+  CHECK(opmem_report_export(report, "c_api_test.json", NULL) == 0);
+  CHECK(file_contains("c_api_test.json", "out of memory on npu:1"));
+  CHECK(file_contains("c_api_test.json", "\"fragmentation\":true"));
+  remove("c_api_test.json");
+  opmem_report_destroy(report);
+
+  profiler = opmem_start(OPMEM_NO_OPS, NULL, 0);
+  opmem_scope_end(opmem_operator_begin("skipped", 0, NULL, NULL));
+  report = opmem_stop(profiler);
+  CHECK(strstr(opmem_report_table(report, NULL, 10), "skipped") == NULL);
+  opmem_report_destroy(report);
+}
+
 int main(void) {
+  check_pools_and_arenas();
   static char arena[2];
   const size_t ranks[] = {2, 1};
   const int64_t extents[] = {16, 32, 8};

@@ -1,9 +1,12 @@
 // The parts of the program that its end-to-end tests cannot steer.
-#include "cli/size.h"
+#include <opmem/detail/adapter.h>
+#include <opmem/detail/size.h>
+
 #include "cli/system.h"
 #include "profiling.h"
 
 using namespace opmem::cli;
+using opmem::detail::parse_size;
 
 TEST_CASE("sizes parse as people type them, all in base 1024") {
   for (const char* text : {"2GiB", "2 gb", "2G", "2Gi", " 2.0 GB ", "2048M", "2\u00a0GB",
@@ -41,4 +44,32 @@ TEST_CASE("a cgroup's limit is the lowest above it, in version 2 and version 1")
   }
   CHECK(read_cgroup(root / "").limit.value() == 4096);
   CHECK(read_cgroup(root / "").oom_kills.value() == 2);
+}
+
+TEST_CASE("a matcher does not match a report that may have missed memory") {
+  using opmem::testing::Nets;
+  using opmem::testing::PeaksAtMost;
+  const auto warned = [](const char* kind) {
+    return opmem::testing::measure([&] {
+      OPMEM_RECORD_FUNCTION("op");
+      opmem::adapter::warn(kind, "the cause");
+    });
+  };
+  const auto matcher = PeaksAtMost(1);
+  CHECK_FALSE(matcher.match(warned("lost_events")));
+  CHECK_THAT(matcher.describe(), containing("cannot be told: the cause (lost_events)"));
+  CHECK_FALSE(Nets(0).match(warned("a_later_kind")));
+  CHECK(matcher.match(warned("overlapping_scopes")));
+  CHECK_FALSE(matcher.in("op").match(warned("overlapping_scopes")));
+  CHECK_FALSE(matcher.match(opmem::Profiler({.profile_memory = false}).stop()));
+}
+
+TEST_CASE("a matcher of the CPU names the device that had the memory") {
+  const c10_mem::Device gpu = c10_mem::Device::parse("cuda:1");
+  const opmem::Report report = opmem::testing::measure([&] {
+    c10_mem::report_alloc({address(0x100), 64, gpu});
+  });
+  CHECK_THAT(report, opmem::testing::PeaksAtMost(0));
+  CHECK_THAT(opmem::detail::overlooked_device(report, {}), containing("cuda:1 peaked at 64 B"));
+  CHECK(opmem::detail::overlooked_device(report, gpu).empty());
 }

@@ -1,6 +1,6 @@
 // Heap blocks, reported as the preloaded library would, beside the tensors that lie in them.
 #include <c10_mem/caching_allocator.h>
-#include <c10_mem/heap.h>
+#include <c10_mem/detail/heap.h>
 #include <c10_mem/wrapped_allocator.h>
 
 #include <random>

@@ -1,5 +1,6 @@
 // Tables, views, tags, growth and out-of-memory reports.
 #include <c10_mem/caching_allocator.h>
+#include <opmem/detail/adapter.h>
 
 #include <random>
 
@@ -199,6 +200,7 @@ TEST_CASE("ever-new names and shapes meet a limit, and totals stay exact") {
   Profiler profiler({.record_shapes = true});
   for (int i = 0; i < kCount; ++i) {
     const RecordFunction scope("op", {{i}});
+    const RecordFunction again("op", {{i}});
     const RecordFunction inner("name" + std::to_string(i));
     allocate(1);
   }
@@ -207,4 +209,24 @@ TEST_CASE("ever-new names and shapes meet a limit, and totals stay exact") {
   CHECK(warning_kinds(report) == Texts{"too_many_rows", "too_many_names"});
   CHECK(rows.find("op")->cpu_memory_allocated == kCount);
   CHECK(rows.find("[other]")->count == kCount - static_cast<std::int64_t>(rows.size() - 2));
+}
+
+TEST_CASE("past the limit of call paths, shapes go and modules stay") {
+  constexpr int kShapes = 70'000;
+  Profiler profiler({.record_shapes = true, .with_modules = true});
+  const auto run_layers = [](int batch, std::size_t bytes) {
+    std::vector<DataPtr> outputs;
+    for (const char* layer : {"a", "b", "c", "d"}) {
+      adapter::set_module(layer);
+      const RecordFunction scope("op", {{batch}});
+      if (bytes != 0) outputs.push_back(allocate(bytes));
+    }
+    adapter::set_module("");
+  };
+  for (int batch = 0; batch < kShapes; ++batch) run_layers(batch, 0);
+  run_layers(kShapes, 64);
+  const Report report = profiler.stop();
+  CHECK(report.peak().by("module") == Breakdown{{"a", 64}, {"b", 64}, {"c", 64}, {"d", 64}});
+  REQUIRE(warning_kinds(report) == Texts{"too_many_rows"});
+  CHECK_THAT(report.warnings()[0].message, containing("modules and bytes are still exact"));
 }

@@ -214,6 +214,32 @@ TEST_CASE("scopes that overlap count each byte once, with a warning") {
   CHECK(warning_kinds(profiler.stop()) == Texts{"overlapping_scopes"});
 }
 
+TEST_CASE("a tag that has closed leaves the paths of those that overlap it") {
+  Profiler profiler;
+  std::array<std::optional<Tag>, 2> handlers;
+  std::vector<DataPtr> blocks;
+  handlers[1].emplace("req");
+  for (std::size_t i = 0; i < 20'000; ++i) {
+    handlers[i % 2].emplace("req");
+    handlers[1 - i % 2].reset();
+    blocks.push_back(allocate(1));
+  }
+  CHECK(profiler.stop().live().by("tag") == Breakdown{{"req", 20'000}});
+  CHECK(profiler.stop().warnings().empty());
+}
+
+TEST_CASE("a tag's role and its replacing of others end with it") {
+  Profiler profiler;
+  const Tag model("model");
+  std::optional<Tag> io(std::in_place, "io", TagOptions{.role = Role::kInput, .replace = true});
+  const Tag batch("batch");
+  const DataPtr during = allocate(20);
+  io.reset();
+  const DataPtr after = allocate(1);
+  CHECK(profiler.stop().live().by("tag") == Breakdown{{"io:batch", 20}, {"model:batch", 1}});
+  CHECK(profiler.stop().live().by("role") == Breakdown{{"input", 20}, {"other", 1}});
+}
+
 TEST_CASE("misuse gets a warning, and the other figures stay right") {
   Profiler profiler;
   std::string expected;

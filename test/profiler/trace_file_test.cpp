@@ -10,7 +10,7 @@
 #include "profiling.h"
 #include "replay/checkpoint.h"
 #include "report/report_data.h"
-#include "trace/file_layout.h"
+#include "trace_bytes.h"
 
 using namespace opmem;
 using namespace opmem::testing;
@@ -55,6 +55,19 @@ bool is_honest(const fs::path& path, const std::string& right_table) {
     return !report.warnings().empty() || report.key_averages({true}).table() == right_table;
   } catch (const Error& error) {
     return std::string_view(error.what()).starts_with("cannot read");
+  }
+}
+
+// Each thread had finished this many calls, each with a block of 64 bytes, and may be in another.
+void check_killed(const Report& report, const std::array<std::int64_t, 3>& returned) {
+  const Rows rows = report.key_averages();
+  CAPTURE(rows.table());
+  REQUIRE(warning_kinds(report).at(0) == "no_stop_record");
+  for (std::size_t i = 0; i < returned.size(); ++i) {
+    const Row* const counted = rows.find("thread" + std::to_string(i));
+    const std::int64_t ahead =
+        (counted != nullptr ? counted->cpu_memory_freed / 64 : 0) - returned[i];
+    REQUIRE((ahead == 0 || ahead == 1));
   }
 }
 
@@ -132,15 +145,8 @@ TEST_CASE("after SIGKILL at any moment the trace opens with every event that had
     REQUIRE(WIFSIGNALED(wait_for(child)));
 
     const Report report = load(path);
-    const Rows rows = report.key_averages();
-    CAPTURE(attempt, rows.table());
-    REQUIRE(warning_kinds(report).at(0) == "no_stop_record");
-    for (int i = 0; i < kThreads; ++i) {
-      const Row* const counted = rows.find("thread" + std::to_string(i));
-      const std::int64_t ahead =
-          (counted != nullptr ? counted->cpu_memory_freed / 64 : 0) - returned[i];
-      REQUIRE((ahead == 0 || ahead == 1));
-    }
+    CAPTURE(attempt);
+    check_killed(report, {returned[0], returned[1], returned[2]});
     REQUIRE(fs::file_size(path) <= 8 * kMiB);
     past_the_limit += report.data().trace.checkpoint->empty() ? 0 : 1;
   }
@@ -148,10 +154,24 @@ TEST_CASE("after SIGKILL at any moment the trace opens with every event that had
   munmap(shared, sizeof(Counters));
 }
 
+TEST_CASE("so does a trace of format 1, whose name has the calls that had returned") {
+  int files = 0;
+  for (const fs::path& path :
+       fs::directory_iterator(fs::path(OPMEM_OLD_TRACES) / "version-1/kills")) {
+    std::array<std::int64_t, 3> returned = {};
+    char dash = 0;
+    std::istringstream(path.filename()) >> returned[0] >> dash >> returned[1] >> dash >>
+        returned[2];
+    check_killed(load(path), returned);
+    ++files;
+  }
+  CHECK(files == 6);
+}
+
 TEST_CASE("a trace cut at any byte, or with any byte changed, is never misread") {
   const TemporaryFolder folder;
   const fs::path path = folder / "run.opmem";
-  write_small_trace(path);
+  GENERATE(1, 2) == 1 ? copy_old_trace("version-1.opmem.gz", path) : write_small_trace(path);
   const std::string table = load(path).key_averages({true}).table();
   const std::string bytes = read_file(path);
   std::vector<std::size_t> offsets = telling_offsets(bytes);
@@ -177,7 +197,9 @@ TEST_CASE("a trace cut at any byte, or with any byte changed, is never misread")
 TEST_CASE("damage to a trace that has checkpoints is never misread") {
   const TemporaryFolder folder;
   const fs::path path = folder / "run.opmem";
-  {
+  if (GENERATE(1, 2) == 1) {
+    copy_old_trace("version-1/pools-past-limit.opmem.gz", path);
+  } else {
     const Profiler profiler({.trace = path, .max_trace_bytes = 8 * kMiB});
     churn(80'000);
   }
@@ -202,7 +224,7 @@ TEST_CASE("a file that is no trace of ours gets an error that says why") {
   };
   error_for("", "empty");
   error_for("{\"traceEvents\": []}", "not an opmem trace");
-  error_for(std::string(trace::kMagic.data(), 8) + '\2' + std::string(80, '\0'), "version 2");
+  error_for(std::string(trace::kMagic.data(), 8) + '\3' + std::string(80, '\0'), "version 3");
   CHECK_THROWS_WITH(load(folder / "absent"), containing("No such file"));
   CHECK_THROWS_WITH(load(folder / "."), containing("Is a directory"));
 }
@@ -272,10 +294,11 @@ TEST_CASE("the replay's state is no larger after ten times the steps") {
       }
     });
     replay::State state = report.data().state;
-    replay::Curve& curve = state.devices.at(-1).curve;  // Its size follows the timing, to a limit.
-    CHECK(curve.spans.size() <= replay::Curve::kMaxSpans);
+    auto& curve =
+        state.analyses.curve.devices[replay::kCpu];  // Its size follows the timing, to a limit.
+    CHECK(curve.spans.size() <= replay::analyses::Curve::kMaxSpans);
     curve = {};
-    state.devices.at(-1).recent_frees.clear();  // A table of fixed size.
+    state.process.devices[replay::kCpu].recent_frees = {};  // A table of fixed size.
     return replay::save_checkpoint(state).size();
   };
   CHECK(state_after(50'000) < state_after(5'000) + 500);

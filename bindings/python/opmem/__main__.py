@@ -1,5 +1,6 @@
 """Runs the `opmem` program, which is installed inside this package."""
 
+import contextlib
 import os
 import signal
 import sys
@@ -11,6 +12,12 @@ def main() -> NoReturn:
     # Python ignores these, and an ignored signal stays ignored across exec.
     for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored, signal.SIG_DFL)
+    # In the C locale Python sets LC_CTYPE, which the profiled command would inherit.
+    with contextlib.suppress(OSError):
+        if b"\0LC_CTYPE=" not in b"\0" + Path("/proc/self/environ").read_bytes():
+            os.environ.pop("LC_CTYPE", None)
+    if sys.argv[1:2] == ["doctor"]:  # No other command may find its environment changed.
+        os.environ["OPMEM_PYTHON"] = sys.executable
     os.execv(Path(__file__).parent / "bin" / "opmem", ["opmem", *sys.argv[1:]])
 
 

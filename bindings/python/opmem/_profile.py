@@ -3,46 +3,30 @@
 from __future__ import annotations
 
 import atexit
-import operator
+import contextlib
 import os
-import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Literal
 
-from opmem import _core, _frameworks
-from opmem._results import Results
+from opmem import _core, _frameworks, _walks
+from opmem._drop_in.profile import TorchProfile
+from opmem._signals import on_failure
 
-# torch.profiler.profile's other arguments, which are about kernels, FLOPs and Kineto.
-_WITHOUT_EFFECT = (
-    "with_flops",
-    "experimental_config",
-    "execution_trace_observer",
-    "acc_events",
-    "use_cuda",
-    "custom_trace_id_callback",
-    "post_processing_timeout_s",
-)
-_warned_of: set[str] = set()
 _recording: set[profile] = set()
 
 
 @atexit.register
 def _stop_recording_at_exit() -> None:
     for each in list(_recording):
-        each._stop_recording()
+        _core.uninterrupted(each._stop_recording)
 
 
-def _accept_without_effect(arguments: dict[str, Any]) -> None:
-    for name, value in arguments.items():
-        if name not in _WITHOUT_EFFECT:
-            raise TypeError(f"profile() got an unexpected keyword argument {name!r}")
-        if value and name not in _warned_of:
-            _warned_of.add(name)
-            warnings.warn(f"{name} does nothing in opmem.profile", stacklevel=3)
+class _AlreadyRunningError(RuntimeError):
+    """The one failure of a start that must leave the profile as it is."""
 
 
-class profile(Results):
+class profile(TorchProfile):
     """Profiles the block, with the frameworks that are imported before it or inside it.
 
     Args:
@@ -55,9 +39,12 @@ class profile(Results):
         with_modules: Keep `nn.Module` paths and roles, and count weights older than the profile.
         ops: False skips framework operators: the cheapest mode.
         with_tensors: Keep each block's dtype, shape and last use, which shows idle blocks.
+        explain: All that opmem needs to explain memory: stacks, modules, tensors and retainers.
+        with_retainers: Find what keeps each block alive, for `retainers()`.
         threads: "this" leaves out other threads' scopes and allocations.
         trace: A new file to record into. Later cycles go to "name.2.opmem" and so on.
-        max_trace_bytes: The most that the trace may take: 1 GiB in a file, else 32 MiB.
+        max_trace_bytes: The most that the trace may take, as in "64MiB". By default 1 GiB in a
+            file, else 32 MiB.
     """
 
     def __init__(
@@ -72,113 +59,155 @@ class profile(Results):
         with_modules: bool | None = False,
         ops: bool = True,
         with_tensors: bool = False,
+        explain: bool = False,
+        with_retainers: bool = False,
         threads: Literal["all", "this"] = "all",
         trace: str | os.PathLike[str] | None = None,
-        max_trace_bytes: int | None = None,
-        **without_effect: Any,
+        max_trace_bytes: int | str | None = None,
+        **for_torch: Any,
     ) -> None:
-        _accept_without_effect(without_effect)
+        super().__init__(activities, schedule, for_torch)
         if threads not in ("all", "this"):
             raise ValueError(f"threads is {threads!r}, and must be 'all' or 'this'")
-        self._options = _core.Options(
-            record_shapes=bool(record_shapes),
-            profile_memory=bool(profile_memory),
-            with_stack=bool(with_stack),
-            with_modules=bool(with_modules),
-            ops=bool(ops),
-            with_tensors=bool(with_tensors),
-            this_thread=threads == "this",
-        )
+        self._options = _core.Options(locals())
         if max_trace_bytes is not None:
-            if not 8 << 20 <= operator.index(max_trace_bytes) <= 32 << 30:
+            size = _core.parse_size(max_trace_bytes, "max_trace_bytes")
+            if not 8 << 20 <= size <= 32 << 30:
                 raise ValueError(
                     f"max_trace_bytes is {max_trace_bytes}, and must be between 8 MiB and 32 GiB"
                 )
-            self._options.max_trace_bytes = max_trace_bytes
+            self._options.max_trace_bytes = size
         self._trace = None if trace is None else Path(trace)
-        self._schedule = schedule
-        self._on_trace_ready = on_trace_ready
+        self.on_trace_ready = on_trace_ready
 
         self.step_num = 0
         self._started = False
         self._action = "NONE"
         self._cycles = 0
+        self._unreported = False  # Whether `on_trace_ready` has yet to get the latest cycle.
         self._profiler: _core.Profiler | None = None  # The current cycle's, or the last one's.
         self._attachment: _frameworks.Attachment | None = None  # Set while a cycle records.
         self._step_scope: _core.Scope | None = None
+        self._passing: BaseException | None = None  # What is leaving the block, during `__exit__`.
 
+    # Whatever changes several things at once runs uninterrupted. What is slow or is the user's own
+    # (an adapter's compile, the schedule, `on_trace_ready`) runs between those changes.
+
+    def _undo_start(self, error: BaseException) -> None:
+        if isinstance(error, _AlreadyRunningError):
+            return
+        recorded = self in _recording
+        self._finish(error)
+        if recorded:
+            self._profiler = None
+            self._cycles -= 1
+            if self._trace is not None:  # It is new, and would be in the next start's way.
+                with contextlib.suppress(OSError):
+                    self._options.trace.unlink()
+
+    def _finish(self, _error: BaseException | None = None) -> None:
+        self._started = False
+        self._stop_recording()
+
+    def _abandon_cycle(self, _error: BaseException) -> None:
+        """The profile is then between cycles, from where `step` and `stop` both go on."""
+        if self.record_steps:
+            self._stop_recording()
+
+    @on_failure(_undo_start)
     def __enter__(self) -> profile:
         self.start()
         return self
 
+    @on_failure(_finish)
     def __exit__(self, *exception: object) -> None:
         if self._started:
-            self.stop()
+            passing = exception[1] if len(exception) > 1 else None
+            self._passing = passing if isinstance(passing, BaseException) else None
+            try:
+                self.stop()
+            finally:
+                self._passing = None
 
+    @on_failure(_undo_start)
     def start(self) -> None:
-        """Starts the profile. After `stop`, it starts afresh."""
+        """Starts the profile, or raises and leaves it stopped. After `stop`, it starts afresh."""
         if self._started:
-            raise RuntimeError("this profile is already running")
+            raise _AlreadyRunningError("this profile is already running")
+        self._started, self._unreported = True, False
         self._follow_schedule()
-        self._started = True
 
+    @on_failure(_finish)
     def stop(self) -> None:
-        """Stops the profile. Its results stay."""
+        """Stops the profile, even if it raises. Its results stay."""
         if not self._started:
             raise RuntimeError("this profile is not running: call start() first")
-        self._started = False
+        _core.uninterrupted(self._finish)
         self._end_cycle()
 
+    @on_failure(_abandon_cycle)
     def step(self) -> None:
         """Marks the end of a step, for `growth()` and the schedule."""
         if not self._started:
             raise RuntimeError("this profile is not running: call start() first")
         self._end_step_scope()
-        if self._attachment is not None:
-            _core.step()
+        if self in _recording:
+            self._profiler_or_raise().step()
         self.step_num += 1
-        if self._action == "RECORD_AND_SAVE":
+        if self._action == "RECORD_AND_SAVE" or self not in _recording:
             self._end_cycle()
         self._follow_schedule()
 
     def _follow_schedule(self) -> None:
-        action = "RECORD" if self._schedule is None else self._schedule(self.step_num)
-        self._action = getattr(action, "name", action)
-        if self._action not in ("NONE", "WARMUP", "RECORD", "RECORD_AND_SAVE"):
+        action = self.schedule(self.step_num) if self.record_steps else "RECORD"
+        name = getattr(action, "name", action)
+        if name not in ("NONE", "WARMUP", "RECORD", "RECORD_AND_SAVE"):
             raise ValueError(f"the schedule returned {action!r}, which is no ProfilerAction")
-        if not self._action.startswith("RECORD"):
+        self._action = name
+        if not name.startswith("RECORD"):
             self._end_cycle()
             return
-        if self._attachment is None:
-            self._begin_cycle()
-        if self._schedule is not None:
+        if self not in _recording:
+            _frameworks.prepare(self._options)
+            _core.uninterrupted(self._begin_cycle)
+        if self.record_steps and self in _recording:
             self._step_scope = _core.Scope("ProfilerStep*")
 
     def _begin_cycle(self) -> None:
+        if not self._started:  # A signal handler or `on_trace_ready` has stopped it.
+            return
         if self._trace is not None:
             number = f".{self._cycles + 1}" if self._cycles else ""
             self._options.trace = self._trace.parent / (
                 self._trace.stem + number + self._trace.suffix
             )
-        _frameworks.prepare(self._options)
         self._profiler = _core.Profiler(self._options)
-        self._attachment = _frameworks.Attachment(self._options)
         self._cycles += 1
+        self._unreported = True
         _recording.add(self)
+        self._attachment = _frameworks.Attachment(self._options)
 
-    def _stop_recording(self) -> bool:
+    def _stop_recording(self) -> None:
         self._end_step_scope()
-        attachment, self._attachment = self._attachment, None
-        if attachment is None:
-            return False
-        _recording.discard(self)
-        attachment.close()
-        self._profiler_or_raise().stop()
-        return True
+        if self not in _recording:
+            return
+        try:
+            if self._attachment is not None:
+                if self._options.with_retainers:
+                    passing, self._passing = self._passing, None
+                    _core.walk(False, passing)
+                self._attachment.close()
+        finally:
+            self._attachment = None
+            _recording.discard(self)
+            self._profiler_or_raise().stop()
 
     def _end_cycle(self) -> None:
-        if self._stop_recording() and self._on_trace_ready is not None:
-            self._on_trace_ready(self)
+        if self in _recording:
+            _core.uninterrupted(self._stop_recording)
+        unreported, self._unreported = self._unreported, False
+        if unreported and self.on_trace_ready is not None:
+            self.on_trace_ready(self)
 
     def _end_step_scope(self) -> None:
         if self._step_scope is not None:
@@ -188,10 +217,17 @@ class profile(Results):
     def _profiler_or_raise(self) -> _core.Profiler:
         if self._profiler is None:
             reason = (
-                "its schedule has not recorded a step" if self._schedule else "it never started"
+                "its schedule has not recorded a step" if self.record_steps else "it never started"
             )
             raise RuntimeError(f"this profile has no results: {reason}")
         return self._profiler
+
+    def __str__(self) -> str:
+        return "a profile with no results yet" if self._profiler is None else super().__str__()
+
+    def _walk(self, *, asked: bool = False) -> None:
+        if self in _recording and (asked or self._options.with_retainers):
+            _walks.walk_for_all()
 
     def _report(self) -> _core.Report:
         return self._profiler_or_raise().report()

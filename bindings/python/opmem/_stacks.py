@@ -5,7 +5,7 @@ import functools
 import os
 import sysconfig
 
-from opmem import _core, _marks
+from opmem import _core, _decorators, _marks, _spans, _tasks
 
 
 @functools.cache
@@ -18,5 +18,6 @@ def provide() -> bool:
         folders.append(os.path.abspath(generated))
     atexit.register(_core.withdraw_stacks)
     prefixes = [os.fsencode(os.path.join(folder, "")) for folder in folders]
-    _core.hide_frames(_marks.step.__code__.co_filename)
+    for own in (_marks.step, _spans.is_being_compiled, _decorators.inside, _tasks.owner):
+        _core.hide_frames(own.__code__.co_filename)
     return _core.provide_stacks(prefixes)

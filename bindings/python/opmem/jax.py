@@ -56,14 +56,20 @@ def planned_peak(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> _core.
     """
     import jax
 
-    from opmem._jax import private
+    from opmem._jax import private, roles, signature
 
     _stacks.provide()
-    compiled = (fn if hasattr(fn, "lower") else jax.jit(fn)).lower(*args, **kwargs).compile()
+    jitted: Any = fn if hasattr(fn, "lower") else jax.jit(fn)
+    traced = jitted.trace(*args, **kwargs) if hasattr(jitted, "trace") else None
+    compiled = private.compile_with_plan(
+        traced.lower() if traced else jitted.lower(*args, **kwargs)
+    )
     try:
         call = private.call_of(compiled)
-        device = private.devices_of(call)[0]
-        return private.read_plan(call).dry_run(device).peak(device)
+        device, plan = private.first_device_of(call), private.read_plan(call)
+        known = signature.of_compiled(compiled, traced and traced.jaxpr)
+        signature.label_plan(plan, call, *roles.roles_of(known))
+        return plan.dry_run(device).peak(device)
     except Exception as error:
         raise _core.Error(f"cannot read XLA's plan in JAX {jax.__version__}: {error}") from error
 

@@ -3,49 +3,49 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 from collections.abc import Iterator
+from typing import Any
 
-from opmem import _core
+from opmem._budget import Budget
 from opmem._profile import profile
 
 __all__ = ["assert_memory"]
 
 
-def _bytes(count: int) -> str:
-    return f"{count:,} bytes" + (f" ({_core.format_bytes(count)})" if abs(count) >= 1024 else "")
-
-
 @contextlib.contextmanager
 def assert_memory(
     *,
-    net: int | None = None,
-    allocated: int | None = None,
-    freed: int | None = None,
-    peak_at_most: int | None = None,
-    device: str = "cpu",
+    net: int | str | None = None,
+    allocated: int | str | None = None,
+    freed: int | str | None = None,
+    peak_at_most: int | str | None = None,
+    device: str | None = None,
+    **options: Any,
 ) -> Iterator[profile]:
     """Asserts the bytes of the block, over all threads, and yields its profile.
 
-    A failure raises AssertionError with the table that explains it.
+    A size is a number of bytes, or a text such as "20MiB". The device is the CPU by default. Any
+    other argument is an option of `opmem.profile`, with shapes, stacks and retainers on.
+
+    A tensor that is older than the block counts in `freed` and `net` if the block frees it. It is
+    in the peak only if `with_modules` or `explain` finds it. JAX's older arrays always are.
+
+    A failure raises AssertionError with the holders of the memory. So does a profile that may have
+    missed memory, with the cause.
     """
     __tracebackhide__ = True  # pytest then points at the caller's line.
-    exact = {"net": net, "allocated": allocated, "freed": freed}
-    if peak_at_most is None and all(value is None for value in exact.values()):
-        raise TypeError("assert_memory needs one of net, allocated, freed and peak_at_most")
-
-    with profile(record_shapes=True) as results:
-        results.totals(device)  # Refuses an unknown device before the block runs.
+    budget = Budget(
+        net=net,
+        allocated=allocated,
+        freed=freed,
+        peak_at_most=peak_at_most,
+        device=device,
+        **options,
+    )
+    gc.collect()  # Older garbage that went during the block would count as freed by it.
+    with profile(**budget.options) as results:
+        results.totals(budget.device)  # Refuses an unknown device before the block runs.
         yield results
-
-    totals = results.totals(device)
-    failures = [
-        f"{name} is {_bytes(getattr(totals, name))}, expected {_bytes(expected)}"
-        for name, expected in exact.items()
-        if expected is not None and getattr(totals, name) != expected
-    ]
-    if peak_at_most is not None and totals.peak > peak_at_most:
-        failures.append(f"peak is {_bytes(totals.peak)}, expected at most {_bytes(peak_at_most)}")
-    if failures:
-        key = "cpu_memory_allocated" if str(device) == "cpu" else "device_memory_allocated"
-        table = results.key_averages(group_by_input_shape=True).table(sort_by=key, row_limit=20)
-        raise AssertionError(f"{device} memory: {'; '.join(failures)}\n{table}")
+    if failure := budget.failure(results, stacklevel=3):
+        raise AssertionError(failure)

@@ -1,5 +1,6 @@
 """`opmem run` puts this folder on PYTHONPATH, so that every Python process attaches at start-up."""
 
+import _signal
 import importlib.machinery
 import importlib.util
 import os
@@ -22,13 +23,32 @@ def _attach():
     importlib.import_module("opmem._run").attach()
 
 
+def _leave_word(cause):
+    """So that `opmem check` does not take the other traces for the whole run."""
+    try:
+        name = f"{os.uname().nodename}-{os.getpid()}.incomplete"
+        with open(os.path.join(os.environ["OPMEM_RUN_DIR"], name), "ab") as file:
+            file.write(os.fsencode(cause))
+    except (KeyError, OSError):
+        pass
+
+
 sys.path[:] = [folder for folder in sys.path if os.path.abspath(folder) != _HERE]
+# A pool may end a worker that is still starting. Its trace is whole only once it has attached.
+_mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, [_signal.SIGTERM])
 try:
     _attach()
 except Exception as error:
-    sys.stderr.write(
-        f"opmem: {sys.executable} is not profiled ({error}): pip install opmem in its environment\n"
-    )
+    _cause = f"{sys.executable} is not profiled ({error}): pip install opmem in its environment\n"
+    sys.stderr.write(f"opmem: {_cause}")
+    _leave_word(_cause)
+    # Nothing would keep it from saving weights that are not real.
+    if "OPMEM_VIRTUAL_GPU" in os.environ and importlib.util.find_spec("torch"):
+        sys.stderr.write("opmem: without that, it cannot use the virtual GPU\n")
+        sys.stderr.flush()
+        os._exit(2)
+finally:
+    _signal.pthread_sigmask(_signal.SIG_SETMASK, _mask)
 
 # The program's own sitecustomize, which this one hid.
 _own = importlib.machinery.PathFinder.find_spec("sitecustomize")

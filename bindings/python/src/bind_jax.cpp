@@ -1,9 +1,11 @@
 // What the JAX adapter's Python side calls.
 #include <c10_mem/memory_reporting_info.h>
+#include <opmem/detail/model_calls.h>
 #include <pybind11/stl.h>
 #include <pybind11/stl/filesystem.h>
 
 #include "bindings.h"
+#include "cell_names.h"
 #include "library_files.h"
 #include "plan.h"
 
@@ -41,6 +43,14 @@ class ArrayBlock {
   }
 
   void found() const { found_array(storage_, planned_); }
+  void label(std::string_view role) const { label_array(storage_, planned_, parse_role(role)); }
+  auto where() const {
+    return std::tuple(std::bit_cast<std::uintptr_t>(storage_.address), storage_.size,
+                      storage_.device.str(), planned_);
+  }
+  void take(std::uint32_t function, std::string_view parameter) const {
+    adapter::state_fact(storage_, {adapter::Fact::kArgument, function, parameter, planned_});
+  }
   void leave_live() { left_live_ = true; }
 
  private:
@@ -54,8 +64,21 @@ Plan read_plan(const py::str& name, std::string_view hlo, std::string_view assig
   Plan plan =
       jax_adapter::make_plan(text_of(name), jax_adapter::read_module(hlo),
                              jax_adapter::read_assignment(assignment), frames_of(compiled_under));
-  for (Plan::Frame& frame : plan.frames) frame.info.library = is_library_file(frame.info.file);
+  for (Plan::Frame& frame : plan.frames) {
+    frame.info.library = is_library_file(frame.info.file);
+    frame.info.file = shown_file(frame.info.file);
+  }
   return plan;
+}
+
+using RolesByPlace = std::map<std::int64_t, std::string>;
+
+void set_roles(Plan& plan, const RolesByPlace& arguments, const RolesByPlace& results) {
+  for (std::size_t i = 0; i < plan.arguments + plan.results; ++i) {
+    const RolesByPlace& roles = i < plan.arguments ? arguments : results;
+    if (const auto role = roles.find(plan.buffers[i].place); role != roles.end())
+      plan.buffers[i].role = parse_role(role->second);
+  }
 }
 
 }  // namespace
@@ -69,6 +92,12 @@ void bind_jax(py::module_& module) {
            }),
            "name"_a)
       .def(py::init(&read_plan), "name"_a, "hlo"_a, "assignment"_a, "compiled_under"_a)
+      .def(py::init([](const py::str& name, std::string_view dump, const Stack& compiled_under) {
+             const auto [hlo, assignment] = jax_adapter::split_dump(dump);
+             return read_plan(name, hlo, assignment, compiled_under);
+           }),
+           "name"_a, "dump"_a, "compiled_under"_a)
+      .def("set_roles", &set_roles, "arguments"_a, "results"_a)
       .def(
           "dry_run",
           [](const Plan& plan, std::string_view device) {
@@ -97,7 +126,10 @@ void bind_jax(py::module_& module) {
 
   py::class_<ArrayBlock>(module, "ArrayBlock")
       .def(py::init<const Where&, bool>(), "block"_a, "planned"_a)
+      .def_property_readonly("where", &ArrayBlock::where)
       .def("found", &ArrayBlock::found)
+      .def("label", &ArrayBlock::label, "role"_a)
+      .def("take", &ArrayBlock::take, "function"_a, "parameter"_a)
       .def("leave_live", &ArrayBlock::leave_live);
 
   module.def(

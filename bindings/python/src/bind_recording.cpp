@@ -1,8 +1,11 @@
 #include <c10_mem/memory_reporting_info.h>
-#include <opmem/adapter.h>
+#include <opmem/detail/adapter.h>
+#include <opmem/detail/repeats.h>
+#include <opmem/detail/switches.h>
 #include <opmem/opmem.h>
 
 #include "bindings.h"
+#include "cell_names.h"
 #include "numpy_adapter.h"
 #include "python_stacks.h"
 
@@ -19,22 +22,20 @@ std::optional<Role> role_of(const std::optional<std::string>& name) {
 }
 
 void bind_profiler(py::module_& module) {
-  py::class_<ProfilerOptions>(module, "Options")
-      .def(py::init([](bool record_shapes, bool profile_memory, bool with_stack, bool with_modules,
-                       bool ops, bool with_tensors, bool this_thread) {
-             return ProfilerOptions{record_shapes,
-                                    profile_memory,
-                                    with_stack,
-                                    with_modules,
-                                    ops,
-                                    with_tensors,
-                                    this_thread ? Threads::kThis : Threads::kAll};
+  py::class_<ProfilerOptions> options(module, "Options");
+  for (const detail::Switch& each : detail::kSwitches) options.def_readonly(each.name, each.member);
+  options
+      .def(py::init([](const py::dict& arguments) {
+             ProfilerOptions given;
+             for (const detail::Switch& each : detail::kSwitches) {
+               given.*each.member = py::bool_(py::object(arguments[each.name]));
+             }
+             if (py::bool_(py::object(arguments["explain"]))) detail::turn_on_explain(given);
+             if (py::str("this").equal(py::object(arguments["threads"])))
+               given.threads = Threads::kThis;
+             return given;
            }),
-           py::kw_only(), "record_shapes"_a, "profile_memory"_a, "with_stack"_a, "with_modules"_a,
-           "ops"_a, "with_tensors"_a, "this_thread"_a)
-      .def_readonly("profile_memory", &ProfilerOptions::profile_memory)
-      .def_readonly("with_stack", &ProfilerOptions::with_stack)
-      .def_readonly("with_modules", &ProfilerOptions::with_modules)
+           "arguments"_a, "Takes the switches and `threads` from the arguments of `profile`.")
       .def_readwrite("trace", &ProfilerOptions::trace)
       .def_readwrite("max_trace_bytes", &ProfilerOptions::max_trace_bytes);
 
@@ -43,6 +44,7 @@ void bind_profiler(py::module_& module) {
   py::class_<Profiler>(module, "Profiler")
       .def(py::init<const ProfilerOptions&>(), "options"_a)
       .def("report", &Profiler::report)
+      .def("step", &Profiler::step)
       .def("stop", &Profiler::stop);
   module.def(
       "load", [](const std::filesystem::path& path) { return load(path); }, "path"_a,
@@ -70,6 +72,11 @@ void bind_marks(py::module_& module) {
 
   module.def("step", &step);
   module.def(
+      "begin_call", [](const py::str& name) { adapter::begin_call(text_of(name)); }, "name"_a);
+  module.def(
+      "count_compilation", [](const py::str& name) { adapter::count_compilation(text_of(name)); },
+      "name"_a);
+  module.def(
       "name_block",
       [](std::uintptr_t address, std::string_view device, const py::str& name,
          const std::optional<std::string>& role) {
@@ -95,11 +102,16 @@ void bind_adapter_support(py::module_& module) {
       "warn",
       [](std::string_view kind, const py::str& text) { adapter::warn(kind, text_of(text)); },
       "kind"_a, "message"_a);
+  module.def(
+      "note",
+      [](std::string_view key, const py::str& value) { adapter::note(key, text_of(value)); },
+      "key"_a, "value"_a);
   module.def("run_options", &adapter::run_options);
   module.def("stop_run", &adapter::stop_run);
   module.def("provide_stacks", &provide_stacks, "library_folders"_a);
   module.def(
       "hide_frames", [](const py::handle& file) { hide_frames(file.ptr()); }, "file"_a);
+  module.def("name_file", &name_file, "file"_a, "name"_a);
   module.def("withdraw_stacks", &withdraw_stacks);
   module.def("attach_numpy", [] {
     if (!numpy_adapter::attach()) throw py::error_already_set();

@@ -1,3 +1,4 @@
+#include <opmem/detail/devices.h>
 #include <opmem/report.h>
 
 #include "bindings.h"
@@ -64,6 +65,10 @@ void bind_views(py::module_& module) {
       .def_readonly("system", &Reconciliation::system)
       .def_readonly("held_at_start", &Reconciliation::held_at_start)
       .def_readonly("kept_by_malloc", &Reconciliation::kept_by_malloc)
+      .def_readonly("imports", &Reconciliation::imports)
+      .def_readonly("profiler", &Reconciliation::profiler)
+      .def_readonly("waiting", &Reconciliation::waiting)
+      .def_readonly("in_private_pools", &Reconciliation::in_private_pools)
       .def("__repr__", &fields_repr);
 
   py::class_<MemoryView>(module, "MemoryView", "Who holds a device's memory at one instant.")
@@ -73,6 +78,7 @@ void bind_views(py::module_& module) {
       .def_readonly("idle_bytes", &MemoryView::idle_bytes)
       .def_readonly("planned_bytes", &MemoryView::planned_bytes)
       .def_readonly("peak_rss_gap", &MemoryView::peak_rss_gap)
+      .def_readonly("partial", &MemoryView::partial)
       .def_readonly("blocks", &MemoryView::blocks)
       .def_readonly("reconciliation", &MemoryView::reconciliation)
       .def_property_readonly("phases", [](const MemoryView& view) { return as_dict(view.phases); })
@@ -92,6 +98,7 @@ void bind_findings(py::module_& module) {
       .def_readonly("peak", &Totals::peak)
       .def_readonly("allocations", &Totals::allocations)
       .def_readonly("frees", &Totals::frees)
+      .def_readonly("peak_reserved", &Totals::peak_reserved)
       .def("__repr__", &fields_repr);
 
   py::class_<Growth>(module, "Growth", "A site whose live bytes keep rising from step to step.")
@@ -99,6 +106,7 @@ void bind_findings(py::module_& module) {
       .def_readonly("op", &Growth::op)
       .def_readonly("bytes_per_step", &Growth::bytes_per_step)
       .def_readonly("bytes", &Growth::bytes)
+      .def_readonly("held_by", &Growth::held_by)
       .def("__repr__", &fields_repr);
 
   py::class_<OutOfMemoryReport>(module, "OutOfMemoryReport", "An allocation that failed.")
@@ -112,9 +120,11 @@ void bind_findings(py::module_& module) {
            [](const OutOfMemoryReport& of) { return of.text.substr(0, of.text.size() - 1); });
 }
 
+using detail::device_in;
+
 template <auto Query>
 auto on_device(const Report& report, std::string_view device) {
-  return (report.*Query)(Device::parse(device));
+  return (report.*Query)(device_in(report, device));
 }
 
 }  // namespace
@@ -146,8 +156,24 @@ void bind_report(py::module_& module) {
              for (const Device device : report.devices()) names.append(device.str());
              return names;
            })
+      .def(
+          "summary",
+          [](const Report& report, const std::optional<std::string>& device) {
+            return report.summary(device ? std::optional(device_in(report, *device))
+                                         : std::nullopt);
+          },
+          "device"_a, ReleaseGil())
       .def("totals", &on_device<&Report::totals>, "device"_a)
-      .def("peak", &on_device<&Report::peak>, "device"_a)
+      .def(
+          "peak",
+          [](const Report& report, std::string_view device, std::optional<std::int64_t> step,
+             const std::optional<py::str>& phase, const std::optional<py::str>& scope) {
+            const auto text = [](const auto& given) {
+              return given ? std::optional(text_of(*given)) : std::nullopt;
+            };
+            return report.peak(device_in(report, device), {step, text(phase), text(scope)});
+          },
+          "device"_a, "step"_a = py::none(), "phase"_a = py::none(), "scope"_a = py::none())
       .def("live", &on_device<&Report::live>, "device"_a)
       .def("growth", &on_device<&Report::growth>, "device"_a)
       .def("out_of_memory", &Report::out_of_memory)
@@ -163,7 +189,7 @@ void bind_report(py::module_& module) {
           [](const Report& report, const std::filesystem::path& path, const std::string& format,
              const std::optional<std::string>& device) {
             report.export_to(
-                path, {format, device ? std::optional(Device::parse(*device)) : std::nullopt});
+                path, {format, device ? std::optional(device_in(report, *device)) : std::nullopt});
           },
           "path"_a, "format"_a, "device"_a, ReleaseGil());
 }

@@ -1,5 +1,6 @@
-// The parts of `with_modules` that run for every tensor of a model, in every step.
-#include <opmem/adapter.h>
+// The parts of `with_modules` that run for every module and tensor of a model, in every step.
+#include <opmem/detail/adapter.h>
+#include <opmem/detail/model_calls.h>
 
 #include <bit>
 
@@ -15,8 +16,8 @@ using namespace py::literals;
 class TensorFinder {
  public:
   /// `found` is the address of the adapter's `opmem_torch_found`.
-  TensorFinder(std::uintptr_t found, const py::type& base)
-      : found_(std::bit_cast<Found>(found)), base_(base), impl_of_(base.attr("_cdata")) {}
+  TensorFinder(std::uintptr_t found, const py::type& base, py::object impl_of)
+      : found_(std::bit_cast<Found>(found)), base_(base), impl_of_(std::move(impl_of)) {}
 
   /// Takes (value, role, path) entries, and returns those for tensors whose type is not `plain`.
   py::list find(const py::list& entries, const py::tuple& plain) const {
@@ -75,17 +76,68 @@ class TensorFinder {
   py::object impl_of_;  // A descriptor.
 };
 
+// In one call, so that no other thread runs while the list of all objects exists: a thread cannot
+// finish a tuple that has a second reference, and raises SystemError.
+py::list instances_of(const py::tuple& kinds) {
+  const py::object get_objects = py::module_::import("gc").attr("get_objects");
+  py::list found;  // Made first, since making an object may start a collection.
+  const py::list objects = get_objects();
+  for (const py::handle each : objects) {
+    const auto is_instance = [&](py::handle kind) {
+      return PyObject_TypeCheck(each.ptr(), reinterpret_cast<PyTypeObject*>(kind.ptr())) != 0;
+    };
+    if (std::any_of(kinds.begin(), kinds.end(), is_instance)) found.append(each);
+  }
+  return found;
+}
+
+// An object's own table, which no override of the program's sees us read.
+py::dict attributes_of(py::handle object) {
+  PyObject* const table = PyObject_GenericGetDict(object.ptr(), nullptr);
+  if (table == nullptr) throw py::error_already_set();
+  return py::reinterpret_steal<py::dict>(table);
+}
+
+// Returns whether some profile records each call.
+bool enter_module(py::handle module, const py::bytes& path, std::uint32_t depth) {
+  static PyObject* const training = PyUnicode_InternFromString("training");
+  static PyObject* const batch_first = PyUnicode_InternFromString("batch_first");
+  const py::dict own = attributes_of(module);
+  adapter::set_module(path);
+  return adapter::enter_module({path, depth, PyDict_GetItem(own.ptr(), training) == Py_True,
+                                PyDict_GetItem(own.ptr(), batch_first) == Py_False});
+}
+
+// The names and values of those whose type is exactly `type`.
+py::list attributes_with_type(py::handle object, const py::type& type) {
+  py::list found;
+  for (const auto [name, value] : attributes_of(object)) {
+    if (!py::type::handle_of(value).is(type) || !PyUnicode_CheckExact(name.ptr())) continue;
+    // Owned first, since making the tuple may start a collection.
+    const auto [kept_name, kept_value] = std::pair(py::reinterpret_borrow<py::object>(name),
+                                                   py::reinterpret_borrow<py::object>(value));
+    found.append(py::make_tuple(kept_name, kept_value));
+  }
+  return found;
+}
+
 }  // namespace
 
 void bind_torch(py::module_& module) {
+  bind_tensor_methods(module);
+  module.def("instances_of", &instances_of, "kinds"_a);
   module.def(
       "role_code", [](std::string_view name) { return static_cast<int>(parse_role(name)); },
       "name"_a);
   module.def(
       "set_module", [](const py::bytes& path) { adapter::set_module(path); }, "path"_a);
+  module.def("enter_module", &enter_module);
+  module.def("leave_module", &adapter::leave_module);
+  module.def("attributes_with_type", &attributes_with_type);
   module.def("forget_modules", &adapter::forget_modules);
   py::class_<TensorFinder>(module, "TensorFinder")
-      .def(py::init<std::uintptr_t, const py::type&>(), "found"_a, "base"_a)
+      .def(py::init<std::uintptr_t, const py::type&, py::object>(), "found"_a, "base"_a,
+           "impl_of"_a)
       .def("find", &TensorFinder::find, "entries"_a, "plain"_a);
 }
 

@@ -3,22 +3,22 @@
 // are immutable, alive. It needs the interpreter's private layout, so versions are listed here.
 #include "python_stacks.h"
 
+#include "cell_names.h"
 #include "library_files.h"
 
 #if PY_VERSION_HEX >= 0x030A0000 && PY_VERSION_HEX < 0x030F0000 && !defined(Py_GIL_DISABLED)
 
 #include <frameobject.h>
-#include <opmem/adapter.h>
+#include <opmem/detail/adapter.h>
 
 #include <algorithm>
 #include <atomic>
 
 #if PY_VERSION_HEX >= 0x030B0000
 #define Py_BUILD_CORE
+#include <internal/pycore_frame.h>
 #if PY_VERSION_HEX >= 0x030E0000
 #include <internal/pycore_interpframe.h>
-#else
-#include <internal/pycore_frame.h>
 #endif
 #undef Py_BUILD_CORE
 #endif
@@ -75,11 +75,26 @@ constinit std::atomic<bool> withdrawn{false};
 destructor free_code_object = nullptr;
 
 // Relaxed: a file's code runs only after this was set, under the GIL.
-constinit std::array<std::atomic<const PyObject*>, 3> hidden_files{};
+constinit std::array<std::atomic<const PyObject*>, 6> hidden_files{};
 
 bool is_hidden(const PyObject* file) {
   return std::any_of(hidden_files.begin(), hidden_files.end(), [&](const auto& hidden) {
     return hidden.load(std::memory_order_relaxed) == file;
+  });
+}
+
+// Each running generator or coroutine adds its own entry to the thread's stack of exceptions.
+bool runs_a_task(const PyThreadState& thread) { return thread.exc_info->previous_item != nullptr; }
+
+// The frames, and not that stack, since they also show who awaits a task that is being cancelled.
+void list_running_tasks(std::vector<detail::TaskId>& running) {
+  if (withdrawn.load(std::memory_order_relaxed)) return;
+  PyThreadState* const thread = PyGILState_GetThisThreadState();
+  if (thread == nullptr || !runs_a_task(*thread)) return;
+  walk_frames(*thread, [&](const void* frame, PyCodeObject* code, int /*offset*/) {
+    if ((code->co_flags & (CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR)) != 0)
+      running.push_back({frame, code});
+    return true;
   });
 }
 
@@ -108,6 +123,7 @@ class PythonStacks final : public adapter::StackSource {
     adapter::FrameInfo info{utf8_of(code->co_filename), utf8_of(code->co_name),
                             PyCode_Addr2Line(code, static_cast<int>(frame.offset))};
     info.library = is_library_file(info.file);
+    info.file = shown_file(info.file);
     return info;
   }
 
@@ -140,10 +156,27 @@ bool provide_stacks(std::vector<std::string> library_folders) {
 
 void hide_frames(PyObject* file) {
   if (is_hidden(file)) return;
-  for (auto& slot : hidden_files) {
-    if (slot == nullptr) return slot.store(Py_NewRef(file));
+  for (auto& entry : hidden_files) {
+    if (entry == nullptr) return entry.store(Py_NewRef(file));
   }
 }
+
+std::optional<detail::TaskId> task_of(PyFrameObject& frame) {
+  detail::set_task_source(list_running_tasks);
+  PyCodeObject* const code = PyFrame_GetCode(&frame);
+  Py_DECREF(code);  // The frame keeps it.
+#if PY_VERSION_HEX < 0x030B0000
+  return detail::TaskId{&frame, code};
+#else
+  return detail::TaskId{frame.f_frame, code};
+#endif
+}
+
+bool is_in_task() noexcept {
+  return !withdrawn.load(std::memory_order_relaxed) && runs_a_task(*PyThreadState_Get());
+}
+
+bool are_stacks_withdrawn() noexcept { return withdrawn.load(std::memory_order_relaxed); }
 
 void withdraw_stacks() { withdrawn = true; }
 
@@ -153,6 +186,10 @@ void withdraw_stacks() { withdrawn = true; }
 
 bool opmem::python::provide_stacks(std::vector<std::string> /*library_folders*/) { return false; }
 void opmem::python::hide_frames(PyObject* /*file*/) {}
+
+std::optional<opmem::detail::TaskId> opmem::python::task_of(PyFrameObject& /*frame*/) { return {}; }
+bool opmem::python::is_in_task() noexcept { return true; }
+bool opmem::python::are_stacks_withdrawn() noexcept { return false; }
 
 void opmem::python::withdraw_stacks() {}
 

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <Python.h>
+#include <opmem/detail/tasks.h>
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,10 +13,17 @@ namespace opmem::python {
 /// under `library_folders` are not the user's own code. Needs the GIL; only the first call counts.
 bool provide_stacks(std::vector<std::string> library_folders);
 
-/// Leaves out the frames whose code has this very object as its file name. Takes up to three.
+/// Leaves out the frames whose code has this very object as its file name. Takes up to six.
 void hide_frames(PyObject* file);
+
+/// The task of a generator's or coroutine's frame, if this version of Python lets us follow it.
+std::optional<detail::TaskId> task_of(PyFrameObject& frame);
+
+/// Whether this thread may be running a generator or coroutine. Cheap, and needs the GIL.
+bool is_in_task() noexcept;
 
 /// The interpreter is about to free its frames.
 void withdraw_stacks();
+bool are_stacks_withdrawn() noexcept;
 
 }  // namespace opmem::python

@@ -24,6 +24,7 @@ struct Allocation {
   bool pooled = false;      ///< See AllocEvent.
   bool reused = false;
   Request request = {};  ///< Filled in by Allocator, for the free.
+  bool nested = false;   ///< See AllocEvent.
 };
 
 }  // namespace c10_mem

@@ -9,7 +9,7 @@ namespace c10_mem {
 C10_MEM_API Allocator& get_allocator(Device device);
 
 /// Registers `allocator`, which must outlive its registration, for its own device.
-C10_MEM_API void set_allocator(Allocator& allocator) noexcept;
+C10_MEM_API void set_allocator(Allocator& allocator);
 
 /// Undoes set_allocator.
 C10_MEM_API void reset_allocator(Device device) noexcept;

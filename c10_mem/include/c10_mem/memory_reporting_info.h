@@ -18,12 +18,23 @@ struct AllocEvent {
   std::size_t requested = 0;  ///< What the caller asked for; 0 means `size`.
   bool pooled = false;        ///< The block lies in a segment that a PoolEvent accounts for.
   bool reused = false;        ///< It came from a pool's cache, not from a new segment.
+  /// It may lie inside another reported block, such as an arena's slab. Its bytes then count once.
+  bool nested = false;
 };
 
 /// A block is about to be released. Report it first, or another thread may reuse the address.
 struct FreeEvent {
   const void* address = nullptr;
   std::size_t size = 0;  ///< 0 if unknown. Only a block older than the profile needs it.
+  Device device = kCPU;
+  bool size_is_guess = false;  ///< Otherwise a size that is not the block's is a warning.
+};
+
+/// Every block that begins in this range is about to be released, as when an arena is reset. A slab
+/// that holds `nested` blocks stays.
+struct FreeRangeEvent {
+  const void* address = nullptr;
+  std::size_t size = 0;
   Device device = kCPU;
 };
 
@@ -60,10 +71,11 @@ class C10_MEM_API MemoryReportingInfo {
 
   virtual void on_alloc(const AllocEvent& /*event*/) noexcept {}
   virtual void on_free(const FreeEvent& /*event*/) noexcept {}
+  virtual void on_free_range(const FreeRangeEvent& /*event*/) noexcept {}
   virtual void on_pool(const PoolEvent& /*event*/) noexcept {}
   virtual void on_out_of_memory(const OutOfMemoryEvent& /*event*/) noexcept {}
 
-  /// Private: see heap.h.
+  /// Private: see detail/heap.h.
   virtual void on_heap(const detail::HeapEvent& /*event*/) noexcept {}
 };
 
@@ -95,6 +107,7 @@ C10_MEM_API extern std::atomic<int> hook_count;
 
 C10_MEM_API void dispatch(const AllocEvent& event) noexcept;
 C10_MEM_API void dispatch(const FreeEvent& event) noexcept;
+C10_MEM_API void dispatch(const FreeRangeEvent& event) noexcept;
 C10_MEM_API void dispatch(const PoolEvent& event) noexcept;
 C10_MEM_API void dispatch(const OutOfMemoryEvent& event) noexcept;
 
@@ -113,9 +126,16 @@ inline bool is_reporting() noexcept {
 
 /// These tell this thread's listener and the process-wide ones. With none they cost one branch.
 inline void report_alloc(const AllocEvent& event) noexcept {
-  if (is_reporting()) detail::dispatch_copy(event);
+  // Field by field: a compiler copies a whole struct slowly on a path that it takes for rare.
+  const auto& [address, size, device, requested, pooled, reused, nested] = event;
+  if (is_reporting())
+    detail::dispatch(AllocEvent{address, size, device, requested, pooled, reused, nested});
 }
 inline void report_free(const FreeEvent& event) noexcept {
+  const auto& [address, size, device, size_is_guess] = event;
+  if (is_reporting()) detail::dispatch(FreeEvent{address, size, device, size_is_guess});
+}
+inline void report_free_range(const FreeRangeEvent& event) noexcept {
   if (is_reporting()) detail::dispatch_copy(event);
 }
 inline void report_pool(const PoolEvent& event) noexcept {

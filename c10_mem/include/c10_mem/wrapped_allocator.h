@@ -8,6 +8,7 @@
 namespace c10_mem {
 
 /// Makes an Allocator of an existing pair of functions, which do not report to the hook themselves.
+/// They may cut their blocks from one that another allocator has reported: the bytes count once.
 class WrappedAllocator final : public Allocator {
  public:
   /// Returns null when there is no memory.
@@ -19,7 +20,9 @@ class WrappedAllocator final : public Allocator {
       : Allocator(device), obtain_(std::move(obtain)), release_(std::move(release)) {}
 
  private:
-  Allocation do_allocate(const Request& request) override { return {.address = obtain_(request)}; }
+  Allocation do_allocate(const Request& request) override {
+    return {.address = obtain_(request), .nested = true};
+  }
   void do_deallocate(const Allocation& allocation) noexcept override {
     release_(allocation.address, allocation.size);
   }

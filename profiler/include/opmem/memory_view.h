@@ -26,6 +26,10 @@ struct Attribution {
   std::vector<std::string> scopes;  ///< The scopes and operators that were open, innermost first.
   /// "observed" in a tensor allocator, "heap", "planned" by a compiler, or "preexisting".
   std::string source;
+
+  // Private: printed views show these beside `line` and `shape`.
+  std::string library_line = {};
+  bool looks_like_kv_cache = false;
 };
 
 struct Block {
@@ -57,6 +61,11 @@ struct Reconciliation {
   /// Parts of `untracked`, on the CPU.
   std::optional<std::int64_t> held_at_start;
   std::optional<std::int64_t> kept_by_malloc;
+  std::optional<std::int64_t> imports;   ///< What Python's imports in the profile made resident.
+  std::optional<std::int64_t> profiler;  ///< This profile's own events and tables.
+  /// Parts of `cached`, with PyTorch on CUDA.
+  std::int64_t waiting = 0;           ///< Freed, but a stream may still use it.
+  std::int64_t in_private_pools = 0;  ///< Only a CUDA graph or a MemPool may use it.
 };
 
 using Breakdown = std::vector<std::pair<std::string, std::int64_t>>;
@@ -72,11 +81,15 @@ struct OPMEM_API MemoryView {
   Breakdown phases;
   /// On the CPU this is of the sampled instant nearest to the view's, which `allocated` shows.
   Reconciliation reconciliation;
-  /// For the CPU's peak: the process's highest resident set, less what it held at the start and
-  /// this peak. Signed, and unknown unless the process set its record during the profile.
+  /// For the CPU's peak: the process's highest resident set, less what it held at the start,
+  /// imports, the profiler and this peak. Signed, and unknown unless the process set its record
+  /// during the profile.
   std::optional<std::int64_t> peak_rss_gap;
   /// The view on one screen.
   std::string text;
+  /// For the peak within a part of a profile: the trace no longer holds all of that part, so an
+  /// earlier instant may have been higher.
+  bool partial = false;
 
   /// Bytes by "op", "scope", "module", "line", "role", "tag", "shape" or "source", largest first.
   /// They sum to `bytes`. Throws std::invalid_argument for another key.

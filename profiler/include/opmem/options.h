@@ -29,6 +29,8 @@ struct ProfilerOptions {
   /// The most that the trace may take, from 8 MiB to 32 GiB. 0 means 1 GiB in a file and 32 MiB in
   /// memory. Past it the oldest events go, and every figure stays exact.
   std::uint64_t max_trace_bytes = 0;
+  /// Find what keeps each block alive: at the stop, after a failed allocation, and as memory grows.
+  bool with_retainers = false;
 };
 
 }  // namespace opmem

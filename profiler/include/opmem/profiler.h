@@ -23,6 +23,9 @@ class OPMEM_API Profiler {
   /// The results so far. Scopes that are open count as if they ended now.
   Report report() const;
 
+  /// Marks the end of a step in this profile alone. opmem::step() marks one in all.
+  void step();
+
   /// Stops, and returns the results. Later calls return the same.
   Report stop();
 
@@ -38,7 +41,8 @@ struct LoadOptions {
   std::function<void(double)> on_progress = {};
 };
 
-/// Reads a trace file, also one still being written or left by a killed process. Throws Error.
+/// Reads a trace file, also one still being written or left by a killed process. It also takes a
+/// PyTorch memory snapshot or a torch.profiler trace, and any of them gzipped. Throws Error.
 OPMEM_API Report load(const std::filesystem::path& path, const LoadOptions& options = {});
 
 }  // namespace opmem

@@ -11,7 +11,7 @@
 namespace opmem {
 
 /// What a row and a call both have. Times are in microseconds and sizes in bytes. `usage` is net:
-/// allocated less freed. `self` leaves out child scopes, and `device` sums all CUDA devices.
+/// allocated less freed. `self` leaves out child scopes, and `device` sums all accelerators.
 struct Figures {
   double cpu_time_total = 0;
   double self_cpu_time_total = 0;
@@ -84,6 +84,7 @@ struct TableFooter {
   };
   std::vector<Peak> peaks;
   std::vector<Warning> warnings;
+  std::string virtual_gpu = {};  ///< The card's name, if the run was on a virtual one.
 };
 
 /// Rows in order of first call. It may be sorted or filtered before it is printed.

@@ -16,6 +16,7 @@ struct TagOptions {
 };
 
 /// While it lives, the blocks that this thread allocates carry its name: "encoder:layer0".
+/// The name is joined from the tags that are open at the allocation, which need not nest.
 /// It may be opened before the profile starts, and is destroyed on the thread that made it.
 class OPMEM_API Tag {
  public:

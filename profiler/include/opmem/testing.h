@@ -3,9 +3,11 @@
 //   REQUIRE_THAT(measure([&] { run(); }), Allocates(4096) && PeaksAtMost(8192).in("matmul"));
 #pragma once
 
+#include <opmem/detail/doubts.h>
 #include <opmem/profiler.h>
 
 #if __has_include(<catch2/matchers/catch_matchers.hpp>) && !defined(TWOBLUECUBES_SINGLE_INCLUDE_CATCH_HPP_INCLUDED)
+#include <catch2/catch_message.hpp>
 #include <catch2/catch_tostring.hpp>
 #include <catch2/matchers/catch_matchers.hpp>
 #define OPMEM_DETAIL_MATCHER_BASE Catch::Matchers::MatcherBase
@@ -23,7 +25,8 @@ Report measure(Function&& function) {
   return profiler.stop();
 }
 
-/// Matches one figure of a Report: by default, of the whole profile on the CPU.
+/// Matches one figure of a Report: by default, of the whole profile on the CPU. It does not
+/// match a report that may have missed memory.
 class BytesMatcher : public OPMEM_DETAIL_MATCHER_BASE<Report> {
  public:
   BytesMatcher(const char* name, std::int64_t Totals::*figure, std::int64_t expected, bool at_most)
@@ -46,24 +49,34 @@ class BytesMatcher : public OPMEM_DETAIL_MATCHER_BASE<Report> {
   bool match(const Report& report) const override {
     const std::optional<Totals> totals = totals_of(report);
     finding_ = totals ? " (it is " + std::to_string(*totals.*figure_) + ")" : " (it never ran)";
-    return totals && (at_most_ ? *totals.*figure_ <= expected_ : *totals.*figure_ == expected_);
+    const std::vector<std::string> doubts = detail::doubts(
+        report, {.device = device(), .is_limit = at_most_, .of_scope = scope_.has_value()});
+    for (const std::string& cause : doubts) finding_ += " (cannot be told: " + cause + ")";
+#ifdef WARN
+    const std::string overlooked = detail::overlooked_device(report, device_);
+    if (!overlooked.empty()) WARN(name_ << expected_ << ": " << overlooked << ": choose with on()");
+#endif
+    return totals && doubts.empty() &&
+           (at_most_ ? *totals.*figure_ <= expected_ : *totals.*figure_ == expected_);
   }
 
   std::string describe() const override {
-    return name_ + std::to_string(expected_) + " bytes on " + device_.str() +
+    return name_ + std::to_string(expected_) + " bytes on " + device().str() +
            (scope_ ? " in '" + *scope_ + "'" : "") + finding_;
   }
 
  private:
+  c10_mem::Device device() const { return device_.value_or(c10_mem::kCPU); }
+
   std::optional<Totals> totals_of(const Report& report) const {
-    if (!scope_) return report.totals(device_);
+    if (!scope_) return report.totals(device());
     const Rows rows = report.key_averages();
     const Row* const row = rows.find(*scope_);
     if (row == nullptr) return std::nullopt;
-    return device_.is_cpu() ? Totals{row->cpu_memory_allocated, row->cpu_memory_freed,
-                                     row->cpu_memory_usage, row->cpu_memory_peak}
-                            : Totals{row->device_memory_allocated, row->device_memory_freed,
-                                     row->device_memory_usage, row->device_memory_peak};
+    return device().is_cpu() ? Totals{row->cpu_memory_allocated, row->cpu_memory_freed,
+                                      row->cpu_memory_usage, row->cpu_memory_peak}
+                             : Totals{row->device_memory_allocated, row->device_memory_freed,
+                                      row->device_memory_usage, row->device_memory_peak};
   }
 
   const char* name_;
@@ -71,7 +84,7 @@ class BytesMatcher : public OPMEM_DETAIL_MATCHER_BASE<Report> {
   std::int64_t expected_;
   bool at_most_;
   std::optional<std::string> scope_;
-  c10_mem::Device device_;
+  std::optional<c10_mem::Device> device_;
   mutable std::string finding_;
 };
 

@@ -1,8 +1,10 @@
 // The CSV of MXNet's GPU memory profiler: the live blocks, by tag.
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "export/formats.h"
-#include "report/views.h"
+#include "report/details.h"
 
 namespace opmem::exports {
 namespace {
@@ -32,25 +34,23 @@ std::string quoted(const std::string& name) {
   return cell + '"';
 }
 
-std::vector<c10_mem::Device> choose_devices(const replay::State& state,
-                                            const ExportOptions& options) {
-  if (options.device) return {*options.device};
-  std::vector<c10_mem::Device> cuda = report::devices(state);
-  cuda.erase(cuda.begin());
-  const bool any_live = std::any_of(cuda.begin(), cuda.end(), [&](c10_mem::Device device) {
-    return !report::state_of(state, device).blocks.empty();
-  });
-  return any_live ? cuda : std::vector{c10_mem::kCPU};
+std::vector<MemoryView> live_views(const Job& job) {
+  std::vector<MemoryView> views;
+  for (const c10_mem::Device device : job.devices_of_one_type())
+    views.push_back(job.first().live(device));
+  const bool any_live = std::any_of(views.begin(), views.end(),
+                                    [](const MemoryView& view) { return !view.blocks.empty(); });
+  if (!any_live && !job.options.device) views = {job.first().live()};
+  return views;
 }
 
 }  // namespace
 
 void write_csv(const Job& job, Output& output) {
-  const ReportData& data = job.first();
   std::vector<Line> lines;
   std::vector<Line> amendments;
-  for (const c10_mem::Device device : choose_devices(data.state, job.options)) {
-    const MemoryView view = report::live(data.state, device);
+  for (const MemoryView& view : live_views(job)) {
+    const c10_mem::Device device = view.device;
     for (const Block& block : view.blocks) {
       const std::string& tag = block.attribution->tag;
       lines.push_back({tag == report::kUnknown ? "<unk>:unknown" : tag, device.index(),
@@ -63,6 +63,8 @@ void write_csv(const Job& job, Output& output) {
   }
   std::sort(lines.begin(), lines.end());
   lines.insert(lines.end(), amendments.begin(), amendments.end());
+  if (const std::string machine = job.virtual_gpu(); !machine.empty())
+    lines.push_back({"virtual_gpu:" + machine, 0, 0, 0, false});
 
   output.write("\"Attribute Name\",\"Requested Size\",\"Device\",\"Actual Size\",\"Reuse?\"\n");
   for (const Line& line : lines) {

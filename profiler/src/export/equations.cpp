@@ -1,5 +1,5 @@
 // A traced program's equations, for pprof.
-#include <opmem/compiled.h>
+#include <opmem/detail/compiled.h>
 
 #include "export/pprof_writer.h"
 #include "report/text.h"

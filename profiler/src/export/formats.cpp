@@ -1,6 +1,11 @@
 #include "export/formats.h"
 
 #include <fmt/core.h>
+#include <opmem/detail/devices.h>
+#include <opmem/detail/notes.h>
+
+#include <algorithm>
+#include <array>
 
 #include "report/text.h"
 
@@ -40,6 +45,16 @@ const Format& choose(const std::string& name, const std::string& path) {
 }
 
 }  // namespace
+
+std::vector<c10_mem::Device> Job::devices_of_one_type() const {
+  if (options.device) return {*options.device};
+  std::vector<c10_mem::Device> devices = first().devices();
+  const c10_mem::Device main = detail::main_device(first());
+  std::erase_if(devices, [&](c10_mem::Device device) { return device.type() != main.type(); });
+  return devices;
+}
+
+std::string Job::virtual_gpu() const { return detail::note_of(first(), report::kVirtualGpuNote); }
 
 void write(std::span<const Report> reports, const std::filesystem::path& path,
            const ExportOptions& options) {

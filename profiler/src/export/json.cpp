@@ -1,18 +1,13 @@
 #include "export/json.h"
 
 #include <fmt/core.h>
-#include <opmem/figure_names.h>
+#include <opmem/detail/figure_names.h>
 
 #include "export/formats.h"
-#include "replay/replay.h"
-#include "report/growth.h"
-#include "report/rows.h"
-#include "report/views.h"
+#include "report/details.h"
 
 namespace opmem::exports {
 namespace {
-
-using replay::State;
 
 constexpr int kSchemaVersion = 1;
 
@@ -99,62 +94,89 @@ Json view_json(const MemoryView& view) {
             {"untracked", or_null(r.untracked)},
             {"system", or_null(r.system)},
             {"held_at_start", or_null(r.held_at_start)},
-            {"kept_by_malloc", or_null(r.kept_by_malloc)}}},
+            {"kept_by_malloc", or_null(r.kept_by_malloc)},
+            {"imports", or_null(r.imports)},
+            {"profiler", or_null(r.profiler)}}},
           {"by", std::move(by)},
           {"holders", holders_json(view)}};
 }
 
-Json curve_json(const replay::DeviceState& device) {
-  std::vector<replay::Curve::Point> points = {{}};
-  for (const replay::Curve::Span& span : device.curve.spans) {
-    points.push_back(span.high);
-    const bool open = &span == &device.curve.spans.back();
-    points.push_back(open
-                         ? replay::Curve::Point{device.curve.time, device.ledger.live, device.roles}
-                         : span.last);
-  }
+Json curve_json(const report::Curve& over_time) {
   Json curve = {{"time_us", Json::array()}, {"bytes", Json::array()}, {"roles", Json::object()}};
-  for (const replay::Curve::Point& point : points) {
+  for (const report::Curve::Point& point : over_time.points) {
     curve["time_us"].push_back(static_cast<double>(point.time) / 1000);
-    curve["bytes"].push_back(point.bytes + device.found);
-    for (std::size_t role = 0; role < detail::kRoles; ++role) {
+    curve["bytes"].push_back(point.bytes);
+    curve["reserved"].push_back(point.reserved);
+    curve["step"].push_back(point.step == 0 ? Json() : Json(point.step));
+    curve["phase"].push_back(point.phase == nullptr ? Json() : Json(point.phase));
+    for (std::size_t role = 0; role < point.by_role.size(); ++role) {
       curve["roles"][std::string(to_string(static_cast<Role>(role)))].push_back(
-          point.roles[role] + device.found_by_role[role]);
+          point.by_role[role]);
     }
   }
   return curve;
 }
 
-Json device_json(const State& state, c10_mem::Device device) {
-  const Totals totals = report::totals(state, device);
+Json retainers_json(const Report& report, c10_mem::Device device) {
+  Json list = Json::array();
+  for (const Retainer& retainer : report.retainers(device)) {
+    list.push_back({{"path", retainer.path},
+                    {"bytes", retainer.bytes},
+                    {"blocks", retainer.blocks},
+                    {"line", retainer.line},
+                    {"reasons", retainer.reasons},
+                    {"text", retainer.text}});
+  }
+  return list;
+}
+
+Json advice_json(const Report& report, c10_mem::Device device) {
+  Json list = Json::array();
+  for (const Fix& fix : report.advice(device)) {
+    list.push_back({{"kind", fix.kind},
+                    {"target", fix.target},
+                    {"peak", fix.peak},
+                    {"saves", fix.saves},
+                    {"text", fix.text}});
+  }
+  return list;
+}
+
+Json device_json(const Report& report, c10_mem::Device device) {
+  const Totals totals = report.totals(device);
   Json growth = Json::array();
-  for (const Growth& site : report::growth(state, device)) {
+  for (const Growth& site : report.growth(device)) {
     growth.push_back({{"line", site.line},
                       {"op", site.op},
                       {"bytes_per_step", site.bytes_per_step},
-                      {"bytes", site.bytes}});
+                      {"bytes", site.bytes},
+                      {"held_by", or_null(site.held_by)}});
   }
-  const replay::DeviceState& held = report::state_of(state, device);
+  const report::Curve curve = report::curve_of(report, device);
   return {{"totals",
            {{"allocated", totals.allocated},
             {"freed", totals.freed},
             {"net", totals.net},
             {"peak", totals.peak},
             {"allocations", totals.allocations},
-            {"frees", totals.frees}}},
-          {"peak_time_us", static_cast<double>(held.peak.time) / 1000},
-          {"peak", view_json(report::peak(state, device))},
-          {"live", view_json(report::live(state, device))},
+            {"frees", totals.frees},
+            {"peak_reserved", totals.peak_reserved}}},
+          {"peak_time_us", static_cast<double>(curve.peak_time) / 1000},
+          {"peak", view_json(report.peak(device))},
+          {"live", view_json(report.live(device))},
           {"growth", std::move(growth)},
-          {"curve", curve_json(held)}};
+          {"retainers", retainers_json(report, device)},
+          {"advice", advice_json(report, device)},
+          {"curve", curve_json(curve)}};
 }
 
 }  // namespace
 
-Json json_document(const ReportData& data) {
-  const State& state = data.state;
-  const Process process = report::process(state);
-  const Rows rows = report::key_averages(data, {});
+Json json_document(const Report& report) {
+  const report::Run run = report::run_of(report);
+  const Process process = report.process();
+  const Rows rows = report.key_averages({});
+  const std::string& machine = rows.footer.virtual_gpu;
   Json document = {{"schema", "opmem"},
                    {"version", kSchemaVersion},
                    {"process",
@@ -164,20 +186,21 @@ Json json_document(const ReportData& data) {
                      {"rank", or_null(process.rank)},
                      {"peak_rss", or_null(process.peak_rss)},
                      {"seconds", process.seconds},
-                     {"heap_threshold", or_null(process.heap_threshold)}}},
-                   {"steps", state.steps.count},
+                     {"heap_threshold", or_null(process.heap_threshold)},
+                     {"virtual_gpu", machine.empty() ? Json() : Json(machine)}}},
+                   {"steps", run.steps},
                    {"warnings", Json::array()},
                    {"out_of_memory", Json::array()},
                    {"rows", rows_json(rows)},
                    {"rows_by_input_shape", Json::array()},
                    {"devices", Json::object()}};
-  if (replay::has_option(state, "record_shapes")) {
-    document["rows_by_input_shape"] = rows_json(report::key_averages(data, {true}));
+  if (run.has_shapes) {
+    document["rows_by_input_shape"] = rows_json(report.key_averages({true}));
   }
   for (const auto& [kind, message] : rows.footer.warnings) {
     document["warnings"].push_back({{"kind", kind}, {"message", message}});
   }
-  for (const OutOfMemoryReport& failure : report::out_of_memory(state)) {
+  for (const OutOfMemoryReport& failure : report.out_of_memory()) {
     document["out_of_memory"].push_back({{"device", failure.device.str()},
                                          {"requested", failure.requested},
                                          {"op", failure.op},
@@ -186,13 +209,13 @@ Json json_document(const ReportData& data) {
                                          {"fragmentation", failure.fragmentation},
                                          {"text", failure.text}});
   }
-  for (const c10_mem::Device device : report::devices(state)) {
-    document["devices"][device.str()] = device_json(state, device);
+  for (const c10_mem::Device device : report.devices()) {
+    document["devices"][device.str()] = device_json(report, device);
   }
   return document;
 }
 
-std::string json_of(const ReportData& data) { return json_text(json_document(data)); }
+std::string json_of(const Report& report) { return json_text(json_document(report)); }
 
 void write_json(const Job& job, Output& output) { output.write(json_of(job.first()) + '\n'); }
 

@@ -1,11 +1,12 @@
 #pragma once
 
+#include <opmem/report.h>
+
 #include "export/json_text.h"
-#include "report/report_data.h"
 
 namespace opmem::exports {
 
 /// The document that docs/exports.md describes.
-Json json_document(const detail::ReportData& data);
+Json json_document(const Report& report);
 
 }  // namespace opmem::exports

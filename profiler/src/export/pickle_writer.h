@@ -7,16 +7,25 @@
 
 namespace opmem::exports {
 
-/// Writes Python's pickle protocol 2 as it goes: only lists, dicts, integers and strings, so that
-/// loading the file runs no code.
+/// Writes Python's pickle protocol 2 as it goes: only lists, pairs, dicts, integers and strings, so
+/// that loading the file runs no code.
 class PickleWriter {
  public:
   explicit PickleWriter(Output& output) : output_(output) { output_.write("\x80\x02"); }
 
   void value(std::int64_t number) { wide(static_cast<std::uint64_t>(number), number < 0); }
-  void value(std::uint64_t number) { wide(number, false); }
+  void value(std::uint64_t number) {
+    if (number <= 0xFF) return output_.write('K' + little_endian(number, 1));
+    wide(number, false);
+  }
   void value(std::string_view text) {
     output_.write('X' + little_endian(text.size(), 4).append(text));
+  }
+
+  void value(const std::pair<std::uint64_t, std::uint64_t>& tuple) {
+    value(tuple.first);
+    value(tuple.second);
+    output_.write("\x86");
   }
 
   /// Between these come a key and a value, any number of times.

@@ -1,34 +1,40 @@
-// The pickle of PyTorch's memory_viz. That format knows only CUDA devices and pools, so the CPU
-// appears as device 0, and a block in no known segment gets a segment of its own.
+// The pickle of PyTorch's memory_viz. That format knows only pools on numbered devices of one type,
+// so the CPU appears as device 0, and a block in no known segment gets a segment of its own.
+#include <map>
+
 #include "export/formats.h"
 #include "export/pickle_writer.h"
 #include "report/timeline.h"
-#include "report/views.h"
 
 namespace opmem::exports {
 namespace {
 
 using c10_mem::Device;
-using replay::Id;
-using replay::PlacedBlock;
-using replay::State;
+using report::BlockAt;
 
-class SnapshotWriter final : public replay::Observer {
+class SnapshotWriter {
  public:
-  SnapshotWriter(const ReportData& data, Output& output) : data_(data), out_(output) {}
+  SnapshotWriter(const Report& report, Output& output) : report_(report), out_(output) {}
 
-  void write(const std::vector<Device>& devices) {
+  void write(const std::vector<Device>& devices, std::string_view virtual_gpu) {
     out_.begin_dict();
+    if (!virtual_gpu.empty()) out_.entry("virtual_gpu", virtual_gpu);
+    out_.entry("device_type", devices.front().type());  // For our own reader.
     out_.value("segments");
     out_.begin_list();
-    for (const Device device : devices) segments(device);
+    for (const Device device : devices) {
+      report::for_each_segment(report_, device,
+                               [&](const report::Segment& each) { segment(device, each); });
+    }
 
     out_.value("device_traces");
     out_.begin_list();
     for (int index = 0; index <= std::max(devices.back().index(), 0); ++index) {
       out_.begin_list();
       for (const Device device : devices) {
-        if (std::max(device.index(), 0) == index) events(device);
+        if (std::max(device.index(), 0) != index) continue;
+        report::play_blocks(report_, device, std::bind_front(&SnapshotWriter::change, this),
+                            std::bind_front(&SnapshotWriter::change_segment, this));
       }
       out_.append();
     }
@@ -37,154 +43,101 @@ class SnapshotWriter final : public replay::Observer {
   }
 
  private:
-  void segments(Device device) {
-    const replay::DeviceState& held = report::state_of(data_.state, device);
-    // What is left of a heap block may begin where a tensor does.
-    std::multimap<std::uint64_t, const replay::Block*> loose;
-    for (const auto& [key, block] : held.blocks) loose.emplace(key.address, &block);
-    for (const auto& [start, size] : held.segments) {
-      std::vector<PlacedBlock> inside;
-      for (auto it = loose.lower_bound(start);
-           it != loose.end() && it->first + it->second->size <= start + size;
-           it = loose.erase(it)) {
-        inside.push_back({it->first, *it->second});
-      }
-      segment(device, start, size, inside);
-    }
-    for (const auto& [address, block] : loose)
-      segment(device, address, block->size, {{address, *block}});
-  }
-
-  void segment(Device device, std::uint64_t start, std::int64_t size,
-               const std::vector<PlacedBlock>& blocks) {
+  void segment(Device device, const report::Segment& segment) {
+    const auto& [start, size, blocks, expandable, serving] = segment;
     std::int64_t active = 0;
-    for (const PlacedBlock& placed : blocks) active += placed.block.size;
+    for (const BlockAt& held : blocks) active += held.size;
     out_.begin_dict();
     out_.entry("device", std::int64_t{std::max(device.index(), 0)});
     out_.entry("address", start);
     out_.entry("total_size", size);
     out_.entry("allocated_size", active);
     out_.entry("active_size", active);
-    out_.entry("stream", std::int64_t{0});
+    out_.entry("stream", serving.stream);
     out_.entry("segment_type", "large");
-    out_.value("segment_pool_id");
-    out_.begin_list();
-    for (int i = 0; i < 2; ++i) {
-      out_.value(std::int64_t{0});
-      out_.append();
-    }
+    out_.entry("segment_pool_id", serving.pool);
     out_.value("blocks");
     out_.begin_list();
     std::uint64_t next = start;  // The viewer needs blocks that tile the segment.
-    for (const auto& [address, held] : blocks) {
-      if (address > next) block(next, static_cast<std::int64_t>(address - next), nullptr);
-      block(address, held.size, &held);
-      next = address + held.size;
-    }
-    if (next < start + size) block(next, static_cast<std::int64_t>(start + size - next), nullptr);
-    out_.end_dict();
-    out_.append();
-  }
-
-  void block(std::uint64_t address, std::int64_t size, const replay::Block* held) {
-    out_.begin_dict();
-    out_.entry("address", address);
-    out_.entry("size", size);
-    out_.entry("requested_size", held != nullptr ? held->requested : 0);
-    out_.entry("state", held != nullptr ? "active_allocated" : "inactive");
-    frames(data_.state, held != nullptr ? held->origin : 0);
-    out_.end_dict();
-    out_.append();
-  }
-
-  // Begins with the blocks that are live where the retained events begin, so that the events alone
-  // give the true height. Blocks older than the profile are live from there too, but a replay finds
-  // them later: so one pass collects them, and a second writes.
-  void events(Device device) {
-    device_ = device;
-    older_.clear();
-    collecting_ = true;
-    if (report::state_of(data_.state, device).found != 0) report::Timeline(data_).play(*this);
-    collecting_ = false;
-
-    report::Timeline timeline(data_);
-    const State& start = timeline.start();
-    for (const auto& [key, held] : report::state_of(start, device).blocks) {
-      if (!held.is_preexisting()) on_block(start, device, {key.address, held}, true, start.time);
-    }
-    for (const auto& [key, held] : report::state_of(data_.state, device).blocks) {
-      if (held.is_preexisting()) older_.push_back({key.address, held});
-    }
-    for (const PlacedBlock& placed : older_)
-      on_block(data_.state, device, placed, true, start.time);
-    timeline.play(*this);
-  }
-
-  void on_block(const State& state, Device device, const PlacedBlock& placed, bool allocated,
-                std::int64_t time) override {
-    if (device != device_) return;
-    if (collecting_) {
-      if (placed.block.is_preexisting()) older_.push_back(placed);
-      return;
-    }
-    const auto event = [&](std::string_view action) {
-      out_.begin_dict();
-      out_.entry("action", action);
-      out_.entry("addr", placed.address);
-      out_.entry("size", placed.block.size);
-      out_.entry("stream", std::int64_t{0});
-      out_.entry("time_us", time / 1000);
-      frames(state, placed.block.origin);
-      out_.end_dict();
-      out_.append();
+    const auto gap_up_to = [&](std::uint64_t end) {
+      if (next < end)
+        block({next, static_cast<std::int64_t>(end - next), 0, false, no_stack_}, "inactive");
     };
-    const bool own_segment = !placed.block.pooled;
-    if (allocated && own_segment) event("segment_alloc");
-    event(allocated ? "alloc" : "free_requested");
-    if (!allocated) event("free_completed");
-    if (!allocated && own_segment) event("segment_free");
+    for (const BlockAt& held : blocks) {
+      gap_up_to(held.address);
+      block(held, "active_allocated");
+      next = held.address + held.size;
+    }
+    gap_up_to(start + size);
+    out_.end_dict();
+    out_.append();
   }
 
-  void frames(const State& state, Id origin_id) {
+  void block(const BlockAt& held, std::string_view state) {
+    out_.begin_dict();
+    out_.entry("address", held.address);
+    out_.entry("size", held.size);
+    out_.entry("requested_size", held.requested);
+    out_.entry("state", state);
+    frames(held.stack);
+    out_.end_dict();
+    out_.append();
+  }
+
+  void trace_entry(std::string_view action, const BlockAt& held, std::int64_t time) {
+    out_.begin_dict();
+    out_.entry("action", action);
+    out_.entry("addr", held.address);
+    out_.entry("size", held.size);
+    out_.entry("stream", held.serving.stream);
+    out_.entry("pool_id", held.serving.pool);
+    out_.entry("time_us", time / 1000);
+    frames(held.stack);
+    out_.end_dict();
+    out_.append();
+  }
+
+  void change(const BlockAt& held, bool comes, std::int64_t time) {
+    if (comes && !held.pooled) trace_entry("segment_alloc", held, time);
+    trace_entry(comes ? "alloc" : "free_requested", held, time);
+    if (!comes) trace_entry("free_completed", held, time);
+    if (!comes && !held.pooled) trace_entry("segment_free", held, time);
+  }
+
+  void change_segment(const report::SegmentEvent& event) {
+    const char* const whole = event.change > 0 ? "segment_alloc" : "segment_free";
+    const char* const part = event.change > 0 ? "segment_map" : "segment_unmap";
+    trace_entry(event.expandable ? part : whole,
+                {event.address, std::abs(event.change), 0, false, no_stack_, event.serving},
+                event.time);
+  }
+
+  void frames(const std::shared_ptr<const report::SourceStack>& stack) {
     out_.value("frames");
-    const auto [entry, added] = frame_lists_.try_emplace(origin_id, last_list_ + 1);
+    const auto [entry, added] = written_.try_emplace(stack, written_.size() + 1);
     if (!added) return out_.recall(entry->second);
     out_.begin_list();
-    out_.remember(++last_list_);
-
-    const auto frame = [&](std::string_view name, std::string_view file, std::int64_t line) {
+    out_.remember(entry->second);
+    for (const report::SourceFrame& frame : *stack) {
       out_.begin_dict();
-      out_.entry("name", name);
-      out_.entry("filename", file);
-      out_.entry("line", line);
+      out_.entry("name", frame.function);
+      out_.entry("filename", frame.file);
+      out_.entry("line", frame.line);
       out_.end_dict();
       out_.append();
-    };
-    const replay::Origin& origin = state.origins[origin_id];
-    const replay::Dictionary& names = state.dictionary;
-    if (origin.node != 0) frame(report::op_of(state, origin), "op", 0);
-    for (const Id id : report::frames_of(state, origin.node, origin.place.stack)) {
-      const replay::Frame& source = names.frames[id];
-      frame(names.texts[source.function], names.texts[source.file], source.line);
     }
   }
 
-  const ReportData& data_;
+  const Report& report_;
   PickleWriter out_;
-  Device device_;
-  bool collecting_ = false;
-  std::vector<PlacedBlock> older_;
-  std::map<Id, std::uint32_t> frame_lists_;  // Each origin's list is written once.
-  std::uint32_t last_list_ = 0;
+  std::shared_ptr<const report::SourceStack> no_stack_ = std::make_shared<report::SourceStack>();
+  std::map<std::shared_ptr<const report::SourceStack>, std::uint32_t> written_;  // Each only once.
 };
 
 }  // namespace
 
 void write_snapshot(const Job& job, Output& output) {
-  std::vector<Device> devices = report::devices(job.first().state);
-  if (devices.size() > 1) devices.erase(devices.begin());
-  if (job.options.device) devices = {*job.options.device};
-  SnapshotWriter(job.first(), output).write(devices);
+  SnapshotWriter(job.first(), output).write(job.devices_of_one_type(), job.virtual_gpu());
 }
 
 }  // namespace opmem::exports

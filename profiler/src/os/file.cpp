@@ -64,6 +64,18 @@ std::pair<std::uint64_t, std::uint64_t> identity_of(int descriptor) noexcept {
   return {result.st_dev, result.st_ino};
 }
 
+int open_to_read(const std::filesystem::path& path) {
+  // O_NONBLOCK: opening a pipe would otherwise wait for a writer.
+  return checked([&] { return ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK); });
+}
+
+// A new descriptor is the lowest free one, so a high one means that few are left.
+bool is_scarce(int descriptor) {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  return static_cast<rlim_t>(descriptor) >= limit.rlim_cur / 2;
+}
+
 }  // namespace
 
 std::shared_ptr<void> map_memory(std::size_t size) {
@@ -74,10 +86,22 @@ std::shared_ptr<void> map_memory(std::size_t size) {
 }
 
 File File::open(const std::filesystem::path& path) {
-  // O_NONBLOCK: opening a pipe would otherwise wait for a writer.
-  File file(checked([&] { return ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK); }), {});
+  File file(open_to_read(path), {});
   const mode_t mode = status(file.descriptor_).st_mode;
   if (!S_ISREG(mode)) fail(S_ISDIR(mode) ? EISDIR : ESPIPE);
+  if (is_gzipped(file.descriptor_)) {
+    file.unpacked_ = unpack(file.descriptor_);
+    file.close();
+  } else if (is_scarce(file.descriptor_)) {
+    file.parked_ = std::filesystem::absolute(path);
+    file.close();
+  }
+  return file;
+}
+
+File File::reopen() const {
+  File file(open_to_read(parked_), {});
+  if (file.identity_ != identity_) fail(ESTALE);
   return file;
 }
 
@@ -100,7 +124,9 @@ File::File(int descriptor, std::filesystem::path created)
 File::File(File&& other) noexcept
     : descriptor_(other.descriptor_.exchange(-1)),
       identity_(std::move(other.identity_)),
-      created_(std::move(other.created_)) {}
+      created_(std::move(other.created_)),
+      parked_(std::move(other.parked_)),
+      unpacked_(std::move(other.unpacked_)) {}
 
 bool File::is_ours(int descriptor) const noexcept {
   return descriptor >= 0 && identity_of(descriptor) == identity_;
@@ -119,9 +145,19 @@ int File::descriptor() const {
   return known;  // Another thread was first.
 }
 
-std::uint64_t File::size() const { return status(descriptor()).st_size; }
+std::uint64_t File::size() const {
+  if (unpacked_.mapping) return unpacked_.bytes.size();
+  return parked_.empty() ? status(descriptor()).st_size : reopen().size();
+}
 
 std::size_t File::read(std::uint64_t offset, std::span<std::byte> into) const {
+  if (!parked_.empty()) return reopen().read(offset, into);
+  if (unpacked_.mapping) {
+    const std::span rest = unpacked_.bytes.subspan(std::min(offset, size()));
+    const std::size_t count = std::min(rest.size(), into.size());
+    std::copy_n(rest.begin(), count, into.begin());
+    return count;
+  }
   std::size_t done = 0;
   while (done < into.size()) {
     const auto count = checked([&] {
@@ -165,6 +201,11 @@ std::shared_ptr<void> File::map(std::uint64_t offset, std::size_t size) const {
 }
 
 bool File::has_writer() const noexcept {
+  try {
+    if (!parked_.empty()) return reopen().has_writer();
+  } catch (const std::exception&) {
+    return false;  // The next read says what is wrong.
+  }
   if (flock(descriptor_, LOCK_SH | LOCK_NB) != 0) return errno == EWOULDBLOCK;
   unlock();
   return false;

@@ -8,6 +8,8 @@
 #include <span>
 #include <utility>
 
+#include "os/gzip.h"
+
 namespace opmem::os {
 
 /// Zeroed pages that do not come from malloc. Throws std::bad_alloc.
@@ -16,6 +18,7 @@ std::shared_ptr<void> map_memory(std::size_t size);
 /// An open file. Methods throw std::system_error.
 class File {
  public:
+  /// For reading. A gzipped file reads as what it holds. Any number can be open at once.
   static File open(const std::filesystem::path& path);
   /// Fails if the path exists. The file stays locked until it is closed or this process dies.
   static File create(const std::filesystem::path& path);
@@ -41,6 +44,8 @@ class File {
  private:
   File(int descriptor, std::filesystem::path created);
 
+  /// Opens the file that `parked_` names, and checks that it is still this one.
+  File reopen() const;
   bool is_ours(int descriptor) const noexcept;
   /// The profiled program may close our descriptor, and give its number to a file of its own. A
   /// file that we created is then opened again.
@@ -49,6 +54,9 @@ class File {
   mutable std::atomic<int> descriptor_;               // Orders nothing.
   std::pair<std::uint64_t, std::uint64_t> identity_;  // The device and the inode.
   std::filesystem::path created_;
+  // A file for reading that has one of these holds no descriptor.
+  std::filesystem::path parked_;
+  Unpacked unpacked_;
 };
 
 }  // namespace opmem::os

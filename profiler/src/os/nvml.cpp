@@ -2,7 +2,9 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <array>
+#include <cstring>
 #include <memory>
 #include <vector>
 
@@ -51,15 +53,31 @@ std::optional<BusId> bus_id(int ordinal) {
   return id;
 }
 
+// Some drivers write longer entries than NVML's header says. How far they wrote tells which.
+constexpr std::size_t kLongEntry = 32;
+constexpr unsigned char kUnwritten = 0xA5;
+
+std::vector<ProcessInfo> entries_in(const std::vector<unsigned char>& bytes, std::size_t count) {
+  const auto beyond = bytes.begin() + static_cast<std::ptrdiff_t>(count * sizeof(ProcessInfo));
+  const bool are_long = std::any_of(beyond, bytes.end(), [](auto b) { return b != kUnwritten; });
+  std::vector<ProcessInfo> processes(count);
+  for (std::size_t i = 0; i < count; ++i) {
+    std::memcpy(&processes[i], &bytes[i * (are_long ? kLongEntry : sizeof(ProcessInfo))],
+                sizeof(ProcessInfo));
+  }
+  return processes;
+}
+
 std::vector<ProcessInfo> list_processes(void* nvml, void* device) {
-  std::vector<ProcessInfo> processes(16);
+  unsigned room = 16;
   for (int attempt = 0; attempt < 4; ++attempt) {  // The list can grow between two calls.
-    auto count = static_cast<unsigned>(processes.size());
+    std::vector<unsigned char> bytes(room * kLongEntry, kUnwritten);
+    unsigned count = room;
     const int status = call(nvml, "nvmlDeviceGetComputeRunningProcesses_v3", device, &count,
-                            static_cast<void*>(processes.data()));
-    if (status != kSuccess && status != kInsufficientSize) break;
-    processes.resize(status == kSuccess ? count : count * 2);
-    if (status == kSuccess) return processes;
+                            static_cast<void*>(bytes.data()));
+    if (status == kSuccess) return entries_in(bytes, std::min(count, room));
+    if (status != kInsufficientSize) break;
+    room = count * 2;
   }
   return {};
 }

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <malloc.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,6 +11,8 @@
 #include <cstdlib>
 #include <ctime>
 #include <string_view>
+
+#include "os/termination.h"
 
 namespace opmem::os {
 namespace {
@@ -38,6 +41,8 @@ std::optional<std::int64_t> kibibytes_after(std::string_view text,
 
 std::int64_t process_id() noexcept { return getpid(); }
 
+std::int64_t parent_process_id() noexcept { return getppid(); }
+
 std::int64_t thread_cpu_ns() noexcept {
   timespec time{};
   clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
@@ -61,14 +66,33 @@ std::string command_line() {
 Resident resident_bytes() noexcept {
   Page page;
   const std::string_view status = read_start("/proc/self/status", page);
-  return {kibibytes_after(status, "\nVmRSS:"), kibibytes_after(status, "\nVmHWM:")};
+  return {kibibytes_after(status, "\nVmRSS:"), kibibytes_after(status, "\nVmHWM:"),
+          kibibytes_after(status, "\nRssAnon:")};
 }
 
-std::optional<std::int64_t> malloc_retained_bytes() noexcept {
+std::optional<PrivateBytes> private_bytes() noexcept {
+  Page page;
+  const std::string_view sums = read_start("/proc/self/smaps_rollup", page);
+  const auto dirty = kibibytes_after(sums, "\nPrivate_Dirty:");
+  const auto anonymous = kibibytes_after(sums, "\nAnonymous:");
+  const auto referenced = kibibytes_after(sums, "\nReferenced:");
+  rusage usage{};
+  if (!dirty || !anonymous || !referenced || getrusage(RUSAGE_SELF, &usage) != 0)
+    return std::nullopt;
+  const std::int64_t in_huge_pages = kibibytes_after(sums, "\nAnonHugePages:").value_or(0);
+  return PrivateBytes{*dirty, *anonymous,
+                      std::min(*referenced, usage.ru_minflt * getpagesize() + in_huge_pages)};
+}
+
+std::optional<MallocBytes> malloc_bytes() noexcept {
 #if defined(__GLIBC__) && (__GLIBC__ > 2 || __GLIBC_MINOR__ >= 33)
+  if (is_terminating()) return std::nullopt;
   const struct mallinfo2 heap = mallinfo2();
   // An empty heap means that another allocator has replaced the C library's.
-  if (heap.arena != 0) return static_cast<std::int64_t>(heap.fordblks);
+  if (heap.arena != 0) {
+    return MallocBytes{static_cast<std::int64_t>(heap.arena + heap.hblkhd),
+                       static_cast<std::int64_t>(heap.fordblks)};
+  }
 #endif
   return std::nullopt;
 }

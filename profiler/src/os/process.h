@@ -7,6 +7,7 @@
 namespace opmem::os {
 
 std::int64_t process_id() noexcept;
+std::int64_t parent_process_id() noexcept;
 std::string host_name();
 /// The processor time that the calling thread has used, in nanoseconds.
 std::int64_t thread_cpu_ns() noexcept;
@@ -17,10 +18,24 @@ std::string command_line();
 struct Resident {
   std::optional<std::int64_t> now;
   std::optional<std::int64_t> high;
+  std::optional<std::int64_t> anonymous;  // The part of `now` that no file is behind.
 };
 Resident resident_bytes() noexcept;
 
-/// What the C library's allocator has taken from the system and holds unused. Slow in a large heap.
-std::optional<std::int64_t> malloc_retained_bytes() noexcept;
+/// The pages that the process has written and shares with no other. Slow in a large process.
+struct PrivateBytes {
+  std::int64_t unshared = 0;
+  std::int64_t anonymous = 0;  // Shared or not.
+  std::int64_t touched = 0;    // At most this much has been written since the fork.
+};
+std::optional<PrivateBytes> private_bytes() noexcept;
+
+/// What the C library's allocator has taken from the system, and how much of that is unused.
+struct MallocBytes {
+  std::int64_t held = 0;
+  std::int64_t retained = 0;
+};
+/// Slow in a large heap.
+std::optional<MallocBytes> malloc_bytes() noexcept;
 
 }  // namespace opmem::os

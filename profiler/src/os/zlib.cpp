@@ -1,4 +1,4 @@
-// The functions of zlib that exports use, from a library that is loaded on first use. Linked, it
+// The functions of zlib that we use, from a library that is loaded on first use. Linked, it
 // would be in the global scope under `opmem run --heap`, and its `crc32` would hide a plugin's own.
 #ifndef OPMEM_ZLIB_COMPILED_IN
 
@@ -16,18 +16,29 @@ Function* from_zlib(const char* name) {
   return library != nullptr ? reinterpret_cast<Function*>(dlsym(library, name)) : nullptr;
 }
 
+// gzfwrite is the newest of the functions.
+bool has_zlib() {
+  if (from_zlib<decltype(gzfwrite)>("gzfwrite") != nullptr) return true;
+  errno = ELIBACC;
+  return false;
+}
+
 }  // namespace
 
 extern "C" {
 
-// The others are called only with a file from this one.
+// The others are called only with a file from one of these two.
 gzFile gzopen(const char* path, const char* mode) {
-  // gzfwrite is the newest of the four.
-  if (from_zlib<decltype(gzfwrite)>("gzfwrite") == nullptr) {
-    errno = ELIBACC;
-    return nullptr;
-  }
-  return from_zlib<decltype(gzopen)>("gzopen")(path, mode);
+  return has_zlib() ? from_zlib<decltype(gzopen)>("gzopen")(path, mode) : nullptr;
+}
+
+gzFile gzdopen(int descriptor, const char* mode) {
+  return has_zlib() ? from_zlib<decltype(gzdopen)>("gzdopen")(descriptor, mode) : nullptr;
+}
+
+int gzread(gzFile file, voidp bytes, unsigned size) {
+  static auto* const function = from_zlib<decltype(gzread)>("gzread");
+  return function(file, bytes, size);
 }
 
 int gzbuffer(gzFile file, unsigned size) {

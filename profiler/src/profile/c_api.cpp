@@ -1,7 +1,11 @@
 #include <c10_mem/memory_reporting_info.h>
-#include <opmem/adapter.h>
 #include <opmem/c_api.h>
+#include <opmem/detail/adapter.h>
 #include <opmem/opmem.h>
+
+#include <algorithm>
+#include <memory>
+#include <mutex>
 
 // NOLINTBEGIN(readability-identifier-naming): these are the C API's names.
 struct opmem_profiler : opmem::Profiler {
@@ -41,18 +45,81 @@ T& required(T* pointer, const char* name) {
 
 const char* or_empty(const char* text) { return text != nullptr ? text : ""; }
 
-Device device_of(int code) { return code == OPMEM_CPU ? c10_mem::kCPU : Device::cuda(code); }
+// The devices that opmem_device has numbered. Entries are only added, so readers take no lock.
+struct NamedDevices {
+  static constexpr int kFirst = 1 << 16;
 
-bool is_device(int code) {
-  if (code >= OPMEM_CPU && code < Device::kMaxCudaDevices) return true;
+  std::mutex mutex;
+  std::array<Device, 1024> devices;
+  std::atomic<int> count = 0;  // Release and acquire: whoever sees a count sees those entries.
+};
+constinit NamedDevices named;
+
+std::optional<Device> find_device(int code) noexcept {
+  if (code == OPMEM_CPU) return c10_mem::kCPU;
+  if (code >= 0 && code < Device::kMaxCudaDevices) return Device::cuda(code);
+  if (code < NamedDevices::kFirst ||
+      code - NamedDevices::kFirst >= named.count.load(std::memory_order_acquire))
+    return std::nullopt;
+  return named.devices[code - NamedDevices::kFirst];
+}
+
+Device device_of(int code) {
+  if (const std::optional<Device> device = find_device(code)) return *device;
+  throw std::invalid_argument(
+      "a device is OPMEM_CPU, a CUDA index between 0 and 254, or from opmem_device");
+}
+
+int number_of(Device device) {
+  if (device.is_cpu() || device.is_cuda()) return device.index();
+  const std::lock_guard lock(named.mutex);
+  const int count = named.count.load(std::memory_order_relaxed);
+  const auto index =
+      static_cast<int>(std::find(named.devices.begin(), named.devices.begin() + count, device) -
+                       named.devices.begin());
+  if (index == static_cast<int>(named.devices.size()))
+    throw std::length_error("there can be at most 1,024 devices");
+  if (index == count) {
+    named.devices[index] = device;
+    named.count.store(count + 1, std::memory_order_release);
+  }
+  return NamedDevices::kFirst + index;
+}
+
+template <class Report>
+void on_device(int code, Report report) noexcept {
+  if (!c10_mem::is_reporting()) return;
+  if (const std::optional<Device> device = find_device(code)) return report(*device);
   opmem::adapter::warn("unsupported_device",
                        "a block was reported on a device that is out of range");
-  return false;
+}
+
+opmem_scope* begin_scope(const opmem::Scope& what, size_t inputs, const size_t* ranks,
+                         const int64_t* extents) noexcept {
+  if (!opmem::is_recording()) return nullptr;
+  return guarded<opmem_scope*>(nullptr, [&] {
+    opmem::InputShapes shapes;
+    for (const size_t rank : std::span(ranks, ranks != nullptr ? inputs : 0)) {
+      const std::span shape(extents, extents != nullptr ? rank : 0);
+      shapes.add(shape);
+      extents += shape.size();
+    }
+    auto scope = std::make_unique<opmem_scope>();
+    scope->begin(what, shapes);
+    return scope.release();
+  });
 }
 
 }  // namespace
 
 const char* opmem_last_error() { return last_error.data(); }
+
+int opmem_device(const char* name, int* device) {
+  return guarded(-1, [&] {
+    required(device, "device") = number_of(Device::parse(&required(name, "name")));
+    return 0;
+  });
+}
 
 opmem_profiler* opmem_start(unsigned flags, const char* trace, uint64_t max_trace_bytes) {
   return guarded<opmem_profiler*>(nullptr, [&] {
@@ -104,18 +171,12 @@ void opmem_report_destroy(opmem_report* report) { delete report; }
 
 opmem_scope* opmem_scope_begin(const char* name, size_t inputs, const size_t* ranks,
                                const int64_t* extents) {
-  if (!opmem::is_recording()) return nullptr;
-  return guarded<opmem_scope*>(nullptr, [&] {
-    opmem::InputShapes shapes;
-    for (const size_t rank : std::span(ranks, ranks != nullptr ? inputs : 0)) {
-      const std::span shape(extents, extents != nullptr ? rank : 0);
-      shapes.add(shape);
-      extents += shape.size();
-    }
-    auto* const scope = new opmem_scope;
-    scope->begin({or_empty(name)}, shapes);
-    return scope;
-  });
+  return begin_scope({or_empty(name)}, inputs, ranks, extents);
+}
+
+opmem_scope* opmem_operator_begin(const char* name, size_t inputs, const size_t* ranks,
+                                  const int64_t* extents) {
+  return begin_scope({or_empty(name), opmem::ScopeKind::kOperator}, inputs, ranks, extents);
 }
 
 void opmem_scope_end(opmem_scope* scope) { delete scope; }
@@ -130,11 +191,34 @@ opmem_tag* opmem_tag_begin(const char* name, const char* role) {
 void opmem_tag_end(opmem_tag* tag) { delete tag; }
 
 void opmem_on_alloc(const void* address, size_t size, int device) {
-  if (is_device(device)) c10_mem::report_alloc({address, size, device_of(device)});
+  opmem_on_block(address, size, device, 0, 0);
+}
+
+void opmem_on_block(const void* address, size_t size, int device, size_t requested,
+                    unsigned flags) {
+  on_device(device, [&](Device where) {
+    c10_mem::report_alloc({address, size, where, requested, (flags & OPMEM_POOLED) != 0,
+                           (flags & OPMEM_REUSED) != 0, (flags & OPMEM_NESTED) != 0});
+  });
 }
 
 void opmem_on_free(const void* address, size_t size, int device) {
-  if (is_device(device)) c10_mem::report_free({address, size, device_of(device)});
+  on_device(device, [&](Device where) { c10_mem::report_free({address, size, where}); });
+}
+
+void opmem_on_free_range(const void* address, size_t size, int device) {
+  on_device(device, [&](Device where) { c10_mem::report_free_range({address, size, where}); });
+}
+
+void opmem_on_pool(const void* pool, int device, size_t in_use, size_t reserved,
+                   const void* segment, int64_t segment_change) {
+  on_device(device, [&](Device where) {
+    c10_mem::report_pool({pool, where, in_use, reserved, 0, segment, segment_change});
+  });
+}
+
+void opmem_on_out_of_memory(size_t requested, int device) {
+  on_device(device, [&](Device where) { c10_mem::report_out_of_memory({requested, where}); });
 }
 
 void opmem_step() { opmem::step(); }

@@ -2,6 +2,7 @@
 #include <opmem/error.h>
 #include <opmem/profiler.h>
 
+#include "import/import.h"
 #include "replay/checkpoint.h"
 #include "replay/replay.h"
 #include "report/report_data.h"
@@ -35,12 +36,14 @@ std::optional<Warning> warning_for(const trace::OpenedFile& file, bool damaged, 
                  "the trace has no stop record: the process was killed, or ended without stopping"};
 }
 
-std::function<void()> progress_counter(const trace::Snapshot& snapshot,
-                                       const LoadOptions& options) {
+std::function<void()> progress_counter(const trace::Snapshot& snapshot, const LoadOptions& options,
+                                       double start = 0) {
   if (!options.on_progress) return {};
   double chunks = 0;
   for (const auto& stream : snapshot.streams) chunks += static_cast<double>(stream.size());
-  return [&options, chunks, done = 0.0]() mutable { options.on_progress(++done / chunks); };
+  return [&options, chunks, start, done = 0.0]() mutable {
+    options.on_progress(1 - (1 - start) * (1 - ++done / chunks));
+  };
 }
 
 Attempt read(const std::filesystem::path& path, const LoadOptions& options, From from) {
@@ -54,7 +57,7 @@ Attempt read(const std::filesystem::path& path, const LoadOptions& options, From
   replay::finish(state);
 
   const bool damaged = !whole || (file.damaged && !file.has_writer);
-  if (auto warning = warning_for(file, damaged, state.stopped)) {
+  if (auto warning = warning_for(file, damaged, state.process.stopped)) {
     data->trace_warnings.push_back(std::move(*warning));
   }
   data->trace = std::move(file.snapshot);
@@ -76,11 +79,32 @@ std::shared_ptr<detail::ReportData> read_despite_writer(const std::filesystem::p
   }
 }
 
+// Null unless it is another tool's file.
+std::shared_ptr<detail::ReportData> read_imported(const std::filesystem::path& path,
+                                                  const LoadOptions& options) {
+  constexpr double kImportShare = 0.9;
+  std::optional<trace::Snapshot> imported = imports::import_file(path, [&](double share) {
+    if (options.on_progress) options.on_progress(share * kImportShare);
+  });
+  if (!imported) return nullptr;
+  auto data = std::make_shared<detail::ReportData>();
+  data->trace = std::move(*imported);
+  data->trace.on_read = progress_counter(data->trace, options, kImportShare);
+  replay::advance(data->state, data->trace);
+  data->trace.on_read = {};
+  replay::finish(data->state);
+  return data;
+}
+
 }  // namespace
 
 Report load(const std::filesystem::path& path, const LoadOptions& options) {
   try {
-    return Report(read_despite_writer(path, options));
+    auto imported = read_imported(path, options);
+    return Report(imported ? std::move(imported) : read_despite_writer(path, options));
+  } catch (const std::bad_alloc&) {
+    throw Error(fmt::format("cannot read {}: there is not enough memory",
+                            report::printable(path.native())));
   } catch (const std::runtime_error& error) {
     throw Error(fmt::format("cannot read {}: {}", report::printable(path.native()), error.what()));
   }

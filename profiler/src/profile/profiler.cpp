@@ -1,4 +1,4 @@
-#include <c10_mem/heap.h>
+#include <c10_mem/detail/heap.h>
 #include <opmem/profiler.h>
 
 #include "profile/running.h"
@@ -36,6 +36,12 @@ class Profiler::Impl {
     if (is_inherited()) return results_.value_or(inherited_report());
     const std::lock_guard lock(mutex_);
     return results_ ? *results_ : session_->report();
+  }
+
+  void step() {
+    if (is_inherited()) return;
+    const std::lock_guard lock(mutex_);
+    if (session_) session_->step();
   }
 
   Report stop() {
@@ -82,6 +88,8 @@ Report Profiler::report() const {
   const c10_mem::detail::HeapPause pause(c10_mem::detail::Unreported::kAllocations);
   return impl().report();
 }
+
+void Profiler::step() { impl().step(); }
 
 Report Profiler::stop() {
   const c10_mem::detail::HeapPause pause(c10_mem::detail::Unreported::kAllocations);

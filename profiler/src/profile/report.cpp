@@ -1,6 +1,12 @@
+#include <opmem/detail/devices.h>
+#include <opmem/detail/notes.h>
+
 #include "export/formats.h"
+#include "os/terminal.h"
 #include "report/growth.h"
+#include "report/retainers.h"
 #include "report/rows.h"
+#include "report/summary.h"
 #include "report/timeline.h"
 #include "report/views.h"
 #include "report/warnings.h"
@@ -9,11 +15,15 @@ namespace opmem {
 
 using c10_mem::Device;
 
+std::string Report::summary(std::optional<Device> device) const {
+  return report::summary(*this, {.device = device, .width = os::terminal_width()});
+}
+
 Rows Report::key_averages(const GroupBy& group_by) const {
   return report::key_averages(*data_, group_by);
 }
 
-Events Report::events() const { return report::events(*data_); }
+Events Report::events() const { return report::events(*this); }
 
 std::vector<Device> Report::devices() const { return report::devices(data_->state); }
 
@@ -22,6 +32,11 @@ Totals Report::totals(Device device) const { return report::totals(data_->state,
 MemoryView Report::peak(Device device) const { return report::peak(data_->state, device); }
 
 MemoryView Report::live(Device device) const { return report::live(data_->state, device); }
+
+std::vector<Retainer> Report::retainers(std::optional<Device> device) const {
+  const report::Retainers found(data_->state, device ? *device : detail::main_device(*this));
+  return {found.all().begin(), found.all().end()};
+}
 
 std::vector<Growth> Report::growth(Device device) const {
   return report::growth(data_->state, device);
@@ -39,7 +54,23 @@ void Report::export_to(const std::filesystem::path& path, const ExportOptions& o
 
 Process Report::process() const { return report::process(data_->state); }
 
-std::string Report::json() const { return exports::json_of(*data_); }
+std::string Report::json() const { return exports::json_of(*this); }
+
+std::string detail::note_of(const Report& report, const char* key) {
+  return report.data().state.process.note(key);
+}
+
+std::optional<std::int64_t> detail::rss_at_most(const Report& report) {
+  const auto& last = report.data().state.analyses.system.devices[replay::kCpu].last;
+  return last && last->system_high >= 0 ? std::optional(last->system_high) : std::nullopt;
+}
+
+std::int64_t detail::peak_of_new_blocks(const Report& report, Device device) {
+  const report::DeviceState held(report.data().state, device);
+  const replay::Ledger& at_peak = held.peak.highest.moment.ledger;
+  return std::max(at_peak.live - at_peak.preexisting,
+                  report.data().state.analyses.new_blocks_peak.devices[held.id]);
+}
 
 void export_to(std::span<const Report> reports, const std::filesystem::path& path,
                const ExportOptions& options) {

@@ -1,15 +1,23 @@
 // Under `opmem run`, profiles each process that loads this library, from then until it exits.
-#include <c10_mem/heap.h>
+#include <c10_mem/detail/heap.h>
 #include <fmt/core.h>
-#include <opmem/adapter.h>
+#include <opmem/detail/adapter.h>
+#include <opmem/detail/doubts.h>
+#include <opmem/detail/run.h>
+#include <opmem/detail/switches.h>
 
+#include <array>
+#include <cstdio>
 #include <cstdlib>
+#include <fstream>
 
 #include "os/process.h"
+#include "os/termination.h"
 #include "os/threads.h"
 #include "profile/run_settings.h"
 #include "profile/running.h"
 #include "record/fan_out.h"
+#include "record/sampling.h"
 
 namespace opmem {
 namespace {
@@ -18,6 +26,7 @@ namespace settings = profile::run_settings;
 
 // Never destroyed, and its adapters never stopped: at exit, a framework's own statics may be gone.
 constinit std::atomic<profile::Session*> running_session{nullptr};
+constinit bool is_the_command = false;  // Set before the session is.
 
 std::string setting(const char* name) {
   const char* const value = std::getenv(name);
@@ -35,6 +44,14 @@ std::filesystem::path unused_path(const std::filesystem::path& folder) {
   return path;
 }
 
+// So that `opmem check` does not take the other traces for the whole run.
+void leave_word(const std::filesystem::path& folder, const char* cause) {
+  if (folder.empty()) return;
+  const std::string name = fmt::format("{}-{}", os::host_name(), os::process_id());
+  std::ofstream(folder / (name + settings::kIncomplete), std::ios::app)
+      << os::command_line() << " is not profiled: " << cause << '\n';
+}
+
 template <class Action>
 void or_tell_user(Action action) noexcept {
   const c10_mem::detail::HeapPause pause;
@@ -43,7 +60,34 @@ void or_tell_user(Action action) noexcept {
     action();
   } catch (const std::exception& error) {
     std::fprintf(stderr, "opmem: this process is not profiled: %s\n", error.what());
+    try {
+      leave_word(setting(settings::kFolder), error.what());
+    } catch (const std::exception&) {
+      // The line above is all that can be done.
+    }
   }
+}
+
+// The program's own profiles are left alone.
+template <class Write>
+void write_to_run(Write write) noexcept {
+  const profile::Session* const session = running_session;
+  if (session == nullptr) return;
+  const c10_mem::detail::HeapPause pause;
+  record::for_each_log([&](record::Log& log) {
+    if (&log.recording().options == &session->options()) write(log);
+  });
+}
+
+// A signal handler may have interrupted us, or malloc, with a lock held.
+bool is_interrupting() noexcept {
+  return record::is_writing() || c10_mem::detail::unreported == c10_mem::detail::Unreported::kAll;
+}
+
+void write_run_notes(record::Log& log) {
+  log.note(settings::kRunNote, setting(settings::kRun));
+  log.note(settings::kCommandNote, setting(settings::kCommand));
+  log.note(settings::kLocalRanksNote, setting("LOCAL_WORLD_SIZE"));
 }
 
 void start(ProfilerOptions options, std::optional<std::size_t> heap_threshold,
@@ -53,7 +97,13 @@ void start(ProfilerOptions options, std::optional<std::size_t> heap_threshold,
   auto session =
       std::make_unique<profile::Session>(profile::checked(std::move(options)), heap_threshold);
   profile::enlist(*session);
+  is_the_command = setting(settings::kRun).ends_with(fmt::format("-{}", os::parent_process_id()));
   running_session = session.release();
+  write_to_run(write_run_notes);
+  std::error_code ignored;
+  if (!std::filesystem::exists(running_session.load()->options().trace, ignored)) {
+    leave_word(folder, "its trace could not be written");
+  }
 }
 
 void restart_in_child() {
@@ -68,20 +118,13 @@ __attribute__((constructor)) void start_if_asked() {
   or_tell_user([] {
     const std::string folder = setting(settings::kFolder);
     if (folder.empty()) return;
-    const auto has = [flags = setting(settings::kFlags)](const char* flag) {
-      return flags.find(flag) != std::string::npos;
-    };
+    ProfilerOptions options = detail::parse_switches(setting(settings::kSwitches));
+    options.max_trace_bytes = std::strtoull(setting(settings::kMaxTraceBytes).c_str(), nullptr, 10);
     const std::string heap = setting(settings::kHeapThreshold);
-    start(
-        {.record_shapes = has("--shapes"),
-         .with_stack = has("--stack"),
-         .with_modules = has("--modules"),
-         .ops = !has("--no-ops"),
-         .with_tensors = has("--tensors"),
-         .max_trace_bytes = std::strtoull(setting(settings::kMaxTraceBytes).c_str(), nullptr, 10)},
-        heap.empty() ? std::nullopt
-                     : std::optional<std::size_t>(std::strtoull(heap.c_str(), nullptr, 10)),
-        folder);
+    start(options,
+          heap.empty() ? std::nullopt
+                       : std::optional<std::size_t>(std::strtoull(heap.c_str(), nullptr, 10)),
+          folder);
     os::on_fork(nullptr, nullptr, restart_in_child);
     std::atexit(adapter::stop_run);
   });
@@ -97,12 +140,41 @@ std::optional<ProfilerOptions> adapter::run_options() {
 }
 
 void adapter::stop_run() noexcept {
-  // A signal handler that calls exit() may have interrupted us, or malloc, with a lock held.
-  if (record::is_writing() || c10_mem::detail::unreported == c10_mem::detail::Unreported::kAll)
-    return;
+  if (is_interrupting()) return;
   if (profile::Session* session = running_session.exchange(nullptr)) {
     or_tell_user([&] { session->stop(); });
   }
+}
+
+void detail::note_failure(std::string_view how) noexcept {
+  write_to_run([&](record::Log& log) { log.note(kFailureNote, how); });
+}
+
+void detail::note_exit(int status) noexcept {
+  if ((status & 0xff) == 0 || !is_the_command || is_interrupting()) return;
+  std::array<char, 32> text{};
+  std::snprintf(text.data(), text.size(), "exited with status %d", status & 0xff);
+  write_to_run([&](record::Log& log) {
+    // A child of vfork() shares our memory, but its end is not ours.
+    if (os::process_id() == log.recording().process) log.note(kFailureNote, text.data());
+  });
+}
+
+void detail::set_leaving(bool leaving) noexcept {
+  write_to_run([&](record::Log& log) {
+    if (!leaving) return log.write<trace::Kind::kGoOn>();
+    record::sample_cpu(log);
+    record::sample_private_memory(log, true);
+    log.write<trace::Kind::kStop>();
+  });
+}
+
+void detail::expect_termination(std::int64_t owner) noexcept {
+  os::before_termination(owner, []() noexcept {
+    if (is_interrupting()) return false;
+    set_leaving(true);
+    return true;
+  });
 }
 
 }  // namespace opmem

@@ -1,12 +1,24 @@
-// The environment through which `opmem run` sets up every process beneath it.
+// What `opmem run` and the processes beneath it tell each other.
 #pragma once
 
 namespace opmem::profile::run_settings {
 
+// The environment.
 inline constexpr const char* kFolder = "OPMEM_RUN_DIR";
-inline constexpr const char* kFlags =
-    "OPMEM_RUN_FLAGS";  // The command's own, as in "--stack --no-ops".
+inline constexpr const char* kSwitches = "OPMEM_RUN_OPTIONS";    // See detail::switch_names.
 inline constexpr const char* kHeapThreshold = "OPMEM_RUN_HEAP";  // In bytes; unset without --heap.
 inline constexpr const char* kMaxTraceBytes = "OPMEM_RUN_MAX_TRACE";
+inline constexpr const char* kRun = "OPMEM_RUN_ID";  // "NANOSECONDS-PID", of `opmem run` itself.
+inline constexpr const char* kCommand = "OPMEM_RUN_COMMAND";  // Its start, if it is long.
+/// If set, a failed allocation is recorded and not printed: `opmem fit` tells of it.
+inline constexpr const char* kQuiet = "OPMEM_RUN_QUIET";
+
+// The notes in each trace.
+inline constexpr const char* kRunNote = "run";
+inline constexpr const char* kCommandNote = "run_command";
+inline constexpr const char* kLocalRanksNote = "local_ranks";  // How many this host should have.
+
+/// The ending of a text file that says why its folder's traces are not the whole run.
+inline constexpr const char* kIncomplete = ".incomplete";
 
 }  // namespace opmem::profile::run_settings

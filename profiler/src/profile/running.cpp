@@ -1,6 +1,6 @@
 #include "profile/running.h"
 
-#include <opmem/adapter.h>
+#include <opmem/detail/adapter.h>
 
 #include "record/fan_out.h"
 

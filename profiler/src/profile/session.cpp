@@ -1,6 +1,7 @@
 #include "profile/session.h"
 
 #include <fmt/core.h>
+#include <opmem/detail/switches.h>
 #include <opmem/error.h>
 
 #include <cstdio>
@@ -8,10 +9,12 @@
 #include <thread>
 
 #include "os/process.h"
+#include "profile/run_settings.h"
 #include "record/fan_out.h"
 #include "record/sampling.h"
 #include "replay/checkpoint.h"
 #include "replay/replay.h"
+#include "report/causes.h"
 #include "report/text.h"
 #include "report/views.h"
 
@@ -20,26 +23,14 @@ namespace {
 
 using record::Log;
 
-std::string names_of(const ProfilerOptions& options) {
-  std::vector<std::string> names;
-  for (const auto& [name, on] : {std::pair{"record_shapes", options.record_shapes},
-                                 {"profile_memory", options.profile_memory},
-                                 {"with_stack", options.with_stack},
-                                 {"with_modules", options.with_modules},
-                                 {"ops", options.ops},
-                                 {"with_tensors", options.with_tensors},
-                                 {"this_thread", options.threads == Threads::kThis}}) {
-    if (on) names.emplace_back(name);
-  }
-  return report::join(names, " ");
-}
-
 void write_notes(Log& log) {
   namespace notes = replay::notes;
-  log.note(notes::kOptions, names_of(log.recording().options));
+  log.note(notes::kOptions, detail::switch_names(log.recording().options));
   if (const auto threshold = log.recording().heap_threshold) {
     log.note(notes::kHeapThreshold, std::to_string(*threshold));
   }
+  if (const char* threshold = std::getenv("MALLOC_MMAP_THRESHOLD_"))
+    log.note(notes::kMmapThreshold, threshold);
   log.note(notes::kProcess, std::to_string(os::process_id()));
   log.note(notes::kHost, os::host_name());
   log.note(notes::kCommand, os::command_line());
@@ -50,6 +41,10 @@ void write_notes(Log& log) {
 }
 
 void tell_user(const std::string& message) { std::fputs(("opmem: " + message).c_str(), stderr); }
+
+void tell_of_failure(const std::string& message) {
+  if (std::getenv(run_settings::kQuiet) == nullptr) tell_user(message);
+}
 
 }  // namespace
 
@@ -77,7 +72,10 @@ Session::Session(const ProfilerOptions& options, std::optional<std::size_t> heap
     : store_(options.trace, options.max_trace_bytes), recording_(options, *this) {
   recording_.heap_threshold = heap_threshold;
   announce_file_failure();
-  record::sample_cpu(first_log());
+  recording_.step_samples.is_forked = record::fork_count() > 0;
+  Log& log = first_log();
+  record::sample_cpu(log);
+  record::sample_private_memory(log, true);
   record::attach(recording_);
   attached_ = true;
 }
@@ -141,6 +139,7 @@ void Session::catch_up(bool wait) {
     std::this_thread::yield();  // A writer is between taking its ticket and publishing it.
   }
   state_is_torn_ = false;
+  state_bytes_.store(replay::bytes_taken(state_), std::memory_order_relaxed);
 }
 
 void Session::announce_file_failure() {
@@ -158,17 +157,44 @@ void Session::announce_file_failure() {
   }
 }
 
-bool Session::explain_out_of_memory() {
+bool Session::explain_out_of_memory(bool was_told) {
   const std::lock_guard lock(replay_mutex_);
   catch_up(true);
   // A loop that retries, or searches for a batch size, is told once.
-  if (state_.failures.back().repeats == 0 &&
-      explained_failures_++ < static_cast<int>(replay::State::kMaxFailures)) {
-    tell_user(report::out_of_memory(state_).back().text);
-    return true;
+  const replay::Id origin = state_.analyses.failures.kept.back().moment.origin;
+  if (explained_failures_.size() >= replay::analyses::Failures::kMost ||
+      !explained_failures_.emplace(origin, os::thread_id()).second) {
+    return false;
   }
-  return false;
+  if (!was_told) tell_of_failure(report::out_of_memory(state_).back().text);
+  return true;
 }
+
+bool Session::explain_walk(bool was_told) {
+  const std::lock_guard lock(replay_mutex_);
+  catch_up(true);
+  const std::string cause = report::cause_found_by_walk(state_);
+  if (cause.empty()) return false;
+  const replay::Id origin = state_.analyses.failures.kept.back().moment.origin;
+  if (!failures_with_holders_.insert(origin).second) return false;
+  if (!was_told) tell_of_failure(cause);
+  return true;
+}
+
+std::int64_t Session::live_bytes() {
+  const std::lock_guard lock(replay_mutex_);
+  catch_up(true);
+  std::int64_t bytes = 0;
+  for (const replay::DeviceMemory& device : state_.process.devices.values)
+    bytes += device.ledger.live + device.found;
+  return bytes;
+}
+
+std::int64_t Session::own_bytes() const {
+  return store_.bytes_in_memory() + state_bytes_.load(std::memory_order_relaxed);
+}
+
+void Session::step() const noexcept { record::mark_step(1U << recording_.bit); }
 
 void Session::write_status(Log& log) {
   if (const std::uint64_t lost = recording_.lost_events.exchange(0)) {
@@ -183,8 +209,10 @@ void Session::write_status(Log& log) {
     devices = report::devices(state_);
   }
   for (const c10_mem::Device device : devices) {
-    device.is_cpu() ? record::sample_cpu(log) : record::sample_cuda(log, device);
+    if (device.is_cpu()) record::sample_cpu(log);
+    if (device.is_cuda()) record::sample_cuda(log, device);
   }
+  record::sample_private_memory(log, true);
 }
 
 Report Session::make_report(replay::State state) {
@@ -199,7 +227,7 @@ Report Session::make_report(replay::State state) {
 }
 
 Report Session::report() {
-  record::for_each_log([&](Log& log) { write_status(log); }, 1U << recording_.slot);
+  record::for_each_log([&](Log& log) { write_status(log); }, 1U << recording_.bit);
   const std::lock_guard lock(replay_mutex_);
   catch_up(true);
   return make_report(state_);
@@ -209,6 +237,7 @@ Report Session::stop() {
   if (std::exchange(attached_, false)) {
     record::detach(recording_);
     write_status(recording_.any_log());
+    record::walk_if_no_interpreter(recording_.any_log());
   }
   recording_.any_log().write<trace::Kind::kStop>();
   const std::lock_guard lock(replay_mutex_);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 
 #include "record/log.h"
 #include "report/report_data.h"
@@ -27,6 +28,9 @@ class Session final : private record::Sink {
 
   std::optional<std::size_t> heap_threshold() const { return recording_.heap_threshold; }
 
+  /// Marks the end of a step in this profile alone.
+  void step() const noexcept;
+
   Report report();
   /// The session can do nothing afterwards.
   Report stop();
@@ -36,7 +40,10 @@ class Session final : private record::Sink {
 
  private:
   Fresh next_chunk(std::uint32_t stream) override;
-  bool explain_out_of_memory() override;
+  bool explain_out_of_memory(bool was_told) override;
+  bool explain_walk(bool was_told) override;
+  std::int64_t live_bytes() override;
+  std::int64_t own_bytes() const override;
 
   record::Log& first_log();
   void write_status(record::Log& log);
@@ -54,7 +61,9 @@ class Session final : private record::Sink {
   std::mutex replay_mutex_;
   replay::State state_;
   bool state_is_torn_ = false;  // A replay ran out of memory halfway through a record.
-  int explained_failures_ = 0;
+  std::set<std::pair<replay::Id, std::uint32_t>> explained_failures_;  // Origins and threads.
+  std::set<replay::Id> failures_with_holders_;                         // Origins.
+  std::atomic<std::int64_t> state_bytes_ = 0;                          // A figure only.
 
   std::mutex warnings_mutex_;
   std::vector<Warning> trace_warnings_;

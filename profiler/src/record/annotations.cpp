@@ -1,8 +1,9 @@
 // What users and adapters tell us about blocks and ops, beyond allocs and frees.
-#include <opmem/adapter.h>
+#include <opmem/detail/adapter.h>
 #include <opmem/tag.h>
 
 #include "record/fan_out.h"
+#include "record/sampling.h"
 
 namespace opmem {
 namespace {
@@ -18,23 +19,26 @@ trace::Word address_of(const Storage& storage) {
   return reinterpret_cast<std::uintptr_t>(storage.address);
 }
 
-trace::Word extent_of(const Storage& storage, std::uint8_t flags = 0) {
-  return Extent{static_cast<std::int64_t>(storage.size & Extent::kMaxSize), storage.device, flags}
-      .pack();
+trace::Word extent_of(Log& log, const Storage& storage, std::uint8_t flags = 0) {
+  return log.extent(storage.size, storage.device, flags);
 }
 
 template <class Value>
-void retag(Log& log, const Storage& storage, Property property, Value value) {
-  log.write_untimed<Kind::kRetag>(address_of(storage),
-                                  extent_of(storage, static_cast<std::uint8_t>(property)), value);
+void label(Log& log, const Storage& storage, Property property, Value value) {
+  log.write_untimed<Kind::kLabel>(
+      address_of(storage), extent_of(log, storage, static_cast<std::uint8_t>(property)), value);
 }
 
 template <Kind K>
 void write_link(std::uint64_t link) noexcept {
   for_each_profiled_log([&](Log& log) {
-    const record::Switches& options = log.options();
+    const ProfilerOptions& options = log.options();
     if (options.ops && (options.with_stack || options.with_modules)) log.write_untimed<K>(link);
   });
+}
+
+void sample_import(std::uint8_t flag) noexcept {
+  if (is_recording()) record::for_each_log([&](Log& log) { record::sample_cpu(log, flag); });
 }
 
 }  // namespace
@@ -43,13 +47,17 @@ void name_block(const void* address, c10_mem::Device device, const BlockName& na
   if (!is_recording()) return;
   const Storage storage{.address = address, .device = device};
   record::for_each_log([&](Log& log) {
-    if (!name.name.empty()) retag(log, storage, Property::kName, log.text(name.name));
-    if (name.role) retag(log, storage, Property::kRole, *name.role);
+    if (!name.name.empty()) label(log, storage, Property::kName, log.text(name.name));
+    if (name.role) label(log, storage, Property::kRole, *name.role);
   });
 }
 
 [[gnu::noinline]] void adapter::warn(std::string_view kind, std::string_view message) noexcept {
   if (is_recording()) record::for_each_log([&](Log& log) { log.warn(kind, message); });
+}
+
+void adapter::note(std::string_view key, std::string_view value) noexcept {
+  if (is_recording()) record::for_each_log([&](Log& log) { log.note(key, value); });
 }
 
 void adapter::found(const Storage& storage, Role role, std::string_view module) noexcept {
@@ -59,16 +67,16 @@ void adapter::found(const Storage& storage, Role role, std::string_view module) 
     // A batch that a one-thread profile has not seen is more likely a loader thread's than old.
     if (role != Role::kInput || log.options().threads == Threads::kAll) {
       log.write<Kind::kFound>(address_of(storage),
-                              extent_of(storage, storage.borrowed ? Extent::kBorrowed : 0));
+                              extent_of(log, storage, storage.borrowed ? Extent::kBorrowed : 0));
     }
-    retag(log, storage, Property::kRole, role);
-    if (!module.empty()) retag(log, storage, Property::kModule, log.text(module));
+    label(log, storage, Property::kRole, role);
+    if (!module.empty()) label(log, storage, Property::kModule, log.text(module));
   });
 }
 
 void adapter::set_role(const Storage& storage, Role role) noexcept {
   for_each_profiled_log([&](Log& log) {
-    if (log.options().with_modules) retag(log, storage, Property::kRole, role);
+    if (log.options().with_modules) label(log, storage, Property::kRole, role);
   });
 }
 
@@ -78,24 +86,75 @@ void adapter::describe(const Storage& storage, std::string_view dtype,
   for_each_profiled_log([&](Log& log) {
     if (!log.options().with_tensors) return;
     const std::uint32_t tensor = log.intern({trace::DefinitionType::kTensor, 0, dtype, shape});
-    if (tensor != 0) retag(log, storage, Property::kTensor, tensor);
+    if (tensor != 0) label(log, storage, Property::kTensor, tensor);
   });
 }
 
 void adapter::use(const Storage& storage) noexcept {
   for_each_profiled_log([&](Log& log) {
     if (log.options().with_tensors && log.options().ops) {
-      log.write_untimed<Kind::kUse>(address_of(storage), extent_of(storage));
+      log.write_untimed<Kind::kUse>(address_of(storage), extent_of(log, storage));
     }
   });
 }
+
+void adapter::read(const Storage& storage) noexcept {
+  for_each_profiled_log([](Log& log) {
+    if (log.options().with_tensors) log.sync_place();
+  });
+  use(storage);
+}
+
+void adapter::expose(const Storage& storage) noexcept {
+  if (!is_recording()) return;
+  record::for_each_log([&](Log& log) {
+    if (log.options().with_tensors) label(log, storage, Property::kExposed, 0);
+  });
+}
+
+void adapter::mark_as_mapping(const Storage& storage) noexcept {
+  for_each_profiled_log([&](Log& log) {
+    if (log.options().with_modules) label(log, storage, Property::kMapping, 0);
+  });
+}
+
+std::uint64_t adapter::delegate() noexcept {
+  const std::uint64_t delegation = record::unused_id();
+  for_each_profiled_log([&](Log& log) {
+    log.sync_place();
+    log.write<Kind::kCapture>(delegation);
+  });
+  return delegation;
+}
+
+void adapter::release_delegation(std::uint64_t delegation) noexcept {
+  for_each_profiled_log([&](Log& log) { log.write<Kind::kRelease>(delegation); });
+}
+
+void adapter::work_for(std::uint64_t delegation) noexcept {
+  for_each_profiled_log([&](Log& log) { log.write<Kind::kWorksFor>(delegation); });
+}
+
+void adapter::set_pass(Pass pass) noexcept {
+  for_each_profiled_log([&](Log& log) {
+    if (log.options().ops) log.write<Kind::kPass>(pass);
+  });
+}
+
+void adapter::begin_import() noexcept { sample_import(Extent::kImportBegins); }
+
+void adapter::end_import() noexcept { sample_import(Extent::kImportEnds); }
 
 void adapter::link_forward(std::uint64_t link) noexcept { write_link<Kind::kForward>(link); }
 
 void adapter::link_backward(std::uint64_t link) noexcept { write_link<Kind::kBackward>(link); }
 
 void adapter::optimizer_step() noexcept {
-  for_each_profiled_log([](Log& log) { log.write<Kind::kStep>(0); });
+  for_each_profiled_log([](Log& log) {
+    log.write<Kind::kStep>(0);
+    sample_step(log, record::StepKind::kOptimizer);
+    record::walk_if_growing(log);
+  });
 }
 
 }  // namespace opmem

@@ -16,8 +16,10 @@ std::uint32_t Definitions::add(std::uint64_t key, const trace::Definition& defin
                                trace::StreamWriter& writer, bool past_limit) {
   constexpr std::size_t kReserve = 1024;
   Usage& usage = usage_[static_cast<std::size_t>(definition.type)];
-  const bool full = past_limit ? usage.count >= kMaxCount + kReserve
-                               : usage.count >= kMaxCount || usage.bytes >= kMaxBytes;
+  const std::size_t most =
+      definition.type == trace::DefinitionType::kStack ? kMaxStackLinks : kMaxCount;
+  const bool full =
+      past_limit ? usage.count >= most + kReserve : usage.count >= most || usage.bytes >= kMaxBytes;
   if (full) return 0;
 
   // In this order, a throw at any point leaves our ids equal to the reader's.

@@ -14,6 +14,8 @@ class Definitions {
  public:
   /// The limits for each type of definition, which bound memory when names are ever new.
   static constexpr std::size_t kMaxCount = 131'072;
+  /// Each frame of a stack that no other shares takes one definition.
+  static constexpr std::size_t kMaxStackLinks = 1'048'576;
   static constexpr std::size_t kMaxBytes = std::size_t{16} << 20;
 
   /// The definition's id, or 0 if it is new and its type is at its limit. What must be said even

@@ -39,10 +39,10 @@ void write_array(const Storage& storage, bool planned) noexcept {
   if (!is_recording()) return;
   record::for_each_log([&](Log& log) {
     if (!log.options().profile_memory || (K != trace::Kind::kFree && !log.is_profiled())) return;
-    const trace::Extent extent{static_cast<std::int64_t>(storage.size), storage.device,
-                               log.is_profiled() ? std::uint8_t{0} : trace::Extent::kForeign,
-                               planned ? trace::Source::kPlanned : trace::Source::kObserved};
-    log.write<K>(reinterpret_cast<std::uintptr_t>(storage.address), extent.pack());
+    log.write<K>(
+        reinterpret_cast<std::uintptr_t>(storage.address),
+        log.extent(storage.size, storage.device, log.is_profiled() ? 0 : trace::Extent::kForeign,
+                   planned ? trace::Source::kPlanned : trace::Source::kObserved));
   });
 }
 

@@ -1,6 +1,6 @@
 #include "record/fan_out.h"
 
-#include <c10_mem/heap.h>
+#include <c10_mem/detail/heap.h>
 
 #include <deque>
 #include <thread>
@@ -24,7 +24,7 @@ using c10_mem::detail::HeapPause;
 using opmem::detail::running_profiles;
 using opmem::detail::shape_profiles;
 
-// A writer reads its slot only between seeing the slot's bit and ending its write.
+// By Recording::bit. A writer reads an entry only between seeing its bit set and ending its write.
 constinit std::array<Recording*, kMaxProfiles> recordings{};
 constinit std::atomic<std::uint64_t> forks{0};
 
@@ -65,11 +65,13 @@ void release_thread(void* thread) {
 
 void before_fork() {
   registry().mutex.lock();
+  spans_mutex.lock();
   registry().forking.emplace();
 }
 
 void after_fork_in_parent() {
   registry().forking.reset();
+  spans_mutex.unlock();
   registry().mutex.unlock();
 }
 
@@ -111,8 +113,8 @@ Thread* detail::claim_thread() noexcept {
         all.threads.back().stream = static_cast<std::uint32_t>(all.threads.size() - 1);
       }
     } catch (const std::exception&) {
-      for (std::size_t slot = 0; slot < kMaxProfiles; ++slot) {
-        if (recordings[slot] != nullptr) count_lost(slot);
+      for (std::size_t bit = 0; bit < kMaxProfiles; ++bit) {
+        if (recordings[bit] != nullptr) count_lost(bit);
       }
       return nullptr;
     }
@@ -126,15 +128,15 @@ Thread* detail::claim_thread() noexcept {
   }
 }
 
-Log& detail::open_log(Thread& thread, std::size_t slot) {
-  Log& log = recordings[slot]->log(thread.stream);
+Log& detail::open_log(Thread& thread, std::size_t bit) {
+  Log& log = recordings[bit]->log(thread.stream);
   log.adopt(thread.number, thread.labels);
-  thread.logs[slot] = &log;
+  thread.logs[bit] = &log;
   return log;
 }
 
-void detail::count_lost(std::size_t slot) noexcept {
-  recordings[slot]->lost_events.fetch_add(1, std::memory_order_relaxed);
+void detail::count_lost(std::size_t bit) noexcept {
+  recordings[bit]->lost_events.fetch_add(1, std::memory_order_relaxed);
 }
 
 void release_if_exiting() noexcept {
@@ -148,8 +150,8 @@ void attach(Recording& recording) {
   const Thread* const owner = this_thread();
   if (owner == nullptr) throw std::bad_alloc();
   const std::lock_guard lock(registry().mutex);
-  const auto slot = static_cast<std::size_t>(std::countr_one(running_profiles.load()));
-  if (slot >= kMaxProfiles) {
+  const auto bit = static_cast<std::size_t>(std::countr_one(running_profiles.load()));
+  if (bit >= kMaxProfiles) {
     throw std::length_error("at most 8 profiles can run at once: stop one first");
   }
   if (registry().last_recording_id == 0) detail::barrier.prepare();
@@ -157,23 +159,23 @@ void attach(Recording& recording) {
 
   recording.id = ++registry().last_recording_id;
   recording.owner_thread = owner->number;
-  recording.slot = slot;
-  recordings[slot] = &recording;
-  if (recording.options.record_shapes) shape_profiles |= 1U << slot;
-  running_profiles |= 1U << slot;
+  recording.bit = bit;
+  recordings[bit] = &recording;
+  if (recording.options.record_shapes) shape_profiles |= 1U << bit;
+  running_profiles |= 1U << bit;
 }
 
 void detach(Recording& recording) noexcept {
   const std::lock_guard lock(registry().mutex);
-  const std::uint32_t others = ~(1U << recording.slot);
+  const std::uint32_t others = ~(1U << recording.bit);
   shape_profiles &= others;
   if ((running_profiles &= others) == 0) remove_memory_hook();
   detail::barrier.heavy();
   for (Thread& thread : registry().threads) {
     wait_for_write(thread);
-    thread.logs[recording.slot] = nullptr;
+    thread.logs[recording.bit] = nullptr;
   }
-  recordings[recording.slot] = nullptr;
+  recordings[recording.bit] = nullptr;
 }
 
 std::uint64_t fork_count() noexcept { return forks.load(std::memory_order_relaxed); }

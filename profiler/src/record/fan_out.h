@@ -26,8 +26,8 @@ extern C10_MEM_THREAD_LOCAL Thread* this_thread;
 extern constinit os::SplitBarrier barrier;
 
 [[gnu::noinline, gnu::cold]] Thread* claim_thread() noexcept;
-[[gnu::noinline, gnu::cold]] Log& open_log(Thread& thread, std::size_t slot);
-[[gnu::noinline, gnu::cold]] void count_lost(std::size_t slot) noexcept;
+[[gnu::noinline, gnu::cold]] Log& open_log(Thread& thread, std::size_t bit);
+[[gnu::noinline, gnu::cold]] void count_lost(std::size_t bit) noexcept;
 
 }  // namespace detail
 
@@ -52,16 +52,18 @@ void for_each_log(Write&& write, std::uint32_t profiles = ~0U) noexcept {
   profiles &= opmem::detail::running_profiles.load(std::memory_order_acquire);
 
   for (; profiles != 0; profiles &= profiles - 1) {
-    const auto slot = static_cast<std::size_t>(std::countr_zero(profiles));
+    const auto bit = static_cast<std::size_t>(std::countr_zero(profiles));
     if (reentered) [[unlikely]] {
-      detail::count_lost(slot);
+      detail::count_lost(bit);
       continue;
     }
     try {
-      Log* const log = thread->logs[slot];
-      write(log != nullptr ? *log : detail::open_log(*thread, slot));
+      Log* const known = thread->logs[bit];
+      Log& log = known != nullptr ? *known : detail::open_log(*thread, bit);
+      log.follow_tasks(thread->labels);
+      write(log);
     } catch (const std::exception&) {
-      detail::count_lost(slot);
+      detail::count_lost(bit);
     }
   }
   if (!reentered) thread->writing.store(writing + 2, std::memory_order_release);
@@ -75,6 +77,9 @@ void for_each_profiled_log(Write&& write) noexcept {
     if (log.is_profiled()) write(log);
   });
 }
+
+/// Ends a step in these recordings.
+void mark_step(std::uint32_t profiles) noexcept;
 
 /// Whether this thread is inside for_each_log.
 inline bool is_writing() noexcept {

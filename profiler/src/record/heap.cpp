@@ -38,6 +38,7 @@ void write_heap_event(const HeapEvent& event, Log& log) {
     case HeapEvent::Kind::kStaying:
       // A child of vfork() shares our memory, but its end is not ours.
       if (os::process_id() != log.recording().process) return;
+      if (event.kind == HeapEvent::Kind::kLeaving) sample_cpu(log);
       event.kind == HeapEvent::Kind::kLeaving ? log.write<Kind::kStop>() : log.write<Kind::kGoOn>();
   }
 }

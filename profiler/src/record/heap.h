@@ -1,6 +1,6 @@
 #pragma once
 
-#include <c10_mem/heap.h>
+#include <c10_mem/detail/heap.h>
 
 namespace opmem::record {
 

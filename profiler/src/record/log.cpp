@@ -26,21 +26,77 @@ bool is_interpreting() noexcept {
 }
 
 void Log::adopt(std::uint64_t thread_number, const Labels& labels) {
+  follow_ends_elsewhere();
   writer_.write<Kind::kThread>(now(), os::thread_id());
   labels_ = &labels;
   labels_version_ = 0;
   stack_ = 0;
   stacks_.unpin();
   open_ = 0;
-  guests_ = 0;
+  resumed_ = 0;
+  no_spans_at_ = 0;
+  entered_.clear();
   profiled_ = options().threads == Threads::kAll || thread_number == recording_.owner_thread;
 }
 
 std::uint32_t Log::resume(std::uint64_t context) {
   write<Kind::kResume>(context);
   ++open_;
-  ++guests_;
+  ++resumed_;
   return next_serial_++;
+}
+
+void Log::suspend(std::uint64_t context, std::uint32_t serial) {
+  write<Kind::kSuspend>(context, serial);
+  open_ -= open_ > 0 ? 1 : 0;
+}
+
+void Log::write_tasks(Labels& labels) {
+  const bool any_is_open = look_at_tasks(labels);
+  std::size_t kept = 0;
+  for (const auto& span : labels.seen.spans) {
+    const opmem::detail::ScopeToken& token = span->token;
+    const bool began_here =
+        (token.profiles >> recording_.bit & 1U) != 0 && recording_.id <= token.newest_profile;
+    if (!began_here || !is_profiled()) continue;
+    if (kept == entered_.size() || entered_[kept].span != span) {
+      leave_spans_after(kept);
+      entered_.push_back({span, resume(span->id)});
+      leave_context();  // A task does not bring its thread into a profile of another.
+    }
+    ++kept;
+  }
+  leave_spans_after(kept);
+  if (!any_is_open) no_spans_at_ = labels.seen.changes;
+}
+
+void Log::leave_spans_after(std::size_t kept) {
+  while (entered_.size() > kept && entered_.back().span->ended.load(std::memory_order_relaxed)) {
+    end(entered_.back().serial);
+    entered_.pop_back();
+  }
+  if (entered_.size() == kept) return;
+  suspend(entered_[kept].span->id, entered_[kept].serial);  // Those inside it leave with it.
+  open_ -= std::min(open_, static_cast<std::uint32_t>(entered_.size() - kept - 1));
+  entered_.resize(kept);
+}
+
+void Log::write_order() {
+  open_ -= std::min(open_, ended_elsewhere_.exchange(0, std::memory_order_acquire));
+  stacks_.unpin();
+  write_untimed<Kind::kOrder>();
+}
+
+std::uint8_t Log::number_of(c10_mem::Device device) {
+  for (std::size_t i = 0; i < devices_.size(); ++i) {
+    if (devices_[i] == device) return static_cast<std::uint8_t>(i + 1);
+  }
+  const os::Unnoticed unnoticed;
+  if (devices_.size() + 1 == trace::Extent::kDevices) devices_.clear();
+  const auto number = static_cast<std::uint8_t>(devices_.size() + 1);
+  writer_.name_device(number, device.str());
+  devices_.push_back(device);
+  return number;
 }
 
 std::uint32_t Log::site(const Scope& scope, const InputShapes& shapes) {
@@ -72,12 +128,17 @@ std::uint32_t Log::intern(Definition definition) {
   }
   if (const std::uint32_t id = definitions_.recent(definition)) return id;
   const std::uint32_t id = definitions_.intern(definition, writer_);
-  if (id == 0) [[unlikely]] {
+  if (id != 0) return id;
+  if (definition.type == DefinitionType::kShapedSite ||
+      definition.type == DefinitionType::kTensor) {
+    warn_once(warned_of_shapes_, "too_many_names",
+              "a thread used more distinct shapes than opmem keeps: later ones are left out");
+  } else {
     warn_once(warned_of_limit_, "too_many_names",
-              "a thread used more than 131,072 (or 16 MiB of) distinct names, shapes or stacks: "
-              "later names share '[other]', and later shapes and stacks are left out");
+              "a thread used more distinct names or stacks than opmem keeps: "
+              "later names share '[other]', and later stacks are left out");
   }
-  return id;
+  return 0;
 }
 
 std::uint32_t Log::intern_or_other(Definition definition) {
@@ -129,9 +190,9 @@ void Log::return_to(std::uint32_t stack) {
 void Log::write_labels() {
   std::uint32_t tag = 0;
   if (!labels_->tags.empty()) {
-    const OpenTag& open = labels_->tags.back();
-    const std::uint32_t role = open.role ? static_cast<std::uint32_t>(*open.role) + 1 : 0;
-    tag = intern_or_other({DefinitionType::kTag, role, open.path});
+    join_tags(labels_->tags, tag_);
+    const std::uint32_t role = tag_.role ? static_cast<std::uint32_t>(*tag_.role) + 1 : 0;
+    tag = intern_or_other({DefinitionType::kTag, role, tag_.path});
   }
   if (tag != 0 || tagged_) writer_.write<Kind::kTag>(0, tag);
   tagged_ = tag != 0;

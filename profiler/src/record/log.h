@@ -1,11 +1,13 @@
 #pragma once
 
+#include <c10_mem/device.h>
 #include <opmem/record_function.h>
 
 #include "record/definitions.h"
 #include "record/labels.h"
 #include "record/recording.h"
 #include "record/stack_cache.h"
+#include "record/tasks.h"
 
 namespace opmem::record {
 
@@ -16,44 +18,34 @@ constexpr bool is_operator(ScopeKind kind) {
 /// Whether this thread has an interpreter's stack.
 bool is_interpreting() noexcept;
 
-/// The options that recording looks at, small enough for each log to keep at hand.
-struct Switches {
-  explicit Switches(const ProfilerOptions& of)
-      : record_shapes(of.record_shapes),
-        profile_memory(of.profile_memory),
-        with_stack(of.with_stack),
-        with_modules(of.with_modules),
-        ops(of.ops),
-        with_tensors(of.with_tensors),
-        threads(of.threads) {}
-
-  bool record_shapes, profile_memory, with_stack, with_modules, ops, with_tensors;
-  Threads threads;
-};
-
 /// One thread's part of one recording. When the thread exits, a later one carries the log on, so
 /// that threads which come and go cost nothing lasting.
 class Log {
  public:
   Log(Recording& recording, std::uint32_t stream)
-      : options_(recording.options),
-        clock_(recording.clock),
+      : clock_(recording.clock),
         recording_(recording),
-        writer_(recording.sink, stream, recording.tickets) {}
+        writer_(recording.sink, stream, recording.tickets),
+        options_(recording.options) {}
 
   /// Hands the log to the calling thread, whose number and labels these are.
   void adopt(std::uint64_t thread_number, const Labels& labels);
 
   Recording& recording() const { return recording_; }
   std::uint32_t stream() const { return writer_.stream(); }
-  const Switches& options() const { return options_; }
+  const ProfilerOptions& options() const { return options_; }
   std::int64_t now() const { return clock_.now(); }
 
   /// Whether this thread's scopes and allocations belong in the profile.
-  bool is_profiled() const { return profiled_ || guests_ > 0; }
+  bool is_profiled() const { return profiled_ || resumed_ > 0; }
 
   /// Each returns the serial that ends it.
   std::uint32_t begin(const Scope& scope, const InputShapes& shapes) {
+    follow_ends_elsewhere();
+    // Advice reads the order of all threads' ops. Without a ticket, this one would be read right
+    // after the thread's last event: for autograd's thread, in the step before.
+    if (options_.with_tensors && writer_.is_behind()) [[unlikely]]
+      write_untimed<trace::Kind::kOrder>();
     sync_place();
     if (options_.with_stack && is_operator(scope.kind)) stacks_.pin(next_serial_);
     return begin_here(scope, shapes);
@@ -70,12 +62,22 @@ class Log {
     return next_serial_++;
   }
   void end(std::uint32_t serial) {
+    follow_ends_elsewhere();
     writer_.write<trace::Kind::kEnd>(now(), serial);
     stacks_.unpin(serial);
     open_ -= open_ > 0 ? 1 : 0;
   }
+  /// Takes an open scope off this thread. Its call goes on until `context` is released.
+  void suspend(std::uint64_t context, std::uint32_t serial);
+  /// Leaves the scopes of the tasks that no longer run here, and enters those of the ones that do.
+  void follow_tasks(Labels& labels) {
+    if (span_changes.load(std::memory_order_relaxed) != no_spans_at_) [[unlikely]]
+      write_tasks(labels);
+  }
+  /// Another thread has recorded the end of one of this log's scopes. Any thread may call this.
+  void count_end_elsewhere() { ended_elsewhere_.fetch_add(1, std::memory_order_release); }
   bool is_in_scope() const { return open_ > 0; }
-  void leave_context() { guests_ -= guests_ > 0 ? 1 : 0; }
+  void leave_context() { resumed_ -= resumed_ > 0 ? 1 : 0; }
 
   template <trace::Kind K, class... Words>
   void write(Words... payload) {
@@ -86,6 +88,15 @@ class Log {
   template <trace::Kind K, class... Words>
   void write_untimed(Words... payload) {
     writer_.write_ticketed<K>(0, payload...);
+  }
+
+  /// The extent word of a record that is about to be written.
+  trace::Word extent(std::uint64_t size, c10_mem::Device device, int flags = 0,
+                     trace::Source source = trace::Source::kObserved) {
+    return trace::Extent{static_cast<std::int64_t>(std::min(size, trace::Extent::kMaxSize)),
+                         device.is_cpu() ? std::uint8_t{0} : number_of(device),
+                         static_cast<std::uint8_t>(flags), source}
+        .pack();
   }
 
   /// Brings the stream's stack, module and tag up to date, before a record that they apply to.
@@ -111,8 +122,23 @@ class Log {
 
   /// CPU bytes allocated here since the last sample.
   std::size_t unsampled_bytes = 0;
+  /// Allocated here, on any device, since the last walk_if_filling.
+  std::size_t bytes_since_look = 0;
 
  private:
+  struct EnteredSpan {
+    std::shared_ptr<const FollowedSpan> span;
+    std::uint32_t serial;
+  };
+
+  // A scope's begin and end take no ticket, so a reader could take them for earlier than that end.
+  void follow_ends_elsewhere() {
+    if (ended_elsewhere_.load(std::memory_order_relaxed) != 0) [[unlikely]]
+      write_order();
+  }
+  [[gnu::noinline, gnu::cold]] void write_order();
+  [[gnu::noinline]] std::uint8_t number_of(c10_mem::Device device);
+
   std::uint32_t recent_site(const Scope& scope, const InputShapes& shapes) const {
     const bool has_location = options_.with_stack && scope.file != nullptr;
     if (has_location || shapes.truncated() || scope.name.size() > trace::Definition::kMaxText)
@@ -130,23 +156,32 @@ class Log {
   void warn_once(bool& warned, std::string_view kind, std::string_view message);
   [[gnu::noinline]] void write_labels();
   [[gnu::noinline]] void write_stack();
+  [[gnu::noinline]] void write_tasks(Labels& labels);
+  void leave_spans_after(std::size_t kept);
 
   // In order of use: those before `definitions_` are read for every event.
-  const Switches options_;
   bool profiled_ = false;
   const os::Clock clock_;
   Recording& recording_;
   const Labels* labels_ = nullptr;
   std::uint64_t labels_version_ = 0;
+  std::uint64_t no_spans_at_ = 0;  // span_changes, when last no task had an open span.
   std::uint32_t stack_ = 0;
   std::uint32_t next_serial_ = 0;
   std::uint32_t open_ = 0;
-  std::uint32_t guests_ = 0;  // Scopes of other threads that this one is continuing.
+  std::uint32_t resumed_ = 0;  // Scopes of other threads that this one is continuing.
+  // Release and acquire: this log's next ticket is then later than those ends'.
+  std::atomic<std::uint32_t> ended_elsewhere_{0};
   trace::StreamWriter writer_;
+  const ProfilerOptions options_;  // A copy, which saves each event a load.
   StackCache stacks_;
   Definitions definitions_;
+  std::vector<c10_mem::Device> devices_;  // By number, from 1.
+  std::vector<EnteredSpan> entered_;      // Outermost first.
+  JoinedTag tag_;
   bool tagged_ = false;
   bool warned_of_limit_ = false;
+  bool warned_of_shapes_ = false;
   bool warned_of_clipping_ = false;
 };
 

@@ -16,12 +16,6 @@ using trace::Word;
 
 Word word(const void* address) { return reinterpret_cast<std::uintptr_t>(address); }
 
-Word extent(std::size_t size, c10_mem::Device device, int flags = 0) {
-  return Extent{static_cast<std::int64_t>(std::min<Word>(size, Extent::kMaxSize)), device,
-                static_cast<std::uint8_t>(flags)}
-      .pack();
-}
-
 bool is_plausible(std::size_t size, Log& log) {
   if (size <= c10_mem::kMaxBlockSize) [[likely]]
     return true;
@@ -32,21 +26,26 @@ bool is_plausible(std::size_t size, Log& log) {
 void write_alloc(const c10_mem::AllocEvent& event, Log& log) {
   if (!is_plausible(event.size, log) || !is_plausible(event.requested, log)) return;
   log.sync_place();
-  const int flags = (event.pooled ? Extent::kPooled : 0) | (event.reused ? Extent::kReused : 0);
-  const Word where = extent(event.size, event.device, flags);
+  const int flags = (event.pooled ? Extent::kPooled : 0) | (event.reused ? Extent::kReused : 0) |
+                    (event.nested ? Extent::kNested : 0);
+  const Word where = log.extent(event.size, event.device, flags);
   if (event.requested == 0 || event.requested == event.size) {
     log.write<Kind::kAlloc>(word(event.address), where);
   } else {
-    log.write<Kind::kAllocRounded>(word(event.address), where, event.requested);
+    log.write<Kind::kAlloc>(word(event.address), where, event.requested);
   }
   if (event.device.is_cpu()) count_towards_sample(log, event.size);
+  log.bytes_since_look += event.size;
+  if (log.bytes_since_look >= kBytesBetweenLooks) [[unlikely]]
+    walk_if_filling(log);
 }
 
 void write_free(const c10_mem::FreeEvent& event, Log& log) {
-  sample_before_free(log);
   const std::size_t size = is_plausible(event.size, log) ? event.size : 0;
-  const int flags = log.is_profiled() ? 0 : Extent::kForeign;
-  log.write<Kind::kFree>(word(event.address), extent(size, event.device, flags));
+  sample_before_free(log, event.device.is_cpu() ? size : 0);
+  const int flags =
+      (log.is_profiled() ? 0 : Extent::kForeign) | (event.size_is_guess ? Extent::kGuessed : 0);
+  log.write<Kind::kFree>(word(event.address), log.extent(size, event.device, flags));
 }
 
 class MemoryHook final : public c10_mem::MemoryReportingInfo {
@@ -64,13 +63,21 @@ class MemoryHook final : public c10_mem::MemoryReportingInfo {
     });
   }
 
+  void on_free_range(const c10_mem::FreeRangeEvent& event) noexcept override {
+    for_each_log([&](Log& log) {
+      if (!log.options().profile_memory || !is_plausible(event.size, log)) return;
+      log.write<Kind::kFreeRange>(word(event.address), log.extent(event.size, event.device));
+    });
+  }
+
   void on_heap(const c10_mem::detail::HeapEvent& event) noexcept override { record_heap(event); }
 
   void on_pool(const c10_mem::PoolEvent& event) noexcept override {
     for_each_log([&](Log& log) {
       if (!log.options().profile_memory) return;
-      log.write<Kind::kPool>(word(event.pool), extent(event.in_use, event.device), event.reserved,
-                             event.borrowed, word(event.segment), event.segment_change);
+      log.write<Kind::kPool>(word(event.pool), log.extent(event.in_use, event.device),
+                             event.reserved, event.borrowed, word(event.segment),
+                             event.segment_change);
     });
   }
 
@@ -79,8 +86,11 @@ class MemoryHook final : public c10_mem::MemoryReportingInfo {
     for_each_profiled_log([&](Log& log) {
       if (!log.options().profile_memory) return;
       log.sync_place();
-      log.write<Kind::kOutOfMemory>(extent(event.requested, event.device));
-      explained = explained || log.recording().sink.explain_out_of_memory();
+      // Failures take turns, so that the latest in the replay is this thread's own.
+      const std::lock_guard lock(log.recording().failure_mutex);
+      log.write<Kind::kOutOfMemory>(log.extent(event.requested, event.device));
+      explained = log.recording().sink.explain_out_of_memory(explained) || explained;
+      walk_after_failure(log);
     });
   }
 };

@@ -16,8 +16,8 @@ void PlanWriter::arguments() {
   for (std::size_t buffer = 0; buffer < plan_.arguments; ++buffer) {
     log_.write<Kind::kFound>(address_of(buffer), extent(plan_.buffers[buffer].size));
     const std::uint32_t name = log_.text(plan_.ops[plan_.buffers[buffer].op].name);
-    log_.write<Kind::kRetag>(address_of(buffer), extent(0, Property::kName), name);
-    label(buffer, Role::kInput);
+    log_.write<Kind::kLabel>(address_of(buffer), extent(0, Property::kName), name);
+    label(buffer, plan_.buffers[buffer].role.value_or(Role::kInput));
   }
 }
 
@@ -42,7 +42,7 @@ void PlanWriter::steps(std::span<const Plan::Step> steps) {
     enter(plan_.buffers[buffer].op);
     log_.write<Kind::kAlloc>(address_of(buffer), extent(plan_.buffers[buffer].size));
     const bool is_result = buffer < plan_.arguments + plan_.results;
-    label(buffer, is_result ? std::nullopt : std::optional(Role::kTemporary));
+    label(buffer, is_result ? plan_.buffers[buffer].role : Role::kTemporary);
   }
   leave();
   log_.return_to(stacks_[0]);
@@ -65,12 +65,12 @@ void PlanWriter::leave() {
 }
 
 void PlanWriter::label(std::size_t buffer, std::optional<Role> role) {
-  if (role) log_.write<Kind::kRetag>(address_of(buffer), extent(0, Property::kRole), *role);
+  if (role) log_.write<Kind::kLabel>(address_of(buffer), extent(0, Property::kRole), *role);
   const Plan::Buffer& labelled = plan_.buffers[buffer];
   if (labelled.dtype.empty() || labelled.shape.size() > trace::Definition::kMaxNumbers) return;
   const auto tensor =
       log_.intern({trace::DefinitionType::kTensor, 0, labelled.dtype, labelled.shape});
-  log_.write<Kind::kRetag>(address_of(buffer), extent(0, Property::kTensor), tensor);
+  log_.write<Kind::kLabel>(address_of(buffer), extent(0, Property::kTensor), tensor);
 }
 
 // Padding reads as a pool's free space: it is held, and no block has it.
@@ -88,9 +88,7 @@ std::uint32_t PlanWriter::stack_of(std::size_t frame) {
 }
 
 trace::Word PlanWriter::extent(std::size_t size, Property property) const {
-  return trace::Extent{static_cast<std::int64_t>(size), device_,
-                       static_cast<std::uint8_t>(property), trace::Source::kPlanned}
-      .pack();
+  return log_.extent(size, device_, static_cast<int>(property), trace::Source::kPlanned);
 }
 
 std::uintptr_t unused_addresses(std::size_t bytes) {

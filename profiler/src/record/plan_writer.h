@@ -1,6 +1,6 @@
 #pragma once
 
-#include <opmem/compiled.h>
+#include <opmem/detail/compiled.h>
 
 #include "record/log.h"
 

@@ -9,6 +9,8 @@
 #include "os/clock.h"
 #include "os/process.h"
 #include "record/running_functions.h"
+#include "record/step_samples.h"
+#include "record/walks.h"
 #include "trace/stream_writer.h"
 
 namespace opmem::record {
@@ -18,8 +20,15 @@ class Log;
 /// What a recording needs from its profile.
 class Sink : public trace::ChunkSupply {
  public:
-  /// An allocation has failed and been recorded. Returns whether the user was told.
-  virtual bool explain_out_of_memory() = 0;
+  /// An allocation has failed and been recorded. Returns whether it is new, and tells the user so,
+  /// unless another profile has.
+  virtual bool explain_out_of_memory(bool was_told) = 0;
+  /// A walk has been recorded. If it shows the cause of a failure, does as the method above.
+  virtual bool explain_walk(bool was_told) = 0;
+  /// On all devices. It replays the trace so far.
+  virtual std::int64_t live_bytes() = 0;
+  /// About how much memory the profile's events and tables take. It must not block.
+  virtual std::int64_t own_bytes() const = 0;
 
  protected:
   ~Sink() = default;
@@ -48,15 +57,19 @@ class Recording {
   // Set when it is attached, before any writer sees it.
   std::uint64_t id = 0;  // Rises with each profile.
   std::uint64_t owner_thread = 0;
-  std::size_t slot = 0;
+  std::size_t bit = 0;  // Its own, in detail::running_profiles.
   /// Set if the profile takes heap blocks: those of this size or more, in this process.
   std::optional<std::size_t> heap_threshold;
   const std::int64_t process = os::process_id();
 
   RunningFunctions functions;
+  StepSamples step_samples;
+  std::mutex failure_mutex;
+  WalkPace walk_pace;
 
-  std::atomic<std::uint64_t> lost_events{0};   // A counter only.
-  std::atomic<std::int64_t> sampling_debt{0};  // See sampling.h. Races only skew the budget.
+  std::atomic<std::uint64_t> lost_events{0};         // A counter only.
+  std::atomic<std::int64_t> sampling_debt{0};        // See sampling.h. Races only skew the budget.
+  std::atomic<std::size_t> largest_sampled_free{0};  // Likewise.
   alignas(64) std::atomic<std::uint64_t> tickets{
       1};  // On its own cache line: all writers share it.
 

@@ -9,22 +9,59 @@ namespace {
 
 using trace::Extent;
 
-trace::Word figure(std::optional<std::int64_t> bytes, c10_mem::Device device) {
-  return Extent{bytes.value_or(0), device, bytes ? std::uint8_t{0} : Extent::kUnknown}.pack();
+trace::Word figure(Log& log, std::optional<std::int64_t> bytes, c10_mem::Device device,
+                   int flags = 0) {
+  return log.extent(bytes.value_or(0), device, flags | (bytes ? 0 : Extent::kUnknown));
+}
+
+// The high-water mark as our last burst left it, and the program's before that. Relaxed: a race
+// only makes one sample take the mark as it is.
+constinit std::atomic<std::int64_t> high_after_burst{-1};
+constinit std::atomic<std::int64_t> high_before_burst{-1};
+
+std::int64_t programs_high(const os::Resident& resident) {
+  if (resident.high != high_after_burst.load(std::memory_order_relaxed))
+    return resident.high.value_or(-1);
+  return std::max(high_before_burst.load(std::memory_order_relaxed), resident.now.value_or(-1));
 }
 
 }  // namespace
 
-void sample_cpu(Log& log) {
+void begin_own_burst() {
   const os::Unnoticed unnoticed;
-  const auto resident = os::resident_bytes();
-  const auto retained = os::malloc_retained_bytes();
-  log.write<trace::Kind::kSample>(figure(resident.now, c10_mem::kCPU), retained.value_or(-1),
-                                  resident.high.value_or(-1));
+  high_before_burst.store(programs_high(os::resident_bytes()), std::memory_order_relaxed);
+}
+
+void end_own_burst() {
+  const os::Unnoticed unnoticed;
+  high_after_burst.store(os::resident_bytes().high.value_or(-1), std::memory_order_relaxed);
+}
+
+void sample_cpu(Log& log, int flags) {
+  const os::Unnoticed unnoticed;
+  const os::Resident resident = os::resident_bytes();
+  const auto [now, high, anonymous] = resident;
+  const std::optional<os::MallocBytes> heap = os::malloc_bytes();
+  // malloc may hold pages that were never touched, so this is the least that it can be.
+  const std::int64_t outside_malloc =
+      now && anonymous ? *now - (heap ? std::min(*anonymous, heap->held) : *anonymous) : -1;
+  log.write<trace::Kind::kSample>(figure(log, now, c10_mem::kCPU, flags),
+                                  heap ? heap->retained : -1, programs_high(resident),
+                                  outside_malloc, log.recording().sink.own_bytes());
 }
 
 void sample_cuda(Log& log, c10_mem::Device device) {
-  log.write<trace::Kind::kSample>(figure(os::cuda_process_bytes(device.index()), device), -1, -1);
+  log.write<trace::Kind::kSample>(figure(log, os::cuda_process_bytes(device.index()), device), -1,
+                                  -1);
+}
+
+void sample_before_large_free(Log& log, std::size_t size) {
+  // Each time that the size is a record by an eighth, whatever earlier samples have cost.
+  std::atomic<std::size_t>& largest = log.recording().largest_sampled_free;
+  if (size - size / 8 <= largest.load(std::memory_order_relaxed)) return sample_within_budget(log);
+  largest.store(size, std::memory_order_relaxed);
+  log.unsampled_bytes = 0;
+  sample_cpu(log);
 }
 
 void sample_within_budget(Log& log) {
@@ -39,6 +76,7 @@ void sample_within_budget(Log& log) {
   const std::int64_t used = os::thread_cpu_ns();
   sample_cpu(log);
   debt.store(owed_until + (os::thread_cpu_ns() - used) * kShare, std::memory_order_relaxed);
+  sample_private_memory(log, false);
 }
 
 }  // namespace opmem::record

@@ -5,8 +5,12 @@
 
 namespace opmem::record {
 
-/// Records the resident set and what malloc retains.
-void sample_cpu(Log& log);
+/// Records the resident set and its parts, with these flags of a trace::Extent.
+void sample_cpu(Log& log, int flags = 0);
+
+/// Around work of ours that takes much memory and gives it back, which is not the program's peak.
+void begin_own_burst();
+void end_own_burst();
 
 /// Records what the driver says this process holds on a CUDA device.
 void sample_cuda(Log& log, c10_mem::Device device);
@@ -14,15 +18,20 @@ void sample_cuda(Log& log, c10_mem::Device device);
 /// sample_cpu, unless samples have already taken 0.25% of the profile's time.
 [[gnu::noinline]] void sample_within_budget(Log& log);
 
+[[gnu::noinline]] void sample_before_large_free(Log& log, std::size_t size);
+
 /// Small blocks count for less: a loop of tiny ops turns over a megabyte without moving the RSS.
 inline void count_towards_sample(Log& log, std::size_t size) {
   constexpr std::size_t kSmall = std::size_t{32} << 10;
   log.unsampled_bytes += size < kSmall ? size / 32 : size;
 }
 
-/// The first free after a run of allocations ends a local peak, so that is the moment to sample.
-inline void sample_before_free(Log& log) {
+/// The first free after a run of allocations ends a local peak, so that is the moment to sample. A
+/// large block may not have been filled by then, so its own free is another.
+inline void sample_before_free(Log& log, std::size_t cpu_size = 0) {
   constexpr std::size_t kWorthSampling = std::size_t{1} << 20;
+  if (cpu_size >= kWorthSampling) [[unlikely]]
+    return sample_before_large_free(log, cpu_size);
   if (log.unsampled_bytes >= kWorthSampling) [[unlikely]]
     sample_within_budget(log);
 }

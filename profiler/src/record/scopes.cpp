@@ -1,41 +1,25 @@
 // RecordFunction and the guard for thread pools.
 #include <opmem/scope_context.h>
 
-#include "record/fan_out.h"
 #include "record/sampling.h"
+#include "record/scope_token.h"
 
 namespace opmem {
 namespace {
 
 using detail::ScopeToken;
+using record::for_each_log_of;
 using record::Log;
+using record::remember;
 using trace::Kind;
 
-void remember(ScopeToken& token, const Log& log, std::uint32_t serial) {
-  const record::Recording& recording = log.recording();
-  token.profiles |= 1U << recording.slot;
-  token.stream = log.stream();
-  token.newest_profile = std::max(token.newest_profile, recording.id);
-  token.serials[recording.slot] = serial;
-}
-
-// A slot may have passed to a later profile, which never saw the token's scope begin.
-template <class Write>
-void for_each_log_of(const ScopeToken& token, Write&& write) noexcept {
-  if (token.profiles == 0) return;
-  record::for_each_log(
-      [&](Log& log) {
-        if (log.recording().id <= token.newest_profile) write(log);
-      },
-      token.profiles);
-}
-
 void write_end(const ScopeToken& token, Log& log) {
-  const std::uint32_t serial = token.serials[log.recording().slot];
+  const std::uint32_t serial = token.serials[log.recording().bit];
   if (log.stream() == token.stream) [[likely]] {
     log.end(serial);
   } else {
     log.write<Kind::kEndElsewhere>(trace::pair(token.stream, serial));
+    log.recording().log(token.stream).count_end_elsewhere();
   }
 }
 
@@ -69,19 +53,18 @@ struct ScopeContext::Captured {
 
   std::uint64_t id = 0;
   ScopeToken token;
-  record::OpenTag tag;
+  std::optional<record::JoinedTag> tag;
 };
 
 ScopeContext ScopeContext::current() noexcept {
-  static constinit std::atomic<std::uint64_t> last_id{0};  // A counter only.
   ScopeContext context;
   std::shared_ptr<Captured> captured;
   record::for_each_profiled_log([&](Log& log) {
     if (!captured) {
       captured = std::make_shared<Captured>();
-      captured->id = last_id.fetch_add(1, std::memory_order_relaxed) + 1;
+      captured->id = record::unused_id();
       const record::Labels& labels = record::this_thread()->labels;
-      if (!labels.tags.empty()) captured->tag = labels.tags.back();
+      if (!labels.tags.empty()) record::join_tags(labels.tags, captured->tag.emplace());
     }
     log.sync_place();
     log.write<Kind::kCapture>(captured->id);
@@ -96,8 +79,8 @@ ScopeContextGuard::ScopeContextGuard(ScopeContext context) noexcept : context_(s
   if (captured == nullptr) return;
   for_each_log_of(captured->token,
                   [&](Log& log) { remember(token_, log, log.resume(captured->id)); });
-  if (captured->tag.id != 0) {
-    tag_.emplace(captured->tag.path, TagOptions{.role = captured->tag.role, .replace = true});
+  if (captured->tag) {
+    tag_.emplace(captured->tag->path, TagOptions{.role = captured->tag->role, .replace = true});
   }
 }
 
@@ -108,11 +91,17 @@ ScopeContextGuard::~ScopeContextGuard() {
   });
 }
 
-void step() noexcept {
-  record::for_each_profiled_log([](Log& log) {
+void record::mark_step(std::uint32_t profiles) noexcept {
+  const auto mark = [](Log& log) {
+    if (!log.is_profiled()) return;
     log.write<Kind::kStep>(1);
-    record::sample_within_budget(log);
-  });
+    sample_step(log, StepKind::kUser);
+    walk_if_growing(log);
+    sample_within_budget(log);
+  };
+  if (is_recording()) for_each_log(mark, profiles);
 }
+
+void step() noexcept { record::mark_step(~0U); }
 
 }  // namespace opmem

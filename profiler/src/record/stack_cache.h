@@ -1,6 +1,6 @@
 #pragma once
 
-#include <opmem/adapter.h>
+#include <opmem/detail/adapter.h>
 #include <tsl/robin_map.h>
 
 #include <vector>

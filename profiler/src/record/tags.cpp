@@ -1,3 +1,4 @@
+#include <c10_mem/detail/heap.h>
 #include <opmem/tag.h>
 
 #include <algorithm>
@@ -14,19 +15,40 @@ void warn_of_lost_label() noexcept {
 
 }  // namespace
 
+void record::join_tags(const std::vector<OpenTag>& tags, JoinedTag& joined) {
+  joined.path.clear();
+  joined.role.reset();
+  auto tag = tags.end();
+  while (tag != tags.begin() && !(--tag)->options.replace) continue;
+  for (; tag != tags.end(); ++tag) {
+    if (tag->options.role) joined.role = tag->options.role;
+    if (joined.path.size() > trace::Definition::kMaxText) continue;  // The rest is clipped.
+    if (!joined.path.empty() && !tag->name.empty()) joined.path += ':';
+    joined.path += tag->name;
+  }
+}
+
+// Usually the last, but tags may overlap.
+bool record::close_tag(Labels& labels, std::uint64_t id) noexcept {
+  auto& tags = labels.tags;
+  const auto found =
+      std::find_if(tags.rbegin(), tags.rend(), [&](const auto& tag) { return tag.id == id; });
+  if (found == tags.rend()) return false;
+  tags.erase(std::next(found).base());
+  ++labels.version;
+  return true;
+}
+
 Tag::Tag(std::string_view name, const TagOptions& options) noexcept {
-  static constinit std::atomic<std::uint64_t> last_id{0};  // A counter only.
   record::Thread* const thread = record::this_thread();
   if (thread == nullptr) return;
+  const c10_mem::detail::HeapPause pause;  // To record a heap block may change the tags.
   record::Labels& labels = thread->labels;
   try {
-    record::OpenTag tag;
-    if (!options.replace && !labels.tags.empty()) tag = labels.tags.back();
-    if (!tag.path.empty() && !name.empty()) tag.path += ':';
-    tag.path += name;
-    if (options.role) tag.role = options.role;
-    tag.id = last_id.fetch_add(1, std::memory_order_relaxed) + 1;
-    id_ = labels.tags.emplace_back(std::move(tag)).id;
+    // It goes inside the tags of the tasks that are running now.
+    if (record::span_changes.load(std::memory_order_relaxed) != 0) record::look_at_tasks(labels);
+    labels.tags.push_back({record::unused_id(), std::string(name), options});
+    id_ = labels.tags.back().id;
     ++labels.version;
   } catch (const std::bad_alloc&) {
     warn_of_lost_label();
@@ -36,17 +58,10 @@ Tag::Tag(std::string_view name, const TagOptions& options) noexcept {
 Tag::~Tag() {
   record::Thread* const thread = record::this_thread();
   if (id_ == 0 || thread == nullptr) return;
-  // Usually the last, but coroutines close their tags in any order.
-  auto& tags = thread->labels.tags;
-  const auto found =
-      std::find_if(tags.rbegin(), tags.rend(), [&](const auto& tag) { return tag.id == id_; });
-  if (found == tags.rend()) {
-    adapter::warn("tag_closed_elsewhere",
-                  "a tag was closed on another thread than its own, where it stays open");
-    return;
-  }
-  tags.erase(std::next(found).base());
-  ++thread->labels.version;
+  const c10_mem::detail::HeapPause pause;
+  if (record::close_tag(thread->labels, id_)) return;
+  adapter::warn("tag_closed_elsewhere",
+                "a tag was closed on another thread than its own, where it stays open");
 }
 
 Tag detail::scratch_tag(std::string_view file, int line) noexcept {

@@ -1,159 +1,63 @@
 #include "replay/checkpoint.h"
 
-#include <protozero/buffer_string.hpp>
-#include <protozero/varint.hpp>
-
-#include "replay/validate.h"
+#include "replay/message.h"
 
 namespace opmem::replay {
 namespace {
 
-// Each archive walks the state's `fields` lists. Numbers are zigzag varints; a container is its
-// size, then its elements.
+bool ids_are_in_range(const State& state, const MessageReader& reader) {
+  const Dictionary& names = state.dictionary();
+  const std::initializer_list<std::pair<Table, std::size_t>> sizes = {
+      {kTexts, names.texts.size()},
+      {kFrames, names.frames.size()},
+      {kStacks, names.stacks.size()},
+      {kSites, names.sites.size()},
+      {kTags, names.tags.size()},
+      {kTensors, names.tensors.size()},
+      {kDevices, names.devices.size()},
+      {kNodes, state.tree().keys.size()},
+      {kOrigins, state.process.origins.size()},
+      {kCalls, state.process.calls.entries.size()}};
+  return std::all_of(sizes.begin(), sizes.end(), [&](const auto& table) {
+    return reader.size_needed(table.first) <= table.second;
+  });
+}
 
-template <class T>
-concept Number = std::is_integral_v<T> || std::is_enum_v<T>;
-
-template <class T>
-concept Map = requires {
-  typename T::mapped_type;
-};
-
-template <class Archive>
-struct Walker {
-  template <class... Values>
-  void operator()(Values&... values) {
-    (walk(values), ...);
-  }
-
-  template <class First, class Second>
-  void walk(std::pair<First, Second>& pair) {
-    (*this)(pair.first, pair.second);
-  }
-  template <class T, std::size_t N>
-  void walk(std::array<T, N>& values) {
-    for (T& value : values) walk(value);
-  }
-  void walk(trace::Cursor& cursor) { (*this)(cursor.sequence, cursor.offset, cursor.time); }
-
-  template <class T>
-  void walk(T& value) {
-    if constexpr (requires { value.fields(*this); }) {
-      value.fields(*this);
-    } else {
-      static_cast<Archive&>(*this).transfer(value);
-    }
-  }
-};
-
-struct Writer : Walker<Writer> {
-  std::string bytes;
-
-  void transfer(Number auto value) {
-    protozero::add_varint_to_buffer(&bytes,
-                                    protozero::encode_zigzag64(static_cast<std::int64_t>(value)));
-  }
-  void transfer(std::string& text) {
-    transfer(text.size());
-    bytes += text;
-  }
-  template <class T>
-  void transfer(std::vector<T>& values) {
-    transfer(values.size());
-    for (T& value : values) walk(value);
-  }
-  template <class T>
-  void transfer(std::optional<T>& value) {
-    transfer(value.has_value());
-    if (value) walk(*value);
-  }
-  template <class T>
-  void transfer(Interned<T>& table) {
-    transfer(const_cast<std::vector<T>&>(table.values()));
-  }
-  template <Map M>
-  void transfer(M& map) {
-    transfer(map.size());
-    for (const auto& [key, value] : map) {
-      (*this)(const_cast<typename M::key_type&>(key), const_cast<typename M::mapped_type&>(value));
-    }
-  }
-};
-
-struct Reader : Walker<Reader> {
-  const char* next = nullptr;
-  const char* end = nullptr;
-
-  template <Number T>
-  void transfer(T& value) {
-    value = static_cast<T>(protozero::decode_zigzag64(protozero::decode_varint(&next, end)));
-  }
-  // Every element takes a byte or more, so a size beyond the bytes left is refused at once.
-  std::size_t size() {
-    std::size_t count = 0;
-    transfer(count);
-    if (count > static_cast<std::size_t>(end - next)) throw protozero::end_of_buffer_exception();
-    return count;
-  }
-  void transfer(std::string& text) {
-    const std::size_t count = size();
-    text.assign(next, count);
-    next += count;
-  }
-  template <class T>
-  void transfer(std::vector<T>& values) {
-    values.clear();
-    for (std::size_t count = size(); count > 0; --count) walk(values.emplace_back());
-  }
-  template <class T>
-  void transfer(std::optional<T>& value) {
-    bool present = false;
-    transfer(present);
-    if (present) walk(value.emplace(T{}));
-  }
-  template <class T>
-  void transfer(Interned<T>& table) {
-    std::vector<T> values;
-    transfer(values);
-    for (const T& value : values) table.intern(value);
-  }
-  template <Map M>
-  void transfer(M& map) {
-    const std::size_t count = size();
-    // Filling a growing hash table in another's order is quadratic.
-    if constexpr (requires { map.reserve(count); }) map.reserve(count);
-    for (std::size_t i = 0; i < count; ++i) {
-      typename M::key_type key{};
-      walk(key);
-      walk(map[key]);
-    }
-  }
-};
+bool restore(Analyses& analyses, const ProcessState& process) {
+  bool valid = true;
+  const auto check = [&](int /*number*/, auto& analysis) {
+    if constexpr (requires { analysis.is_valid(); }) valid = valid && analysis.is_valid();
+    if constexpr (requires { analysis.restore(process); })
+      valid = valid && analysis.restore(process);
+  };
+  analyses.fields(check);
+  return valid;
+}
 
 }  // namespace
 
 std::string save_checkpoint(const State& state) {
-  Writer writer;
-  writer(const_cast<State&>(state));  // One list of fields serves both ways; a Writer only reads.
-  return std::move(writer.bytes);
+  std::string bytes;
+  protozero::pbf_writer message(bytes);
+  MessageWriter writer(message, bytes);
+  const_cast<State&>(state).fields(writer);
+  return bytes;
 }
 
 State restore_checkpoint(const trace::Snapshot& snapshot) {
   State state;
   if (!snapshot.checkpoint || snapshot.checkpoint->empty()) return state;
-  Reader reader;
-  reader.next = snapshot.checkpoint->data();
-  reader.end = reader.next + snapshot.checkpoint->size();
+  MessageReader reader;
   try {
-    reader(state);
+    reader.read(protozero::pbf_reader(*snapshot.checkpoint), state);
   } catch (const protozero::exception&) {
     throw trace::FormatError("a checkpoint is malformed");
   }
-  if (reader.next != reader.end || !is_consistent(state)) {
-    throw trace::FormatError("a checkpoint contradicts itself");
-  }
-  for (Id node = 1; node < state.tree.keys.size(); ++node)
-    state.tree.derive(node, state.dictionary);
+  state.decoder.skipped = reader.skipped;
+  const bool valid = ids_are_in_range(state, reader) && state.dictionary().is_valid() &&
+                     state.decoder.is_valid() && state.process.restore(state.dictionary()) &&
+                     restore(state.analyses, state.process);
+  if (!valid) throw trace::FormatError("a checkpoint contradicts itself");
   return state;
 }
 

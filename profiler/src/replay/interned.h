@@ -5,11 +5,10 @@
 #include <optional>
 #include <vector>
 
+#include "replay/ids.h"
 #include "trace/hash.h"
 
 namespace opmem::replay {
-
-using Id = std::uint32_t;
 
 /// Hashes a key field by field. Reading a key that was just built as whole words would stall.
 struct FieldHash {
@@ -19,17 +18,16 @@ struct FieldHash {
       return trace::Hash{}(key);
     } else {
       Folder folder;
-      folder(const_cast<T&>(key));
+      folder(0, const_cast<T&>(key));
       return trace::mix(folder.sum);
     }
   }
 
  private:
   struct Folder {
-    void operator()(auto&... fields) { (fold(fields), ...); }
     template <class Field>
-    void fold(Field& field) {
-      if constexpr (std::is_integral_v<Field>) {
+    void operator()(int /*number*/, Field& field, Table /*table*/ = kNoTable) {
+      if constexpr (std::is_integral_v<Field> || std::is_enum_v<Field>) {
         sum = sum * 0x100000001B3 + static_cast<std::uint64_t>(field);
       } else {
         field.fields(*this);

@@ -1,171 +1,85 @@
 #include "replay/replay.h"
 
-#include <charconv>
-
-#include "replay/blocks.h"
-#include "replay/system_figures.h"
+#include "replay/resolve/resolver.h"
 #include "trace/merge.h"
 
 namespace opmem::replay {
-namespace {
 
-using trace::DefinitionType;
-using trace::high_half;
-using trace::Kind;
-using trace::low_half;
-using trace::Record;
-
-class Dispatcher {
+class Audience {
  public:
-  Dispatcher(State& state, Observer* observer)
-      : state_(state), scopes_(state, observer), blocks_(state, scopes_, observer) {}
-
-  void operator()(std::uint32_t stream_index, const Record& record) {
-    Stream& stream = state_.streams[stream_index];
-    state_.time = std::max(state_.time, record.time);
-    if (record.kind == Kind::kBegin) {
-      ++state_.events;
-      scopes_.begin(stream, stream.ids.resolve(record.argument, DefinitionType::kSite),
-                    record.time);
-    } else if (record.kind == Kind::kEnd) {
-      ++state_.events;
-      scopes_.end(stream, record.argument, record.time);
-    } else if (is_ticketed(record.kind)) {
-      if (stream.op_ticket == 0) stream.op_ticket = state_.position.ticket - 1;
-      apply_ticketed(stream, record);
-    } else {
-      apply_context(stream, record);
-    }
-  }
-
- private:
-  void apply_context(Stream& stream, const Record& record) {
-    switch (record.kind) {
-      case Kind::kDefine:
-        return state_.dictionary.define(stream.ids, {record.payload, record.argument});
-      case Kind::kThread:
-        scopes_.end_all(stream, record.time);
-        stream.thread = record.argument;
-        stream.place = {};
-        stream.tag = 0;
-        return;
-      case Kind::kStack:
-        stream.place.stack = stream.ids.resolve(record.argument, DefinitionType::kStack);
-        return;
-      case Kind::kModule:
-        stream.place.module = stream.ids.resolve(record.argument, DefinitionType::kText);
-        return;
-      case Kind::kTag:
-        stream.tag = stream.ids.resolve(record.argument, DefinitionType::kTag);
-        return;
-      default:  // The reader has applied a kClock.
-        return;
-    }
-  }
-
-  void apply_ticketed(Stream& stream, const Record& record) {
-    constexpr std::size_t kLinksKeptPerStep = 4096;
-    switch (record.kind) {
-      case Kind::kAlloc:
-      case Kind::kAllocRounded:
-        ++state_.events;
-        return blocks_.alloc(stream, record);
-      case Kind::kFree:
-        ++state_.events;
-        return blocks_.free(stream, record);
-      case Kind::kFound:
-        return blocks_.found(stream, record);
-      case Kind::kRetag:
-        return blocks_.retag(stream, record);
-      case Kind::kUse:
-        return blocks_.use(stream, record);
-      case Kind::kPool:
-        blocks_.take_segment(stream, record);
-        return apply_pool(state_, record);
-      case Kind::kSample:
-        return apply_sample(state_, record);
-      case Kind::kOutOfMemory:
-        return blocks_.out_of_memory(stream, record);
-      case Kind::kStep:
-        scopes_.age_links(kLinksKeptPerStep);
-        return state_.steps.add(record.payload[0] != 0, state_.live_by_origin);
-      case Kind::kCapture:
-        return scopes_.capture(stream, record.payload[0]);
-      case Kind::kResume:
-        return scopes_.resume(stream, record.payload[0]);
-      case Kind::kRelease:
-        return scopes_.release(record.payload[0]);
-      case Kind::kEndElsewhere:
-        return end_elsewhere(record);
-      case Kind::kForward:
-        return scopes_.link_forward(stream, record.payload[0]);
-      case Kind::kBackward:
-        return scopes_.link_backward(stream, record.payload[0]);
-      case Kind::kWarning:
-      case Kind::kNote:
-        return remark(stream, record);
-      default:
-        state_.stopped = record.kind == Kind::kStop;
-    }
-  }
-
-  void end_elsewhere(const Record& record) {
-    ++state_.events;
-    const std::uint32_t owner = low_half(record.payload[0]);
-    if (owner >= state_.streams.size()) return;
-    scopes_.end(state_.streams[owner], high_half(record.payload[0]), record.time);
-  }
-
-  void remark(const Stream& stream, const Record& record) {
-    const auto text = [&](std::uint32_t id) {
-      return state_.dictionary.texts[stream.ids.resolve(id, DefinitionType::kText)];
-    };
-    const std::string key = text(low_half(record.payload[0]));
-    if (record.kind == Kind::kWarning) {
-      RecordedWarning& warning = state_.warnings[key];
-      if (warning.count++ == 0) warning.message = text(high_half(record.payload[0]));
-      return;
-    }
-    state_.notes[key] = text(high_half(record.payload[0]));
-    state_.infers_roles = has_option(state_, "with_modules");
-    state_.sees_all_threads = !has_option(state_, "this_thread");
-  }
-
-  State& state_;
-  Scopes scopes_;
-  Blocks blocks_;
+  Analyses& analyses;
+  const Listener* also;
 };
 
-}  // namespace
+template <class Event>
+void announce(Audience& audience, const Event& event) {
+  audience.analyses.on(event);
+  // A copy: otherwise the event would have to be built in memory for the analyses too.
+  if (audience.also != nullptr) [[unlikely]]
+    audience.also->on(Event(event));
+}
 
-bool advance(State& state, const trace::Snapshot& snapshot, Observer* observer) {
-  state.streams.resize(std::max(state.streams.size(), snapshot.streams.size()));
-  const trace::MergeResult result = merge(snapshot, state.position, Dispatcher(state, observer));
-  state.anomalies.skipped_tickets += static_cast<std::int64_t>(result.skipped_tickets);
+template void announce(Audience&, const WalkWent&);
+template void announce(Audience&, const BlockBorn&);
+template void announce(Audience&, const BlockDied&);
+template void announce(Audience&, const BytesTaken&);
+template void announce(Audience&, const NestedChanged&);
+template void announce(Audience&, const BlockFound&);
+template void announce(Audience&, const UnseenFreed&);
+template void announce(Audience&, const BlockUsed&);
+template void announce(Audience&, const FactStated&);
+template void announce(Audience&, const GraphLinked&);
+template void announce(Audience&, const ModuleEntered&);
+template void announce(Audience&, const ModuleLeft&);
+template void announce(Audience&, const BlockLabelled&);
+template void announce(Audience&, const CallBegan&);
+template void announce(Audience&, const CallEnded&);
+template void announce(Audience&, const CallsMovedUp&);
+template void announce(Audience&, const CallClosed&);
+template void announce(Audience&, const SetupEnded&);
+template void announce(Audience&, const StepEnded&);
+template void announce(Audience&, const SegmentChanged&);
+template void announce(Audience&, const PoolsChanged&);
+template void announce(Audience&, const PoolsListed&);
+template void announce(Audience&, const SystemSampled&);
+template void announce(Audience&, const AllocationFailed&);
+
+[[gnu::flatten]] bool advance(State& state, const trace::Snapshot& snapshot, const Listener* also) {
+  Audience audience{state.analyses, also};
+  Resolver resolver(state.process, state.decoder.dictionary, audience);
+  const auto turn_to = [&](std::uint32_t stream) {
+    return [&, &names = state.decoder.streams[stream],
+            &thread = state.process.threads[stream]](const trace::Record& record) {
+      state.decoder.decode(names, record, [&](const auto& typed) {
+        resolver.take(thread, {record.time, state.position.ticket - 1}, typed);
+      });
+    };
+  };
+  const trace::MergeResult result = merge(snapshot, state.position, turn_to);
+  state.process.anomalies.skipped_tickets += static_cast<std::int64_t>(result.skipped_tickets);
   return !result.damaged;
 }
 
-void finish(State& state, Observer* observer) {
-  Scopes scopes(state, observer);
-  for (Stream& stream : state.streams) scopes.end_all(stream, state.time);
-  while (!state.captures.empty()) scopes.release(state.captures.begin()->first);
+std::int64_t bytes_taken(const State& state) {
+  std::size_t bytes =
+      state.tree().nodes.size() *
+          (2 * sizeof(NodeKey) + sizeof(Node) + sizeof(analyses::NodeSums)) +
+      state.process.origins.size() * (2 * sizeof(Origin) + sizeof(analyses::Lifetimes::Ended));
+  bytes += state.analyses.gains.sites.size() * sizeof(analyses::Gains::Site);
+  for (const auto& links : state.process.links)
+    bytes += links.bucket_count() * (2 * sizeof(std::uint64_t) + sizeof(Place));
+  for (const analyses::Growth::Mark& mark : state.analyses.growth.marks)
+    bytes += mark.held.size() * sizeof(analyses::Growth::Held);
+  for (const DeviceMemory& device : state.process.devices.values) {
+    for (const BlockTable& table : device.blocks)
+      bytes += table.bucket_count() * sizeof(PlacedBlock);
+  }
+  return static_cast<std::int64_t>(bytes);
 }
 
-std::string note(const State& state, const char* key) {
-  const auto found = state.notes.find(key);
-  return found == state.notes.end() ? "" : found->second;
-}
-
-std::optional<std::int64_t> note_number(const State& state, const char* key) {
-  const std::string text = note(state, key);
-  std::int64_t number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  return error == std::errc{} && *end == '\0' ? std::optional(number) : std::nullopt;
-}
-
-bool has_option(const State& state, std::string_view name) {
-  const std::string options = ' ' + note(state, notes::kOptions) + ' ';
-  return options.find(' ' + std::string(name) + ' ') != std::string::npos;
+void finish(State& state, const Listener* also) {
+  Audience audience{state.analyses, also};
+  Resolver(state.process, state.decoder.dictionary, audience).finish();
 }
 
 }  // namespace opmem::replay

@@ -1,33 +1,18 @@
-// The one replay that every figure comes from.
+// The one replay that every figure comes from: decode, resolve, and tell the analyses.
 #pragma once
 
-#include "replay/observer.h"
+#include "replay/state.h"
 
 namespace opmem::replay {
 
-/// The keys of State::notes.
-namespace notes {
-inline constexpr const char* kOptions = "options";               // The names of those that are on.
-inline constexpr const char* kHeapThreshold = "heap_threshold";  // Only with heap blocks.
-inline constexpr const char* kProcess = "pid";
-inline constexpr const char* kHost = "host";
-inline constexpr const char* kRank = "rank";
-inline constexpr const char* kCommand = "command";
-inline constexpr const char* kStarted = "started";  // Nanoseconds since 1970.
-}  // namespace notes
+/// Folds in the records of `snapshot` that `state` has not seen. `also` hears each event after the
+/// state's own analyses. Returns false if it stopped at a damaged chunk. Throws trace::FormatError.
+bool advance(State& state, const trace::Snapshot& snapshot, const Listener* also = nullptr);
 
-/// Folds in the records of `snapshot` that `state` has not seen. Returns false if it stopped at a
-/// damaged chunk. Throws trace::FormatError.
-bool advance(State& state, const trace::Snapshot& snapshot, Observer* observer = nullptr);
+/// About how much memory the state takes: that of its tables of blocks, nodes and origins.
+std::int64_t bytes_taken(const State& state);
 
 /// Ends every open call at the time of the last record. The state can take no more records.
-void finish(State& state, Observer* observer = nullptr);
-
-/// A note's text, which is empty if there is no such note, or its number.
-std::string note(const State& state, const char* key);
-std::optional<std::int64_t> note_number(const State& state, const char* key);
-
-/// Whether the profile had this option on.
-bool has_option(const State& state, std::string_view name);
+void finish(State& state, const Listener* also = nullptr);
 
 }  // namespace opmem::replay

@@ -5,28 +5,31 @@
 #include <opmem/rows.h>
 
 #include "replay/state.h"
+#include "report/details.h"
+#include "report/kv_cache.h"
 
 namespace opmem::report {
 
 using replay::Id;
 using replay::State;
 
-inline constexpr const char* kOutsideScopes = "[memory]";
-inline constexpr const char* kPreexisting = "[preexisting]";
-inline constexpr const char* kUnknown = "[unknown]";
+/// What a state knows of one device. All of it is empty for one that was never used.
+struct DeviceState {
+  DeviceState(const State& state, c10_mem::Device device)
+      : device(device),
+        id(state.dictionary().id_of(device)),
+        memory(state.process.devices[id]),
+        peak(state.analyses.peak.devices[id]),
+        system(state.analyses.system.devices[id]) {}
 
-/// The names of trace::Source.
-inline constexpr std::array<const char*, trace::kSources> kSourceNames = {"observed", "heap",
-                                                                          "planned"};
+  std::int64_t peak_bytes() const { return peak.highest.moment.ledger.live + memory.found; }
 
-/// The keys of MemoryView::by.
-inline constexpr std::array kViewKeys = {"op",   "scope", "module", "line",
-                                         "role", "tag",   "shape",  "source"};
-
-c10_mem::Device device_at(std::int32_t index);
-
-/// The device's state; an empty one if it was never used.
-const replay::DeviceState& state_of(const State& state, c10_mem::Device device);
+  c10_mem::Device device;
+  Id id;
+  const replay::DeviceMemory& memory;
+  const replay::analyses::Peak::Device& peak;
+  const replay::analyses::SystemFigures::Device& system;
+};
 
 /// A node's name, or "[memory]" for the root.
 std::string name_of(const State& state, Id node);
@@ -37,23 +40,32 @@ std::vector<Id> frames_of(const State& state, Id node, Id stack);
 
 /// "path(line): function".
 std::string frame_text(const State& state, Id frame);
+SourceFrame source_frame(const State& state, Id frame);
 
 /// "path:number" of the innermost frame in the user's own code, else of the innermost.
 std::string line_of(const State& state, Id node, Id stack);
+
+/// Where that line is a call into an installed library, the library's innermost frame; else 0. The
+/// tensor frameworks are no such libraries: the op and the module say what they do.
+Id library_frame(const State& state, Id node, Id stack);
+
+/// "train.py:19, in loss_utils.py:44 fixed_cross_entropy", printable. Empty with no stack.
+std::string place_of(const State& state, Id node, Id stack);
 
 std::string op_of(const State& state, const replay::Origin& origin);
 
 /// Gives equal blocks one shared Attribution.
 class Attributor {
  public:
-  explicit Attributor(const State& state) : state_(state) {}
+  explicit Attributor(const State& state) : state_(state), kv_cache_signs_(state) {}
 
   const std::shared_ptr<const Attribution>& of(const replay::Block& block);
 
  private:
-  Attribution describe(const replay::Block& block) const;
+  Attribution describe(const replay::Block& block);
 
   const State& state_;
+  KvCacheSigns kv_cache_signs_;
   tsl::robin_map<std::array<Id, 6>, std::shared_ptr<const Attribution>, trace::Hash> known_;
 };
 

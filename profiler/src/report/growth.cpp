@@ -1,80 +1,98 @@
 #include "report/growth.h"
 
-#include <cmath>
+#include "report/retainers.h"
+#include "report/trend.h"
 
 namespace opmem::report {
 namespace {
 
-constexpr std::size_t kFewestRises = 3;
+struct SiteHistory {
+  std::vector<std::int64_t> bytes, blocks;  // At each mark.
+  std::vector<Id> origins;
+};
 
-// A site grows if it keeps setting new highs through the later half of the run, and had not
-// stopped by the end. Warm-up and a cache that has filled set none there, and a loop whose sizes
-// only vary does not also raise its lows. Returns bytes per step, or 0.
-std::int64_t rate_of_growth(const std::vector<std::int64_t>& live,
-                            const std::vector<replay::Steps::Mark>& marks) {
-  const std::size_t count = live.size();
-  const std::size_t start = std::min((count + 1) / 2, count - kFewestRises);
-  std::vector<std::size_t> highs;
-  std::int64_t highest = live[0];
-  for (std::size_t i = 1; i < count; ++i) {
-    if (live[i] > highest && i >= start) highs.push_back(i);
-    highest = std::max(highest, live[i]);
-  }
-  if (highs.size() < kFewestRises) return 0;
+// Marks that are many steps apart can fall ever later in the epoch, and so see a list that each
+// epoch clears as one that only grows.
+bool falls_between_marks(const replay::analyses::Growth& analysis, const SiteHistory& site) {
+  const std::int64_t earlier = site.blocks[site.blocks.size() / 2];
+  if (analysis.spacing == 1 || site.blocks.back() - earlier < 8) return false;
+  std::int64_t fewest = 0;
+  for (const Id origin : site.origins) fewest += analysis.fewest_before[origin];
+  const Series settled = Series(site.blocks).subspan(site.blocks.size() / 4);
+  return fewest <= *std::min_element(settled.begin(), settled.end());
+}
 
-  std::size_t longest_pause = 0;
-  for (std::size_t i = 1; i < highs.size(); ++i) {
-    longest_pause = std::max(longest_pause, highs[i] - highs[i - 1] - 1);
-  }
-  if (count - 1 - highs.back() > longest_pause) return 0;
+std::vector<GrowingSite> sites_by_step(const State& state, Id device) {
+  const replay::analyses::Growth& analysis = state.analyses.growth;
+  const std::size_t count = analysis.marks.size();
+  if (count < kFewestSteps) return {};
 
-  const auto third = static_cast<std::ptrdiff_t>((count - start) / 3);
-  const auto window = live.begin() + static_cast<std::ptrdiff_t>(start);
-  if (*std::min_element(live.end() - third, live.end()) <=
-      *std::max_element(window, window + third)) {
-    return 0;
+  std::map<std::pair<std::string, std::string>, SiteHistory> sites;
+  std::map<Id, SiteHistory*> site_of;
+  std::vector<std::int64_t> steps;
+  bool has_counts = true;
+  for (const auto& mark : analysis.marks) {
+    for (const auto& [id, bytes, blocks] : mark.held) {
+      const replay::Origin& origin = state.process.origins[id];
+      if (origin.device != device) continue;
+      SiteHistory*& site = site_of[id];
+      if (site == nullptr) {
+        site = &sites[{line_of(state, origin.node, origin.place.stack), op_of(state, origin)}];
+        site->bytes.resize(count);
+        site->blocks.resize(count);
+        site->origins.push_back(id);
+      }
+      site->bytes[steps.size()] += bytes;
+      site->blocks[steps.size()] += blocks;
+      has_counts = has_counts && blocks > 0;
+    }
+    steps.push_back(mark.step);
   }
-  const std::int64_t rise = live[highs.back()] - live[highs.front()];
-  const std::int64_t steps = marks[highs.back()].step - marks[highs.front()].step;
-  return steps <= 0 ? 0 : std::max<std::int64_t>((rise + steps / 2) / steps, 1);
+
+  std::vector<GrowingSite> growing;
+  for (auto& [key, site] : sites) {
+    const std::int64_t rate = rate_of_site(steps, site.bytes, has_counts ? site.blocks : Series{});
+    if (rate == 0 || (has_counts && falls_between_marks(analysis, site))) continue;
+    std::int64_t now = 0;
+    for (const Id origin : site.origins) now += analysis.live[origin];
+    growing.push_back({{key.first, key.second, rate, now},
+                       std::move(site.origins),
+                       std::max(now, site.bytes.back())});
+    growing.back().gets_larger = has_counts && site.blocks.back() <= site.blocks[count / 2];
+  }
+  return growing;
+}
+
+// Calls that took a small part of the run, as a warm-up does, say nothing of the rest.
+bool steps_leave_most_out(const State& state) {
+  const replay::analyses::Gains& gains = state.analyses.gains;
+  return !gains.is_off && (state.process.steps < std::int64_t{kFewestSteps} ||
+                           gains.last_step - gains.setup_end < gains.clock - gains.last_step);
 }
 
 }  // namespace
 
-std::vector<Growth> growth(const State& state, c10_mem::Device device) {
-  const std::vector<replay::Steps::Mark>& marks = state.steps.marks;
-  if (marks.size() <= kFewestRises) return {};
-
-  struct Site {
-    std::vector<std::int64_t> live;  // At each mark.
-    std::int64_t now = 0;
-  };
-  std::map<std::pair<std::string, std::string>, Site> sites;
-  std::map<Id, Site*> site_of;
-  for (std::size_t i = 0; i < marks.size(); ++i) {
-    for (const auto& [id, bytes] : marks[i].live) {
-      const replay::Origin& origin = state.origins[id];
-      if (origin.device != device.index()) continue;
-      Site*& site = site_of[id];
-      if (site == nullptr) {
-        site = &sites[{line_of(state, origin.node, origin.place.stack), op_of(state, origin)}];
-        site->live.resize(marks.size());
-        site->now += state.live_by_origin[id];
-      }
-      site->live[i] += bytes;
-    }
-  }
-
-  std::vector<Growth> growing;
-  for (const auto& [key, site] : sites) {
-    if (const std::int64_t rate = rate_of_growth(site.live, marks)) {
-      growing.push_back({key.first, key.second, rate, site.now});
-    }
-  }
-  std::stable_sort(growing.begin(), growing.end(), [](const Growth& a, const Growth& b) {
+std::vector<GrowingSite> growing_sites(const State& state, c10_mem::Device device) {
+  const Id id = state.dictionary().id_of(device);
+  std::vector<GrowingSite> sites = sites_by_step(state, id);
+  if (sites.empty() && steps_leave_most_out(state)) sites = gaining_sites(state, id);
+  std::stable_sort(sites.begin(), sites.end(), [](const Growth& a, const Growth& b) {
     return a.bytes_per_step > b.bytes_per_step;
   });
-  return growing;
+  return sites;
+}
+
+std::vector<Growth> growth(const State& state, c10_mem::Device device) {
+  const std::vector<GrowingSite> sites = growing_sites(state, device);
+  if (sites.empty()) return {};
+  const Retainers retainers(state, device);
+  std::vector<Growth> listed;
+  for (const GrowingSite& site : sites) {
+    listed.push_back(static_cast<const Growth&>(site));
+    const Retention* const holder = retainers.of_origins(site.origins);
+    if (holder != nullptr && holder->has_holder()) listed.back().held_by = holder->path;
+  }
+  return listed;
 }
 
 }  // namespace opmem::report

@@ -16,13 +16,30 @@ using Column = std::map<std::string, std::int64_t>;
 struct Holder {
   std::int64_t bytes = 0;
   std::int64_t blocks = 0;
-  Column shapes, ops, modules, lines, tags, idle_since;
+  std::int64_t largest_block = 0;
+  bool is_kv_cache = false;
+  Column roles, shapes, ops, modules, lines, library_lines, tags, idle_since;
   Column sources;  // Only "heap" and "planned" are known here: the others go without saying.
 };
 
-/// The largest groups of like blocks, then the rest by module, then all that remains. They sum to
-/// the view's bytes.
-std::vector<Holder> holders(const MemoryView& view, const BlockCounts& counts);
+/// How many lines there may be. Each holds at least a share of the view, unless all fit.
+struct Folding {
+  std::size_t groups = 8;    // Of like blocks.
+  std::size_t families = 4;  // Of the other blocks, by role and module; then as many by role.
+  std::int64_t percent = 2;
+  /// Blocks of one shape and line are alike, whichever op made them. None is called idle, since
+  /// the fixes say which are worth dropping.
+  bool is_brief = false;
+};
+
+inline constexpr Folding kScreenFolding{.groups = 4, .families = 4, .percent = 3, .is_brief = true};
+
+/// They sum to the view's bytes.
+struct Holders {
+  std::vector<Holder> shown;  // Largest first.
+  Holder rest;
+};
+Holders holders(const MemoryView& view, const Folding& folding, const BlockCounts& counts = {});
 
 /// "GPT.blocks.*.mlp" for "GPT.blocks.3.mlp".
 std::string without_indices(const std::string& module);

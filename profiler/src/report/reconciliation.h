@@ -2,19 +2,17 @@
 
 #include <opmem/memory_view.h>
 
-#include "replay/device_state.h"
+#include "report/attribution.h"
 
 namespace opmem::report {
 
 /// Our own lines, at an instant for which the system's figure is unknown.
-Reconciliation reconcile(const replay::DeviceState& state, c10_mem::Device device,
-                         const replay::Ledger& ledger);
+Reconciliation reconcile(const DeviceState& state, const replay::Ledger& ledger);
 
 /// All the lines, at a sampled instant.
-Reconciliation reconcile(const replay::DeviceState& state, c10_mem::Device device,
-                         const replay::Sample& sample);
+Reconciliation reconcile(const DeviceState& state, const replay::analyses::Sample& sample);
 
 /// See MemoryView::peak_rss_gap.
-std::optional<std::int64_t> peak_rss_gap(const replay::DeviceState& cpu);
+std::optional<std::int64_t> peak_rss_gap(const DeviceState& cpu);
 
 }  // namespace opmem::report

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "report/text.h"
 #include "report/views.h"
 #include "report/warnings.h"
 
@@ -19,8 +20,8 @@ struct Group {
   Id node = 0;  // Its first.
   std::vector<Id> frames;
   std::int64_t calls = 0;
-  replay::Total total;
-  replay::Self self;
+  replay::analyses::Total total;
+  replay::analyses::Self self;
   bool top_level = false;
   std::size_t open = 0;  // Its nodes on the path that is being walked.
 };
@@ -28,12 +29,12 @@ struct Group {
 // Returns each node's group. The root has group 0 to itself.
 std::vector<std::size_t> assign_groups(const State& state, const GroupBy& by,
                                        std::vector<Group>& groups) {
-  const replay::CallTree& tree = state.tree;
+  const replay::CallTree& tree = state.tree();
   std::vector<std::size_t> group_of(tree.nodes.size());
   std::map<std::tuple<Id, Id, std::vector<Id>>, std::size_t> known;
   groups.emplace_back();
   for (Id node = 1; node < tree.nodes.size(); ++node) {
-    const replay::Site& site = state.dictionary.sites[tree.keys[node].site];
+    const replay::Site& site = state.dictionary().sites[tree.keys[node].site];
     std::vector<Id> frames;
     if (by.group_by_stack_n > 0) {
       frames = frames_of(state, node, tree.keys[node].place.stack);
@@ -52,8 +53,9 @@ std::vector<std::size_t> assign_groups(const State& state, const GroupBy& by,
 
 // A node inside another of its group adds calls and self figures, but no totals: those are in the
 // outer one's already.
-void sum_groups(const replay::CallTree& tree, const std::vector<std::size_t>& group_of,
+void sum_groups(const State& state, const std::vector<std::size_t>& group_of,
                 std::vector<Group>& groups) {
+  const replay::CallTree& tree = state.tree();
   const auto count = static_cast<Id>(tree.nodes.size());
   std::vector<Id> first_child(count);
   std::vector<Id> next_sibling(count);
@@ -63,10 +65,11 @@ void sum_groups(const replay::CallTree& tree, const std::vector<std::size_t>& gr
   Id node = 0;
   do {  // Depth first, without recursion: scopes may nest deeply.
     Group& group = groups[group_of[node]];
-    group.calls += tree.nodes[node].calls;
-    group.self.add(tree.nodes[node].self);
+    const replay::analyses::NodeSums& sums = state.analyses.rows.nodes[node];
+    group.calls += sums.calls;
+    group.self.add(sums.self);
     group.top_level |= tree.keys[node].parent == 0;
-    if (group.open++ == 0) group.total.add(tree.nodes[node].total);
+    if (group.open++ == 0) group.total.add(sums.total);
 
     Id next = first_child[node];
     for (; next == 0 && node != 0; node = tree.keys[node].parent) {
@@ -90,9 +93,9 @@ Row row_of(const State& state, const Group& group, const GroupBy& by) {
 
 }  // namespace
 
-Figures figures_of(const replay::Total& total, const replay::Self& self) {
+Figures figures_of(const replay::analyses::Total& total, const replay::analyses::Self& self) {
   const auto microseconds = [](std::int64_t ns) { return static_cast<double>(ns) / 1000; };
-  const auto& [cpu, cuda] = total.memory;
+  const auto& [cpu, device] = total.memory;
   return {microseconds(total.time),
           microseconds(self.time),
           cpu.net(),
@@ -100,11 +103,11 @@ Figures figures_of(const replay::Total& total, const replay::Self& self) {
           cpu.allocated,
           cpu.freed,
           cpu.peak,
-          cuda.net(),
+          device.net(),
           self.net[1],
-          cuda.allocated,
-          cuda.freed,
-          cuda.peak};
+          device.allocated,
+          device.freed,
+          device.peak};
 }
 
 Rows key_averages(const detail::ReportData& data, const GroupBy& group_by) {
@@ -113,7 +116,7 @@ Rows key_averages(const detail::ReportData& data, const GroupBy& group_by) {
   }
   const State& state = data.state;
   std::vector<Group> groups;
-  sum_groups(state.tree, assign_groups(state, group_by, groups), groups);
+  sum_groups(state, assign_groups(state, group_by, groups), groups);
   std::rotate(groups.begin(), groups.begin() + 1, groups.end());  // "[memory]" goes last.
 
   Rows rows;
@@ -122,9 +125,10 @@ Rows key_averages(const detail::ReportData& data, const GroupBy& group_by) {
   }
   for (const c10_mem::Device device : devices(state)) {
     rows.footer.peaks.push_back(
-        {device, state_of(state, device).peak_bytes(), planned_at_peak(state, device)});
+        {device, DeviceState(state, device).peak_bytes(), planned_at_peak(state, device)});
   }
   rows.footer.warnings = warnings(data);
+  rows.footer.virtual_gpu = state.process.note(kVirtualGpuNote);
   return rows;
 }
 

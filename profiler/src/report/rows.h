@@ -5,7 +5,7 @@
 
 namespace opmem::report {
 
-Figures figures_of(const replay::Total& total, const replay::Self& self);
+Figures figures_of(const replay::analyses::Total& total, const replay::analyses::Self& self);
 
 Rows key_averages(const detail::ReportData& data, const GroupBy& group_by);
 

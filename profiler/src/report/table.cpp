@@ -1,11 +1,12 @@
 // Rows as text, with PyTorch's columns.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <opmem/figure_names.h>
+#include <opmem/detail/figure_names.h>
 
 #include <algorithm>
 #include <functional>
 #include <map>
+#include <set>
 #include <stdexcept>
 
 #include "report/text.h"
@@ -59,6 +60,18 @@ std::string format_time(double microseconds, std::string_view unit) {
 
 std::size_t width(int option) { return option < 0 ? SIZE_MAX : static_cast<std::size_t>(option); }
 
+// As in PyTorch, the columns are named for the accelerators' type, if they all have one.
+std::string accelerator_title(const TableFooter& footer) {
+  std::set<std::string> types;
+  for (const TableFooter::Peak& peak : footer.peaks) {
+    if (!peak.device.is_cpu()) types.emplace(peak.device.type());
+  }
+  if (types.size() > 1) return "Device";
+  std::string title = types.empty() ? "cuda" : *types.begin();
+  for (char& c : title) c = c >= 'a' ? static_cast<char>(c - 'a' + 'A') : c;
+  return title;
+}
+
 struct Column {
   std::string title;
   std::function<std::string(const Row&)> cell;
@@ -96,9 +109,10 @@ std::vector<Column> columns_for(const Rows& rows, const TableOptions& options, d
   if (any([](const Row& row) {
         return row.device_memory_allocated != 0 || row.device_memory_freed != 0;
       })) {
-    columns.push_back({"CUDA Mem", bytes(&Row::device_memory_usage)});
-    columns.push_back({"Self CUDA Mem", bytes(&Row::self_device_memory_usage)});
-    columns.push_back({"CUDA Peak", bytes(&Row::device_memory_peak)});
+    const std::string type = accelerator_title(rows.footer);
+    columns.push_back({type + " Mem", bytes(&Row::device_memory_usage)});
+    columns.push_back({"Self " + type + " Mem", bytes(&Row::self_device_memory_usage)});
+    columns.push_back({type + " Peak", bytes(&Row::device_memory_peak)});
   }
   columns.push_back({"# of Calls", [](const Row& row) { return std::to_string(row.count); }});
   if (any([](const Row& row) { return !row.input_shapes.empty(); })) {
@@ -176,6 +190,8 @@ std::string Rows::table(const TableOptions& options) const {
   std::string text = options.header.empty() ? "" : report::printable(options.header) + '\n';
   text += grid.str();
   text += fmt::format("Self CPU time total: {}\n", format_time(all_time, options.time_unit));
+  if (!footer.virtual_gpu.empty())
+    text += fmt::format("Note: {}\n", report::virtual_gpu_remark(footer.virtual_gpu));
   for (const Warning& warning : footer.warnings) {
     text += fmt::format("Warning: {}\n", report::printable(warning.message));
   }

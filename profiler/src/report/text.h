@@ -25,6 +25,17 @@ std::string_view base_name(std::string_view path);
 /// "a, b, c".
 OPMEM_API std::string join(const std::vector<std::string>& parts, std::string_view separator);
 
+/// The key of the note that names the virtual GPU of a run.
+inline constexpr const char* kVirtualGpuNote = "virtual_gpu";
+
+/// What every report says of a run with that note, as part of a sentence.
+OPMEM_API std::string virtual_gpu_remark(std::string_view machine);
+
+/// The key of the note that says which tool's file a trace was made from: "a torch.profiler trace".
+inline constexpr const char* kImportedNote = "imported";
+/// The key of a note that only a trace has whose file cannot hold the CPU's memory.
+inline constexpr const char* kNoCpuNote = "no_cpu";
+
 /// Lays printable cells out in columns.
 class OPMEM_API Grid {
  public:

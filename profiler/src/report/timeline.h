@@ -1,8 +1,8 @@
-// Single events, which come from replaying what is left of the trace.
+// Single events, as far back as the trace holds them. These throw Error if a running profile has
+// since reused that part of its file.
 #pragma once
 
-#include "replay/observer.h"
-#include "report/report_data.h"
+#include "report/details.h"
 
 namespace opmem::report {
 
@@ -13,26 +13,58 @@ struct Dropped {
   std::int64_t until = 0;  // Nanoseconds since the start.
 };
 
-/// A replay of the retained events.
-class Timeline {
- public:
-  explicit Timeline(const detail::ReportData& data);
+Events events(const Report& report);
 
-  /// The state where they begin.
-  const replay::State& start() const { return state_; }
-  const Dropped& dropped() const { return dropped_; }
+struct TimelineReader {
+  /// `overlaps` if it does not nest with the other calls of its thread.
+  std::function<void(const Event& call, bool overlaps)> on_call;
+  /// A device's live bytes from this time on. Where the events are gone, each span's high.
+  std::function<void(c10_mem::Device device, std::int64_t time, std::int64_t bytes)> on_level;
+};
+Dropped play_timeline(const Report& report, const TimelineReader& reader);
 
-  /// Shows each to `observer`, once. Throws Error if a running profile has reused their chunks.
-  void play(replay::Observer& observer);
-
- private:
-  const detail::ReportData& data_;
-  replay::State state_;
-  Dropped dropped_;
+/// Whom a segment and its blocks serve. All 0 where that is not known.
+struct Serving {
+  std::uint64_t stream = 0;
+  std::pair<std::uint64_t, std::uint64_t> pool = {};
 };
 
-Event event_of(const replay::State& state, const replay::Call& call);
+struct BlockAt {
+  std::uint64_t address = 0;
+  std::int64_t size = 0;
+  std::int64_t requested = 0;
+  bool pooled = false;
+  /// Its op, then its frames. Blocks of one origin share it.
+  std::shared_ptr<const SourceStack> stack;
+  Serving serving = {};
+};
 
-Events events(const detail::ReportData& data);
+/// A pool takes a range, or with a negative `change` gives it back.
+struct SegmentEvent {
+  std::uint64_t address = 0;
+  std::int64_t change = 0;
+  bool expandable = false;
+  std::int64_t time = 0;
+  Serving serving = {};
+};
+
+/// Each block's and segment's coming and going. Blocks that were live where the retained events
+/// begin come first, so that these alone give the true height. An older block that no figure counts
+/// only goes.
+void play_blocks(const Report& report, c10_mem::Device device,
+                 const std::function<void(const BlockAt&, bool comes, std::int64_t time)>& visit,
+                 const std::function<void(const SegmentEvent&)>& visit_segment);
+
+struct Segment {
+  std::uint64_t address = 0;
+  std::int64_t size = 0;
+  std::vector<BlockAt> blocks;  // By address. With the older ones that no figure counts.
+  bool expandable = false;
+  Serving serving = {};
+};
+
+/// The pools' segments at the end, then one for each live block that lies in none of them.
+void for_each_segment(const Report& report, c10_mem::Device device,
+                      const std::function<void(const Segment&)>& visit);
 
 }  // namespace opmem::report

@@ -2,8 +2,10 @@
 
 #include <fmt/core.h>
 
-#include "replay/replay.h"
+#include "report/causes.h"
+#include "report/hints.h"
 #include "report/reconciliation.h"
+#include "report/remarks.h"
 #include "report/text.h"
 #include "report/view_text.h"
 
@@ -35,15 +37,12 @@ Breakdown MemoryView::by(std::string_view key) const {
 namespace report {
 namespace {
 
-constexpr std::array<const char*, replay::kPhases> kPhaseNames = {"forward", "backward",
-                                                                  "optimizer"};
-
 bool is_planned(const State& state, const replay::Block& block) {
-  return !block.is_preexisting() && state.origins[block.origin].source() == trace::Source::kPlanned;
+  return !block.is_preexisting() && state.process.origins[block.origin].traits().is_planned;
 }
 
 std::optional<std::int64_t> heap_threshold(const State& state) {
-  return replay::note_number(state, replay::notes::kHeapThreshold);
+  return state.process.note_number(replay::notes::kHeapThreshold);
 }
 
 class ViewBuilder {
@@ -58,7 +57,7 @@ class ViewBuilder {
                                            .size = block.size,
                                            .requested = block.requested,
                                            .preexisting = block.is_preexisting(),
-                                           .reused = block.reused,
+                                           .reused = block.has(replay::Block::kReused),
                                            .idle_since = {},
                                            .attribution = attributor_.of(block)});
   }
@@ -81,59 +80,35 @@ class ViewBuilder {
   MemoryView view_;
 };
 
-bool has_phases(const replay::DeviceState& device) {
-  return device.phase_highs[1].has_value() || device.phase_highs[2].has_value();
+bool has_phases(const State& state, Id device) {
+  replay::analyses::PhaseHighs others = state.analyses.peak.devices[device].phases;
+  others.highs[static_cast<std::size_t>(replay::Phase::kForward)].reset();
+  return std::any_of(others.highs.begin(), others.highs.end(),
+                     [](const auto& high) { return high.has_value(); });
 }
 
-// "in step 2, backward, LogSoftmaxBackward0 (gpt.py:30)"
-std::string describe(const State& state, const replay::Moment& moment, bool with_phase) {
-  const replay::Origin& origin = state.origins[moment.origin];
-  std::vector<std::string> parts;
-  if (state.steps.count > 0) parts.push_back(fmt::format("step {}", moment.step + 1));
-  const replay::Phase phase = state.tree.nodes[origin.node].phase;
-  if (with_phase) parts.emplace_back(kPhaseNames[static_cast<std::size_t>(phase)]);
-  if (origin.node != 0) parts.push_back(short_op(op_of(state, origin)));
-  std::string text = parts.empty() ? "" : " in " + join(parts, ", ");
-  const std::string line = line_of(state, origin.node, origin.place.stack);
-  if (line != kUnknown) text += fmt::format(" ({})", printable(base_name(line)));
-  return text;
-}
-
-std::string cause_of(const OutOfMemoryReport& report, const Reconciliation& ledger) {
-  if (report.fragmentation) {
-    return fmt::format("fragmentation: the pool has {} free, but no usable piece is large enough",
-                       format_bytes(ledger.cached));
-  }
-  std::string cause =
-      fmt::format("live memory: {} is held", format_bytes(report.held + ledger.unseen));
-  if (ledger.cached > 0)
-    cause += fmt::format(", and only {} is cached", format_bytes(ledger.cached));
-  if (report.requested > report.held + ledger.unseen) cause += "; the request itself is larger";
-  return cause;
-}
-
-OutOfMemoryReport explain(const State& state, const replay::Failure& failure) {
-  const replay::Origin& origin = state.origins[failure.moment.origin];
-  const c10_mem::Device device = device_at(origin.device);
+OutOfMemoryReport explain(const State& state, const replay::analyses::Failure& failure) {
+  const replay::Origin& origin = state.process.origins[failure.moment.origin];
+  const c10_mem::Device device = state.dictionary().device(origin.device);
   ViewBuilder builder(state, device);
   BlockCounts counts;
   for (const auto& [block, count] : failure.held) {
     counts[builder.add(0, block).attribution.get()] = count;
   }
   MemoryView view = builder.finish();
-  view.reconciliation = reconcile(state_of(state, device), device, failure.moment.ledger);
+  view.reconciliation = reconcile({state, device}, failure.moment.ledger);
 
+  const Cause cause = cause_of(state, failure, view.reconciliation);
   OutOfMemoryReport report{.device = device,
                            .requested = failure.requested,
                            .op = op_of(state, origin),
                            .line = line_of(state, origin.node, origin.place.stack),
                            .held = view.bytes,
-                           .fragmentation = view.reconciliation.cached >= failure.requested,
+                           .fragmentation = cause.is_fragmentation,
                            .text = {}};
-  report.text = fmt::format("out of memory on {}: asked for {}{}\ncause    {}\n{}", device.str(),
-                            format_bytes(failure.requested),
-                            describe(state, failure.moment, has_phases(state_of(state, device))),
-                            cause_of(report, view.reconciliation),
+  report.text = fmt::format("out of memory on {}: asked for {}{}\n{}{}", device.str(),
+                            format_bytes(failure.requested), describe(state, failure.moment),
+                            cause.text + virtual_gpu_line(state),
                             view_text(view, heap_threshold(state), counts));
   return report;
 }
@@ -142,90 +117,142 @@ OutOfMemoryReport explain(const State& state, const replay::Failure& failure) {
 
 std::vector<c10_mem::Device> devices(const State& state) {
   std::vector<c10_mem::Device> used = {c10_mem::kCPU};
-  for (const auto& entry : state.devices) {
-    if (entry.first >= 0) used.push_back(device_at(entry.first));
+  for (Id id = 1; id < state.process.devices.size(); ++id) {
+    if (state.process.devices[id].used) used.push_back(state.dictionary().device(id));
   }
+  std::sort(used.begin(), used.end());
   return used;
 }
 
 Process process(const State& state) {
   namespace notes = replay::notes;
-  const std::int64_t resident = state_of(state, c10_mem::kCPU).system_high;
-  return {replay::note_number(state, notes::kProcess).value_or(0),
-          replay::note(state, notes::kHost),
-          replay::note(state, notes::kCommand),
-          replay::note_number(state, notes::kRank),
+  const std::int64_t resident = DeviceState(state, c10_mem::kCPU).system.high;
+  return {state.process.note_number(notes::kProcess).value_or(0),
+          state.process.note(notes::kHost),
+          state.process.note(notes::kCommand),
+          state.process.note_number(notes::kRank),
           resident < 0 ? std::nullopt : std::optional(resident),
-          static_cast<double>(state.time) / 1e9,
+          static_cast<double>(state.process.time) / 1e9,
           heap_threshold(state)};
 }
 
 Totals totals(const State& state, c10_mem::Device device) {
-  const replay::DeviceState& d = state_of(state, device);
-  return {d.allocated, d.freed, d.allocated - d.freed, d.peak_bytes(), d.allocations, d.frees};
+  const DeviceState held(state, device);
+  const auto& [allocated, freed, allocations, frees] = state.analyses.totals.devices[held.id];
+  return {allocated,
+          freed,
+          allocated - freed,
+          held.peak_bytes(),
+          allocations,
+          frees,
+          state.analyses.pools.devices[held.id].most_reserved};
 }
 
 std::int64_t planned_at_peak(const State& state, c10_mem::Device device) {
+  const DeviceState held(state, device);
   std::int64_t bytes = 0;
-  for_each_peak_block(state_of(state, device),
-                      [&](std::uint64_t, const replay::Block& block, bool) {
-                        if (is_planned(state, block)) bytes += block.size;
-                      });
+  held.peak.highest.for_each_block(held.memory, [&](std::uint64_t, const replay::Block& block) {
+    if (is_planned(state, block)) bytes += block.size;
+  });
   return bytes;
 }
 
-MemoryView peak(const State& state, c10_mem::Device device) {
-  const replay::DeviceState& held = state_of(state, device);
-  const bool tracks_uses = replay::has_option(state, "ops");
+// Only a tensor's uses are recorded, so nothing else can be called idle.
+bool is_idle(const State& state, const replay::Block& block, const replay::Moment& moment) {
+  return block.has(replay::Block::kGone) && !block.has(replay::Block::kExposed) &&
+         state.process.options.ops && block.tensor != 0 &&
+         state.process.origins[block.origin].traits().is_tensor &&
+         std::max(block.ticket, block.last_use) < moment.op_ticket;
+}
+
+MemoryView view_at(const State& state, c10_mem::Device device,
+                   const replay::analyses::Instant& instant) {
+  const DeviceState held(state, device);
   ViewBuilder builder(state, device);
-  for_each_peak_block(held, [&](std::uint64_t address, const replay::Block& block, bool freed) {
+  for (const auto& [address, block] : instant.blocks(held.memory)) {
     Block& added = builder.add(address, block);
-    // Only an observed tensor's uses are recorded, so nothing else can be called idle.
-    added.idle = freed && tracks_uses && block.tensor != 0 &&
-                 state.origins[block.origin].source() == trace::Source::kObserved &&
-                 std::max(block.ticket, block.last_use) < held.peak.op_ticket;
-    if (!added.idle) return;
+    added.idle = is_idle(state, block, instant.moment);
+    if (!added.idle) continue;
     added.idle_since =
         block.last_use == 0 ? added.attribution->line : line_of(state, 0, block.last_use_stack);
-  });
-  MemoryView view = builder.finish();
-
-  for (std::size_t phase = 0; phase < replay::kPhases; ++phase) {
-    if (const auto high = held.phase_highs[phase]) {
-      view.phases.emplace_back(kPhaseNames[phase], *high + held.found);
-    }
   }
+  MemoryView view = builder.finish();
+  view.reconciliation = reconcile(held, instant.moment.ledger);
+  return view;
+}
+
+replay::Phase phase_of(const State& state, const replay::Moment& moment) {
+  if (moment.ticket < state.process.setup_end) return replay::Phase::kSetup;
+  return phase_of(state.tree().nodes[state.process.origins[moment.origin].node], moment.pass);
+}
+
+std::string describe(const State& state, const replay::Moment& moment, bool is_brief) {
+  const replay::Origin& origin = state.process.origins[moment.origin];
+  const std::string place = place_of(state, origin.node, origin.place.stack);
+  std::vector<std::string> parts;
+  if (state.process.steps > 0 && phase_of(state, moment) != replay::Phase::kSetup)
+    parts.push_back(fmt::format("step {}", moment.step + 1));
+  if (has_phases(state, origin.device)) {
+    parts.emplace_back(kPhaseNames[static_cast<std::size_t>(phase_of(state, moment))]);
+  }
+  if (origin.node != 0 && (!is_brief || place.empty()))
+    parts.push_back(short_op(op_of(state, origin)));
+  return (parts.empty() ? "" : " in " + join(parts, ", ")) +
+         (place.empty() ? "" : " (" + place + ')');
+}
+
+Breakdown phase_highs(const replay::analyses::PhaseHighs& highs, std::int64_t found) {
+  Breakdown phases;
+  for (std::size_t phase = 0; phase < replay::kPhases; ++phase) {
+    if (const auto high = highs.highs[phase])
+      phases.emplace_back(kPhaseNames[phase], *high + found);
+  }
+  return phases;
+}
+
+MemoryView peak(const State& state, c10_mem::Device device) {
+  const DeviceState held(state, device);
+  const replay::Moment& moment = held.peak.highest.moment;
+  MemoryView view = view_at(state, device, held.peak.highest);
+  view.phases = phase_highs(held.peak.phases, held.memory.found);
   // The driver is asked only at a query, which says nothing of a peak that is past. Nor does a
   // sample between a plan's executions say anything of its peak.
-  const bool sampled =
-      held.highest_sample && ((device.is_cpu() && view.planned_bytes == 0) ||
-                              held.highest_sample->ledger.live == held.peak.ledger.live);
-  view.reconciliation = sampled ? reconcile(held, device, *held.highest_sample)
-                                : reconcile(held, device, held.peak.ledger);
+  const std::optional<replay::analyses::Sample>& sample = held.system.highest;
+  const auto is_as_then = [&](const replay::Ledger& ledger) {
+    return ledger.live == moment.ledger.live &&
+           (device.is_cpu() || ledger.reserved() == moment.ledger.reserved());
+  };
+  if (sample && ((device.is_cpu() && view.planned_bytes == 0) || is_as_then(sample->ledger))) {
+    view.reconciliation = reconcile(held, *sample);
+  }
   if (device.is_cpu()) view.peak_rss_gap = peak_rss_gap(held);
   view.text = fmt::format("{} peak {}{}\n{}", device.str(), format_bytes(view.bytes),
-                          held.peak.ticket == 0 ? "" : describe(state, held.peak, has_phases(held)),
-                          view_text(view, heap_threshold(state)));
+                          moment.ticket == 0 ? "" : describe(state, moment),
+                          virtual_gpu_line(state) + higher_peak_line(state, device) +
+                              pool_peak_line(state, device) +
+                              view_text(view, heap_threshold(state)) + hints(state, view));
   return view;
 }
 
 MemoryView live(const State& state, c10_mem::Device device) {
-  const replay::DeviceState& held = state_of(state, device);
+  const DeviceState held(state, device);
   ViewBuilder builder(state, device);
-  for (const auto& [key, block] : held.blocks) builder.add(key.address, block);
+  for (const auto& [address, block] : held.memory.live_blocks()) builder.add(address, block);
   MemoryView view = builder.finish();
-  view.reconciliation = held.last_sample ? reconcile(held, device, *held.last_sample)
-                                         : reconcile(held, device, held.ledger);
+  view.reconciliation =
+      held.system.last ? reconcile(held, *held.system.last) : reconcile(held, held.memory.ledger);
   view.text = fmt::format("{} live {} in {} block{}\n{}", device.str(), format_bytes(view.bytes),
                           view.blocks.size(), view.blocks.size() == 1 ? "" : "s",
-                          view_text(view, heap_threshold(state)));
+                          virtual_gpu_line(state) + more_live_line(state, device) +
+                              view_text(view, heap_threshold(state)) + hints(state, view));
   return view;
 }
 
 std::vector<OutOfMemoryReport> out_of_memory(const State& state) {
   std::vector<OutOfMemoryReport> reports;
-  reports.reserve(state.failures.size());
-  for (const replay::Failure& failure : state.failures) reports.push_back(explain(state, failure));
+  reports.reserve(state.analyses.failures.kept.size());
+  for (const replay::analyses::Failure& failure : state.analyses.failures.kept)
+    reports.push_back(explain(state, failure));
   return reports;
 }
 

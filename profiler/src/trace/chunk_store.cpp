@@ -27,7 +27,9 @@ ChunkStore::ChunkStore(const std::filesystem::path& path, std::uint64_t max_byte
 bool ChunkStore::is_due() const {
   // A checkpoint keeps each stream's open chunk. With more threads than fit, a ring grows.
   const std::size_t room = capacity_ - std::min(streams_.size(), capacity_ * 3 / 4);
-  return opened_since_checkpoint_ >= room / 2;
+  // It also grows with a huge checkpoint, so that writing those costs each event a constant time.
+  const std::size_t repaid = !writer_ && newer_.bytes ? newer_.bytes->size() / kChunkBytes : 0;
+  return opened_since_checkpoint_ >= std::max(room / 2, repaid);
 }
 
 bool ChunkStore::needs_checkpoint() const {
@@ -55,8 +57,10 @@ ChunkStore::Stored ChunkStore::open_chunk(std::uint32_t stream, std::uint64_t se
       give_up_file(error);
     }
   }
-  if (spare_.empty())
+  if (spare_.empty()) {
     spare_.push_back(std::static_pointer_cast<Chunk>(os::map_memory(kChunkBytes)));
+    bytes_in_memory_.fetch_add(kChunkBytes, std::memory_order_relaxed);
+  }
   std::shared_ptr<Chunk> chunk = std::move(spare_.back());
   spare_.pop_back();
   chunk->commit = 0;

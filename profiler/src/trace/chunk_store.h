@@ -32,6 +32,9 @@ class ChunkStore {
   /// The older checkpoint and all that follows it.
   Snapshot retained() const;
 
+  /// The chunks that were ever made outside the file, which stay for reuse. Takes no lock.
+  std::int64_t bytes_in_memory() const { return bytes_in_memory_.load(std::memory_order_relaxed); }
+
   /// Why the file was given up, once.
   std::optional<std::string> take_failure();
   /// No more will be written.
@@ -63,6 +66,7 @@ class ChunkStore {
   std::size_t opened_since_checkpoint_ = 0;
   std::vector<std::deque<Stored>> streams_;
   std::vector<std::shared_ptr<Chunk>> spare_;
+  std::atomic<std::int64_t> bytes_in_memory_ = 0;  // A figure only.
   Checkpoint older_;
   Checkpoint newer_;
 };

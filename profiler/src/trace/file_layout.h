@@ -6,7 +6,7 @@
 namespace opmem::trace {
 
 inline constexpr std::array<char, 8> kMagic = {'\x89', 'o', 'p', 'm', 'e', 'm', '\r', '\n'};
-inline constexpr Word kFormatVersion = 1;
+inline constexpr Word kFormatVersion = 2;
 
 /// Streams are numbered from 0, one for each thread alive at once.
 inline constexpr Word kMaxStreams = 1 << 16;

@@ -5,27 +5,12 @@
 #include <algorithm>
 #include <map>
 
-#include "trace/file_layout.h"
+#include "trace/version_1/translate.h"
 
 namespace opmem::trace {
 namespace {
 
 using Streams = std::map<Word, std::vector<ChunkRef>>;
-
-FileHeader read_header(const os::File& file) {
-  FileHeader header;
-  const std::size_t size = file.read(0, std::as_writable_bytes(std::span(&header, 1)));
-  if (size == 0) throw FormatError("the file is empty");
-  if (header.magic != kMagic) throw FormatError("it is not an opmem trace");
-  if (header.version > kFormatVersion) {
-    throw FormatError(fmt::format(
-        "it has format version {}, and this opmem reads up to version {}: upgrade opmem",
-        header.version, kFormatVersion));
-  }
-  if (size < sizeof header) throw FormatError("it is cut short inside its header");
-  if (header.checksum != header.compute_checksum()) throw FormatError("its header is damaged");
-  return header;
-}
 
 Streams index_slots(const os::File& file, Word slots, bool& damaged) {
   Streams streams;
@@ -63,6 +48,32 @@ std::shared_ptr<const std::string> read_checkpoint(const os::File& file, Streams
 
 }  // namespace
 
+FileHeader read_header(const os::File& file) {
+  FileHeader header;
+  const std::size_t size = file.read(0, std::as_writable_bytes(std::span(&header, 1)));
+  if (size == 0) throw FormatError("the file is empty");
+  if (header.magic != kMagic) {
+    throw FormatError(
+        "it is not an opmem trace, a PyTorch memory snapshot or a torch.profiler trace");
+  }
+  if (header.version > kFormatVersion) {
+    throw FormatError(fmt::format(
+        "it has format version {}, and this opmem reads up to version {}: upgrade opmem",
+        header.version, kFormatVersion));
+  }
+  if (size < sizeof header) throw FormatError("it is cut short inside its header");
+  if (header.checksum != header.compute_checksum()) throw FormatError("its header is damaged");
+  return header;
+}
+
+bool has_ended_early(const os::File& file) {
+  try {
+    return read_header(file).ended_early != 0;
+  } catch (const FormatError&) {
+    return false;  // The writer may be changing it.
+  }
+}
+
 OpenedFile open_file(const std::filesystem::path& path, From from) {
   const auto file = std::make_shared<const os::File>(os::File::open(path));
   OpenedFile opened;
@@ -72,7 +83,7 @@ OpenedFile open_file(const std::filesystem::path& path, From from) {
   Streams streams = index_slots(*file, header.slots, opened.damaged);
 
   // A chunk whose stream or sequence is damaged is never reached by a reader, so each stream's
-  // ends are checked here: that is where such a chunk sorts, unless it leaves a gap or a twin.
+  // ends are checked here: that is where such a chunk sorts, unless it leaves a gap or a repeat.
   const auto chunk = std::make_unique<Chunk>();
   for (const auto& [stream, chunks] : streams) {
     for (const ChunkRef* ref : {&chunks.front(), &chunks.back()}) {
@@ -89,6 +100,11 @@ OpenedFile open_file(const std::filesystem::path& path, From from) {
   snapshot.checkpoint = read_checkpoint(*file, streams, first);
   if (!snapshot.checkpoint) snapshot.checkpoint = read_checkpoint(*file, streams, second);
   if (!snapshot.checkpoint) throw FormatError("its checkpoints are damaged");
+  snapshot.is_version_1 = header.version == 1;
+  if (snapshot.is_version_1) {
+    snapshot.checkpoint =
+        std::make_shared<const std::string>(version_1::translate_checkpoint(*snapshot.checkpoint));
+  }
 
   for (auto& [stream, chunks] : streams) {
     if (stream >= kMaxStreams) break;

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "trace/snapshot.h"
+#include "trace/file_layout.h"
 
 namespace opmem::trace {
 
@@ -16,6 +16,12 @@ struct OpenedFile {
 /// Which checkpoint to read from: the older keeps more events, and the newer is safer from a
 /// writer that is still reusing chunks.
 enum class From { kOlderCheckpoint, kNewerCheckpoint };
+
+/// Throws FormatError or std::system_error.
+FileHeader read_header(const os::File& file);
+
+/// Whether the header says that the profile has gone on without the file.
+bool has_ended_early(const os::File& file);
 
 /// Indexes a trace file. Throws FormatError or std::system_error.
 OpenedFile open_file(const std::filesystem::path& path, From from);

@@ -1,6 +1,7 @@
 #include "trace/merge.h"
 
 #include "trace/file_layout.h"
+#include "trace/version_1/translate.h"
 
 namespace opmem::trace {
 
@@ -29,10 +30,14 @@ bool StreamReader::load(const ChunkRef& ref) {
   if (chunk == nullptr) {
     if (!buffer_) buffer_ = std::make_unique<Chunk>();
     if (!read_chunk(*snapshot_->file, stream_, ref, *buffer_)) return false;
-    if (snapshot_->on_read) snapshot_->on_read();
     chunk = buffer_.get();
   }
+  if (snapshot_->on_read) snapshot_->on_read();
   words_ = {chunk->words.data(), ref.length};
+  if (snapshot_->is_version_1) {
+    const auto unread = words_.subspan(std::exchange(cursor_->offset, 0));
+    words_ = translated_ = version_1::translate_records(unread, cursor_->time);
+  }
   return true;
 }
 

@@ -9,6 +9,27 @@
 
 namespace opmem::trace {
 
+/// The unread records of one chunk. It is small, so that a loop keeps it in registers.
+struct Records {
+  const Word* next;
+  const Word* end;
+  std::int64_t time;  // Of the record before.
+
+  bool empty() const { return next == end; }
+  Header peek() const { return Header::unpack(*next); }
+
+  Record take() {
+    const Header header = Header::unpack(*next++);
+    time += header.delay;
+    if (header.length == 0) [[likely]]
+      return {header.kind, header.argument, time, {}};
+    const std::size_t length = header.length == Header::kLong && !empty() ? *next++ : header.length;
+    if (length > static_cast<std::size_t>(end - next)) throw FormatError("a record is malformed");
+    if (header.kind == Kind::kClock && length != 0) time = static_cast<std::int64_t>(*next);
+    return {header.kind, header.argument, time, {std::exchange(next, next + length), length}};
+  }
+};
+
 /// Reads one stream from its cursor on, and moves the cursor.
 class StreamReader {
  public:
@@ -16,26 +37,18 @@ class StreamReader {
 
   /// Whether there is another record. A chunk that fails its checksum ends the stream.
   bool more() { return cursor_->offset < words_.size() || next_chunk(); }
-  Header peek() const { return Header::unpack(words_[cursor_->offset]); }
-
-  Record take() {
-    const Header header = peek();
-    const int fixed = payload_words(header.kind);
-    const std::size_t payload = header.kind == Kind::kDefine ? header.argument : fixed;
-    if (fixed < 0 || payload >= words_.size() - cursor_->offset) {
-      throw FormatError("a record is malformed");
-    }
-    const Word* const start = words_.data() + cursor_->offset + 1;
-    cursor_->offset += 1 + payload;
-    cursor_->time = header.kind == Kind::kClock ? static_cast<std::int64_t>(*start)
-                                                : cursor_->time + header.delay;
-    return {header.kind, header.argument, cursor_->time, start};
+  Records unread() const {
+    return {words_.data() + cursor_->offset, words_.data() + words_.size(), cursor_->time};
+  }
+  void skip_to(const Records& rest) {
+    cursor_->offset = static_cast<std::uint32_t>(rest.next - words_.data());
+    cursor_->time = rest.time;
   }
 
   bool damaged() const { return damaged_; }
 
  private:
-  bool next_chunk();
+  [[gnu::noinline]] bool next_chunk();
   bool load(const ChunkRef& ref);
 
   const Snapshot* snapshot_;
@@ -44,6 +57,7 @@ class StreamReader {
   std::span<const ChunkRef> unread_;
   std::span<const Word> words_;
   std::unique_ptr<Chunk> buffer_;
+  std::vector<Word> translated_;
   bool started_ = false;
   bool damaged_ = false;
 };
@@ -53,10 +67,11 @@ struct MergeResult {
   bool damaged = false;  // A chunk is missing or failed its checksum; reading stopped there.
 };
 
-/// Calls `visit(stream, record)` for each record after `position`, and moves it on. Ticketed
-/// records come in ticket order, and the others as soon as their stream gets to them.
-template <class Visit>
-MergeResult merge(const Snapshot& snapshot, Position& position, Visit&& visit) {
+/// Reads each record after `position`, and moves it on. Ticketed records come in ticket order, and
+/// the others as soon as their stream gets to them. Each run of one stream's records goes to the
+/// function that `turn_to(stream)` returns.
+template <class TurnTo>
+MergeResult merge(const Snapshot& snapshot, Position& position, TurnTo&& turn_to) {
   using Waiting = std::pair<std::uint64_t, std::uint32_t>;  // A ticket and its stream.
   std::priority_queue<Waiting, std::vector<Waiting>, std::greater<>> waiting;
   MergeResult result;
@@ -66,18 +81,24 @@ MergeResult merge(const Snapshot& snapshot, Position& position, Visit&& visit) {
   readers.reserve(snapshot.streams.size());
 
   // Reads until the stream ends or needs a ticket that is not the next.
-  const auto run = [&](std::uint32_t stream, bool take_tickets) {
+  const auto run = [&](std::uint32_t stream, bool take_tickets) -> void {
     StreamReader& reader = readers[stream];
+    auto visit = turn_to(stream);
+    const std::uint64_t limit = take_tickets ? snapshot.ticket_limit : 0;
     while (reader.more()) {
-      if (const Header header = reader.peek(); is_ticketed(header.kind)) {
-        const std::uint32_t ahead = header.argument - low_half(position.ticket);
-        if (ahead != 0 || !take_tickets || position.ticket >= snapshot.ticket_limit) {
-          waiting.emplace(position.ticket + ahead, stream);
-          return;
+      Records records = reader.unread();
+      while (!records.empty()) {
+        if (const Header header = records.peek(); is_ticketed(header.kind)) {
+          const std::uint32_t ahead = header.argument - low_half(position.ticket);
+          if (ahead != 0 || position.ticket >= limit) [[unlikely]] {
+            reader.skip_to(records);
+            return waiting.emplace(position.ticket + ahead, stream);
+          }
+          ++position.ticket;
         }
-        ++position.ticket;
+        visit(records.take());
       }
-      visit(stream, reader.take());
+      reader.skip_to(records);
     }
     result.damaged |= reader.damaged();
   };

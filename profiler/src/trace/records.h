@@ -1,93 +1,75 @@
 // The records of a trace. docs/trace-format.md describes the same layout.
 #pragma once
 
-#include <c10_mem/device.h>
-
-#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 namespace opmem::trace {
 
 using Word = std::uint64_t;
 
-/// A record is a header word and a payload. The comments give the header's argument, then each
-/// payload word. The numbers are part of the file format.
+/// Two bits of a record's kind say what a reader needs even if it does not know the kind.
+inline constexpr std::uint8_t kTicketedBit = 0x80;  // Its argument is the low half of a ticket.
+inline constexpr std::uint8_t kHarmlessBit = 0x40;  // Skipping it changes no figure.
+
+/// A record is a header word and a payload. The comments give the header's argument, unless that is
+/// a ticket, then each payload word. The numbers are part of the file format.
 enum class Kind : std::uint8_t {
   kClock = 1,   // -; nanoseconds since the start
-  kDefine = 2,  // payload words; a Definition, which takes the stream's next id, from 1
+  kDefine = 2,  // -; a Definition, which takes the stream's next id, from 1
   kThread = 3,  // the id of the thread that writes from here on
   kBegin = 4,   // site; the scope takes the stream's next serial, from 0
   kEnd = 5,     // serial
   kStack = 6,   // stack: the thread's, from here on
   kModule = 7,  // text: likewise
   kTag = 8,     // tag: likewise
+  kDevice = 9,  // the number that the stream's extents give a device from here on; its name
 
-  // From here on the argument is the low half of a ticket, which orders records across streams.
-  kAlloc = 16,         // address, Extent
-  kAllocRounded = 17,  // address, Extent, requested bytes
-  kFree = 18,          // address, Extent (size 0 if unknown)
-  kFound = 19,         // address, Extent: a block that may be older than the profile
-  kRetag = 20,         // address, Extent whose flags are a Property, the property's value
-  kUse = 21,           // address, Extent: the running op takes this block
-  kStep = 22,          // 1 if the user marked it, 0 for an optimizer step
-  kCapture = 23,       // context: workers may continue the open scope
-  kResume = 24,        // context; takes a serial, which a kEnd closes
-  kRelease = 25,       // context: no more workers will
-  kEndElsewhere = 26,  // stream | serial << 32: ends a scope that another thread began
-  kForward = 27,       // link: the open op made a node of the autograd graph
-  kBackward = 28,      // link: the open op runs that node
-  kPool = 29,          // pool, Extent (in use), reserved, borrowed, segment, signed segment change
-  kSample = 30,        // Extent (bytes the system sees), malloc's unused bytes, highest RSS; or -1
-  kOutOfMemory = 31,   // Extent (the request)
-  kWarning = 32,       // kind text | message text << 32
-  kNote = 33,          // key text | value text << 32: a fact about the process
-  kStop = 34,          // the profile or the process ends here
-  kGoOn = 35,          // it did not after all: an exec failed
+  // A ticket orders these across streams.
+  kAlloc = 128,         // address, Extent, requested bytes if they differ
+  kFree = 129,          // address, Extent (size 0 if unknown)
+  kFound = 130,         // address, Extent: a block that may be older than the profile
+  kLabel = 131,         // address, Extent whose flags are a Property, the property's value
+  kUse = 132,           // address, Extent: the running op takes this block
+  kStep = 133,          // 1 if the user marked it, 0 for an optimizer step
+  kCapture = 134,       // context: workers may continue the open scope
+  kResume = 135,        // context; takes a serial, which a kEnd closes
+  kRelease = 136,       // context: no more workers will
+  kEndElsewhere = 137,  // stream | serial << 32: ends a scope that another thread began
+  kForward = 138,       // link: the open op made a node of the autograd graph
+  kBackward = 139,      // link: the open op runs that node
+  kPool = 140,          // pool, Extent (in use), reserved, borrowed, segment, signed segment change
+  kSample = 141,        // Extent (bytes the system sees), then the figures of a records::Sample
+  kOutOfMemory = 142,   // Extent (the request)
+  kWarning = 143,       // kind text | message text << 32
+  kNote = 144,          // key text | value text << 32: a fact about the process
+  kStop = 145,          // the profile or the process ends here
+  kGoOn = 146,          // it did not after all: an exec failed
+  kSuspend = 147,       // context, serial: the call now ends at the kRelease, and leaves the thread
+  kFreeRange = 148,     // address, Extent
+  kPass = 149,          // an adapter::Pass: the thread's, from here on
+  kSegment = 150,       // address, Extent, stream, two of the pool's id: more than a kPool can say
+  kOrder = 192,         // nothing: what follows in this stream comes after all earlier tickets
+  kPoolParts = 193,     // Extent (waiting for a stream), bytes free in private pools
+  kScarcity = 194,      // Extent (the device's free bytes), its total, bytes free in other pools
+  kWorksFor = 195,      // context: the thread's blocks are named after it, until its kRelease
+  kWalk = 200,          // an adapter::WalkOccasion: a walk of the interpreter's objects begins
+  kPath = 201,    // text | example text << 32, nodes, cases, traits: the walk's next path, from 0
+  kHolds = 202,   // address, Extent (bytes in use, with adapter::PathFlags), path | reference << 32
+  kWalked = 203,  // the walk is whole
+  kCall = 208,    // text: a model or a compiled function is about to run
+  kResident = 209,      // anonymous resident bytes less the profile's own, malloc's free bytes
+  kCompiled = 210,      // text: a function has been compiled; the first figure of a kResident
+  kPrivate = 211,       // the figures of an os::PrivateBytes
+  kModuleCall = 216,    // path text | depth << 32, flags (1 training, 2 batch second)
+  kModuleReturn = 217,  // depth | it raised << 32
+  kFact = 218,          // address, Extent whose flags are an adapter::Fact, text | number << 32
+  kUncounted = 224,     // address, Extent: an older block that a pool lists, which no figure counts
 };
 
-constexpr bool is_ticketed(Kind kind) { return kind >= Kind::kAlloc; }
-
-/// Words after the header, or -1 for no such kind. A kDefine gives its own length.
-constexpr int payload_words(Kind kind) {
-  using enum Kind;
-  switch (kind) {
-    case kDefine:
-    case kThread:
-    case kBegin:
-    case kEnd:
-    case kStack:
-    case kModule:
-    case kTag:
-    case kStop:
-    case kGoOn:
-      return 0;
-    case kClock:
-    case kStep:
-    case kCapture:
-    case kResume:
-    case kRelease:
-    case kEndElsewhere:
-    case kForward:
-    case kBackward:
-    case kOutOfMemory:
-    case kWarning:
-    case kNote:
-      return 1;
-    case kAlloc:
-    case kFree:
-    case kFound:
-    case kUse:
-      return 2;
-    case kAllocRounded:
-    case kRetag:
-    case kSample:
-      return 3;
-    case kPool:
-      return 6;
-  }
-  return -1;
-}
+constexpr bool is_ticketed(Kind kind) { return (static_cast<unsigned>(kind) & kTicketedBit) != 0; }
+constexpr bool is_harmless(Kind kind) { return (static_cast<unsigned>(kind) & kHarmlessBit) != 0; }
 
 constexpr Word pair(std::uint32_t low, std::uint32_t high) { return low | Word{high} << 32; }
 constexpr std::uint32_t low_half(Word word) { return static_cast<std::uint32_t>(word); }
@@ -95,59 +77,80 @@ constexpr std::uint32_t high_half(Word word) { return static_cast<std::uint32_t>
 
 struct Header {
   /// A longer gap takes a kClock record.
-  static constexpr std::int64_t kMaxDelay = (1 << 24) - 1;
+  static constexpr std::int64_t kMaxDelay = (1 << 20) - 1;
+  /// With this length, the next word has the real one, and the payload follows that.
+  static constexpr std::uint32_t kLong = 15;
 
   Kind kind;
-  std::uint32_t delay;  // Nanoseconds since the stream's previous record.
+  std::uint32_t length;  // Of the payload, in words.
+  std::uint32_t delay;   // Nanoseconds since the stream's previous record.
   std::uint32_t argument;
 
   constexpr Word pack() const {
-    return pair(static_cast<std::uint32_t>(kind) | delay << 8, argument);
+    return pair(static_cast<std::uint32_t>(kind) | length << 8 | delay << 12, argument);
   }
   static constexpr Header unpack(Word word) {
-    return {static_cast<Kind>(word & 0xFF), low_half(word) >> 8, high_half(word)};
+    return {static_cast<Kind>(word & 0xFF), low_half(word) >> 8 & kLong, low_half(word) >> 12,
+            high_half(word)};
   }
 };
 
-/// What a kRetag sets.
-enum class Property : std::uint8_t { kName = 0, kRole = 1, kModule = 2, kTensor = 3 };
+/// What a kLabel sets. An exposed block can be read at any time, with no op.
+enum class Property : std::uint8_t {
+  kName = 0,
+  kRole = 1,
+  kModule = 2,
+  kTensor = 3,
+  kExposed = 4,
+  kMapping = 5
+};
 
-/// How a block is known. Each source has addresses of its own.
+/// How a block is known.
 enum class Source : std::uint8_t { kObserved = 0, kHeap = 1, kPlanned = 2 };
 inline constexpr std::size_t kSources = 3;
 
 /// A size, a device and a source in one word.
 struct Extent {
   static constexpr Word kMaxSize = (Word{1} << 48) - 1;
-  static constexpr std::uint8_t kPooled = 1;  // Flags of an allocation.
+  static constexpr std::size_t kDevices = 256;
+
+  static constexpr std::uint8_t kPooled = 1;  // Flags of an allocation: see c10_mem::AllocEvent.
   static constexpr std::uint8_t kReused = 2;
+  static constexpr std::uint8_t kNested = 16;
+  static constexpr std::uint8_t kGuessed = 1;   // Of a free: its size may be off.
   static constexpr std::uint8_t kForeign = 4;   // Of a free: its thread is not being profiled.
   static constexpr std::uint8_t kBorrowed = 8;  // Of a found block: its free will not be seen.
-  static constexpr std::uint8_t kUnknown = 1;   // Of a sample: the system gave no figure.
+  static constexpr std::uint8_t kPlaced = 2;    // Of a found block: the thread's stack made it.
+  static constexpr std::uint8_t kListed =
+      1;  // Of a found block, a segment or a pool's parts: the pool had it already.
+  static constexpr std::uint8_t kReleased = 2;  // Of a segment.
+  static constexpr std::uint8_t kExpandable = 4;
+  static constexpr std::uint8_t kUnknown = 1;  // Of a sample: the system gave no figure.
+  static constexpr std::uint8_t kImportBegins = 2;
+  static constexpr std::uint8_t kImportEnds = 4;
 
   std::int64_t size = 0;
-  c10_mem::Device device = c10_mem::kCPU;
-  std::uint8_t flags = 0;  // Six bits.
+  std::uint8_t device = 0;  // 0 for the CPU, else as the stream's last kDevice for it says.
+  std::uint8_t flags = 0;   // Six bits.
   Source source = Source::kObserved;
 
+  constexpr bool has(std::uint8_t flag) const { return (flags & flag) != 0; }
   constexpr Word pack() const {
-    return static_cast<Word>(size) | static_cast<Word>(device.index() + 1) << 48 |
-           Word{flags} << 56 | static_cast<Word>(source) << 62;
+    return static_cast<Word>(size) | Word{device} << 48 | Word{flags} << 56 |
+           static_cast<Word>(source) << 62;
   }
   static constexpr Extent unpack(Word word) {
-    const auto code = static_cast<int>(word >> 48 & 0xFF);
-    return {static_cast<std::int64_t>(word & kMaxSize),
-            code == 0 ? c10_mem::kCPU : c10_mem::Device::cuda(code - 1),
+    return {static_cast<std::int64_t>(word & kMaxSize), static_cast<std::uint8_t>(word >> 48),
             static_cast<std::uint8_t>(word >> 56 & 0x3F), static_cast<Source>(word >> 62)};
   }
 };
 
-/// A record as the reader hands it on.
+/// A record as the reader hands it to the decoder.
 struct Record {
   Kind kind;
   std::uint32_t argument;
   std::int64_t time;
-  const Word* payload;
+  std::span<const Word> payload;
 };
 
 }  // namespace opmem::trace

@@ -24,12 +24,23 @@ struct Cursor {
   std::uint64_t sequence = 0;
   std::uint32_t offset = 0;  // In words.
   std::int64_t time = 0;
+
+  void fields(auto& field) {
+    field(1, sequence);
+    field(2, offset);
+    field(3, time);
+  }
 };
 
 /// How far a whole trace has been read.
 struct Position {
   std::uint64_t ticket = 1;  // The next one. Ticket 0 stands for "before the profile".
   std::vector<Cursor> streams;
+
+  void fields(auto& field) {
+    field(1, ticket);
+    field(2, streams);
+  }
 };
 
 struct ChunkRef {
@@ -40,6 +51,8 @@ struct ChunkRef {
 };
 
 struct Snapshot {
+  /// Its chunks are in format 1, and are translated as they are read. Its checkpoint has been.
+  bool is_version_1 = false;
   /// The replay's state where the chunks begin. Null or empty if they begin at the start.
   std::shared_ptr<const std::string> checkpoint;
   /// Each stream's chunks, in order.
@@ -49,7 +62,7 @@ struct Snapshot {
   std::uint64_t ticket_limit = std::numeric_limits<std::uint64_t>::max();
   /// The writer is dead, so a missing ticket will never come, and reading goes on past it.
   bool skip_gaps = false;
-  /// If set, called for each chunk that is read from the file.
+  /// If set, called for each chunk that is read.
   std::function<void()> on_read;
 };
 

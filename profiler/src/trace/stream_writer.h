@@ -31,32 +31,32 @@ class StreamWriter {
 
   template <Kind K>
   void write(std::int64_t time, std::uint32_t argument) {
-    static_assert(!is_ticketed(K) && payload_words(K) == 0);
+    static_assert(!is_ticketed(K));
     const std::uint32_t delay = reserve(time, 1);
-    chunk_->words[length_] = Header{K, delay, argument}.pack();
+    chunk_->words[length_] = Header{K, 0, delay, argument}.pack();
     commit(1);
   }
 
   template <Kind K, class... Words>
   void write_ticketed(std::int64_t time, Words... payload) {
-    static_assert(is_ticketed(K) && payload_words(K) == sizeof...(payload));
+    static_assert(is_ticketed(K) && sizeof...(payload) < Header::kLong);
     const std::uint32_t delay = reserve(time, 1 + sizeof...(payload));
     // The replay waits for a ticket that is taken and not yet published, so nothing below blocks.
     // acq_rel: whoever sees a later ticket also sees this stream's earlier records.
     const std::uint64_t ticket = tickets_->fetch_add(1, std::memory_order_acq_rel);
+    ticket_after_own_ = ticket + 1;
     Word* at = &chunk_->words[length_];
-    *at = Header{K, delay, low_half(ticket)}.pack();
+    *at = Header{K, sizeof...(payload), delay, low_half(ticket)}.pack();
     ((*++at = static_cast<Word>(payload)), ...);
     commit(1 + sizeof...(payload));
   }
 
-  void define(const Definition& definition) {
-    const std::size_t words = definition.words();
-    reserve(time_, 1 + words);
-    chunk_->words[length_] = Header{Kind::kDefine, 0, static_cast<std::uint32_t>(words)}.pack();
-    definition.write(&chunk_->words[length_ + 1]);
-    commit(1 + words);
-  }
+  /// Whether another stream has taken a ticket since this one's last.
+  bool is_behind() const { return tickets_->load(std::memory_order_relaxed) != ticket_after_own_; }
+
+  void define(const Definition& definition);
+  /// From here on, `number` in this stream's extents stands for the device with this name.
+  void name_device(std::uint8_t number, std::string_view name);
 
  private:
   static constexpr std::size_t kClockWords = 2;
@@ -79,12 +79,17 @@ class StreamWriter {
     chunk_->publish(length_, checksum_.value());
   }
 
+  /// Writes a record of any length, whose words `fill` is given as zeros.
+  template <class Fill>
+  void write_long(Kind kind, std::uint32_t argument, std::size_t words, Fill fill);
+
   void add_to_checksum(std::size_t words) noexcept;
   void begin_chunk();
   void write_clock() noexcept;
 
   ChunkSupply* supply_;
   std::atomic<std::uint64_t>* tickets_;
+  std::uint64_t ticket_after_own_ = 0;
   std::uint32_t stream_;
   bool checksummed_ = false;
   Chunk* chunk_ = nullptr;

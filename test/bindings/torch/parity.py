@@ -113,8 +113,5 @@ if __name__ == "__main__":
     our_profile, ours = rows(opmem.profile, work)
     their_profile, theirs = rows(torch.profiler.profile, work)
     excess = recursive_rows(their_profile)
-    print(
-        json.dumps(
-            {"ours": ours, "theirs": theirs, "excess": excess, "warnings": our_profile.warnings}
-        )
-    )
+    warnings = [warning.kind for warning in our_profile.warnings]
+    print(json.dumps({"ours": ours, "theirs": theirs, "excess": excess, "warnings": warnings}))

@@ -110,7 +110,7 @@ def test_torch_profiler_works_inside_and_outside_a_profile(order):
     """)
 
 
-def test_the_slot_is_taken_back_after_torch_profiler_and_looks_idle_to_torch():
+def test_the_thread_reporter_comes_back_after_torch_profiler_and_looks_idle_to_torch():
     older = torch.empty(0, dtype=torch.uint8)
     with opmem.profile() as prof:
         assert not torch.autograd._profiler_enabled()

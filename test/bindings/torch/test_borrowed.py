@@ -55,7 +55,34 @@ def test_weights_mapped_after_the_peak_are_not_in_it(tmp_path):
         model = layers_from(torch.load(tmp_path / "weights", mmap=True))
         model(X)
     assert prof.peak().bytes == 4 * M + X.nbytes
-    assert prof.live().by("role")["parameter"] == (tmp_path / "weights").stat().st_size
+    live = prof.live()
+    assert live.bytes == (tmp_path / "weights").stat().st_size + X.nbytes
+    assert live.by("role")["parameter"] == M // 2
+
+
+def test_the_weights_in_a_mapped_file_have_their_modules_and_the_rest_is_named(tmp_path):
+    config = transformers.BertConfig(
+        vocab_size=1000, hidden_size=64, num_hidden_layers=4, num_attention_heads=1
+    )
+    transformers.BertModel(config).save_pretrained(tmp_path)
+    size = (tmp_path / "model.safetensors").stat().st_size
+    with opmem.profile(**EVERYTHING) as prof, torch.no_grad():
+        model = transformers.BertModel.from_pretrained(tmp_path, num_hidden_layers=1)
+        model(torch.ones(8, 64, dtype=torch.long))
+        weights = sum(each.nbytes for each in model.parameters())
+        del model
+        gc.collect()
+    peak = prof.peak()
+    assert peak.bytes == prof.totals().peak
+    assert peak.by("role")["parameter"] == weights
+    assert peak.by("tag")["rest of mapped file"] == size - weights
+    (table,) = [
+        each
+        for each in peak.blocks
+        if each.module.endswith("word_embeddings") and each.role == "parameter"
+    ]
+    assert (table.size, table.shape) == (256_000, "f32[1000,64]")
+    assert (prof.live().bytes, prof.warnings) == (0, [])
 
 
 def test_older_mapped_weights_count_with_a_warning_and_shared_ones_without(tmp_path):

@@ -3,6 +3,7 @@
 import gc
 import sys
 import threading
+import weakref
 
 import opmem
 import pytest
@@ -87,7 +88,7 @@ def test_a_collection_may_end_one_profile_while_another_starts(monkeypatch):
 
     abandoned = batches()
     next(abandoned)
-    monkeypatch.setattr(gc, "get_referrers", lambda *_: abandoned.close() or [])
+    monkeypatch.setattr(gc, "get_objects", lambda *_: abandoned.close() or [])
     layer = nn.Linear(4, 4)
     with opmem.profile(with_modules=True) as prof:
         layer(X)
@@ -143,3 +144,17 @@ def test_a_thread_that_one_profile_left_in_a_forward_has_no_module_in_the_next()
         turn.wait()
         thread.join()
     assert place_of(prof, 1234) == ("[unknown]", "other")
+
+
+def test_a_profile_leaves_no_weak_reference_to_a_model_for_the_collector():
+    """CPython 3.11 crashes if it collects them as the model dies."""
+    model = nn.Sequential(nn.Linear(2, 2))
+    # Once torch.compile has run, it keeps one to each new module.
+    before = [*map(weakref.getweakrefcount, model.modules())]
+    gc.disable()
+    try:
+        with opmem.profile(with_modules=True):
+            model(torch.ones(2))
+    finally:
+        gc.enable()
+    assert [*map(weakref.getweakrefcount, model.modules())] == before

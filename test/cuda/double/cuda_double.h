@@ -14,9 +14,12 @@ struct Faults {
   bool no_driver = false;
   bool other_pid_namespace = false;
   bool usage_not_available = false;
+  bool long_process_entries = false;
 };
 Faults& faults();
 
 std::size_t allocated_bytes(int device);
+/// How often a thread has taken that device's context, which the first time makes it.
+int context_uses(int device);
 
 }  // namespace cuda_double

@@ -2,6 +2,8 @@
 #include <c10_mem/caching_allocator.h>
 #include <c10_mem/cuda_allocator.h>
 
+#include <thread>
+
 #include "../test_stream.h"
 #include "cuda_double.h"
 #include "profiling.h"
@@ -45,6 +47,31 @@ TEST_CASE("the remainder is unknown when NVML has no figure for this process") {
   const TemporaryFolder folder;
   report.export_to(folder / "gpu.csv");
   CHECK_THAT(read_file(folder / "gpu.csv"), !containing("nvml_amend"));
+}
+
+TEST_CASE("NVML's figure is found among a driver's longer entries") {
+  cuda_double::faults().long_process_entries = true;
+  Profiler profiler;
+  const DataPtr block = cuda_allocator().allocate(1024);
+  const Report report = profiler.stop();
+  cuda_double::faults() = {};
+  CHECK(report.live(Device::cuda(0)).reconciliation.untracked.value() ==
+        cuda_double::kContextBytes);
+}
+
+TEST_CASE("a new thread that uses device 1 makes no context on device 0") {
+  const int uses = cuda_double::context_uses(0);
+  std::size_t held = 0;
+  int current = -1;
+  std::thread([&] {
+    const DataPtr block = cuda_allocator(1).allocate(4096);
+    held = cuda_double::allocated_bytes(1);
+    cudaGetDevice(&current);
+  }).join();
+  CHECK(held == 4096);
+  CHECK(current == 0);
+  CHECK(cuda_double::allocated_bytes(1) == 0);
+  CHECK(cuda_double::context_uses(0) == uses);
 }
 
 TEST_CASE("the remainder is signed") {

@@ -32,17 +32,20 @@ extern "C" int nvmlDeviceGetHandleByPciBusId_v2(const char* id, void** device) {
 
 extern "C" int nvmlDeviceGetComputeRunningProcesses_v3(void* device, unsigned* count,
                                                        void* entries) {
-  auto* const list = static_cast<ProcessInfo*>(entries);
+  const cuda_double::Faults& faults = cuda_double::faults();
+  const std::size_t stride = faults.long_process_entries ? 32 : sizeof(ProcessInfo);
+  const auto entry = [&](unsigned i) -> ProcessInfo& {
+    return *reinterpret_cast<ProcessInfo*>(static_cast<char*>(entries) + i * stride);
+  };
   const bool fits = *count >= kProcesses;
   *count = kProcesses;
   if (!fits) return kInsufficientSize;
-  for (unsigned i = 0; i < kProcesses; ++i) list[i] = {getpid() + 1 + i, 1, 0, 0};
-  const cuda_double::Faults& faults = cuda_double::faults();
+  for (unsigned i = 0; i < kProcesses; ++i) entry(i) = {getpid() + 1 + i, 1, 0, 0};
   if (faults.other_pid_namespace) return 0;
   const std::uint64_t used =
       cuda_double::kContextBytes + cuda_double::allocated_bytes(*static_cast<int*>(device));
-  list[kProcesses - 1] = {static_cast<unsigned>(getpid()),
-                          faults.usage_not_available ? ~std::uint64_t{0} : used, 0, 0};
+  entry(kProcesses - 1) = {static_cast<unsigned>(getpid()),
+                           faults.usage_not_available ? ~std::uint64_t{0} : used, 0, 0};
   return 0;
 }
 // NOLINTEND(readability-identifier-naming)

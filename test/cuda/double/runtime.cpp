@@ -1,8 +1,9 @@
-// A double of the CUDA runtime, and of the two driver calls that opmem makes. Device memory is only
+// A double of the CUDA runtime, and of the few driver calls that opmem makes. Device memory is only
 // addresses, the same on each device. Streams run host functions on threads.
 #include <cuda_runtime_api.h>
 
 #include <array>
+#include <atomic>
 #include <bit>
 #include <cstdio>
 #include <cstdlib>
@@ -31,6 +32,16 @@ std::mutex mutex;
 std::array<std::map<std::uintptr_t, std::size_t>, kDevices> blocks;
 thread_local int current_device = 0;
 thread_local cudaError_t last_error = cudaSuccess;
+
+// A device's context is the address of its count of uses.
+using Context = std::atomic<int>;
+std::array<Context, kDevices> contexts;
+thread_local Context* current_context = nullptr;
+
+void use_context_of(int device) {
+  current_device = device;
+  ++*(current_context = &contexts.at(device));
+}
 
 cudaError_t result(cudaError_t status) {
   if (cuda_double::faults().no_driver) status = cudaErrorInsufficientDriver;
@@ -62,6 +73,8 @@ std::size_t cuda_double::allocated_bytes(int device) {
   return bytes;
 }
 
+int cuda_double::context_uses(int device) { return contexts.at(device); }
+
 cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); }
 
 const char* cudaGetErrorString(cudaError_t error) {
@@ -75,7 +88,7 @@ cudaError_t cudaGetDevice(int* device) {
 
 cudaError_t cudaSetDevice(int device) {
   if (device < 0 || device >= kDevices) return result(cudaErrorInvalidDevice);
-  current_device = device;
+  use_context_of(device);
   return result(cudaSuccess);
 }
 
@@ -169,6 +182,28 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) { return wait_for(event->las
 extern "C" int cuDeviceGet(int* device, int ordinal) {
   *device = ordinal;
   return ordinal < kDevices ? 0 : cudaErrorInvalidDevice;
+}
+
+extern "C" int cuCtxGetCurrent(void** context) {
+  *context = current_context;
+  return 0;
+}
+
+extern "C" int cuDevicePrimaryCtxRetain(void** context, int device) {
+  *context = &contexts.at(device);
+  return 0;
+}
+
+// These two serve only a thread with no context.
+extern "C" int cuCtxPushCurrent_v2(void* context) {
+  use_context_of(static_cast<int>(static_cast<Context*>(context) - contexts.data()));
+  return 0;
+}
+
+extern "C" int cuCtxPopCurrent_v2(void** context) {
+  *context = std::exchange(current_context, nullptr);
+  current_device = 0;
+  return 0;
 }
 
 // The bus has the devices in the reverse of CUDA's order, as NVML may.

@@ -5,9 +5,10 @@ from __future__ import annotations
 import collections
 import dataclasses
 import functools
+import itertools
 import threading
 import weakref
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any
 
 from opmem import _core
@@ -25,6 +26,7 @@ class _Buffer:
     shard: Shard
     block: _core.ArrayBlock | None = None  # None if the memory is another framework's.
     profiles: int = 0  # How many profiles had started when they were last told of it.
+    role: str | None = None  # What those profiles were told.
     holders: set[int] = dataclasses.field(default_factory=set)  # Their ids, and some dead ones'.
 
 
@@ -43,7 +45,7 @@ class Arrays:
         self._lock = threading.RLock()
         self._profiles = 0
         self._buffers: dict[Shard, weakref.ref[_Buffer]] = {}
-        # These two are by the array's id.
+        # These two are by the array's id. The walk of Python's objects reads the second.
         self._older: dict[int, weakref.ref[Any]] = {}
         self._held: dict[int, tuple[weakref.ref[Any], list[_Buffer]]] = {}
 
@@ -52,6 +54,7 @@ class Arrays:
 
     def begin_profile(self) -> None:
         self._profiles += 1
+        _core.walk_jax(self._held)
         self._mark_older(private.live_arrays())
 
     def use(self, arrays: Iterable[Any]) -> None:
@@ -61,8 +64,23 @@ class Arrays:
                 self._hold(array, _old if id(array) in self._older else self._new)
             for buffer in self._of(id(array)):
                 if buffer.profiles < self._profiles and buffer.block is not None:
-                    buffer.profiles = self._profiles
+                    buffer.profiles, buffer.role = self._profiles, None
                     buffer.block.found()
+
+    def label(self, values: Sequence[Any], roles: dict[int, str]) -> None:
+        """Gives roles to the arrays at these places."""
+        for place, role in roles.items():
+            for buffer in self._of(id(values[place])):
+                if buffer.role != role and buffer.block is not None:
+                    buffer.role = role
+                    buffer.block.label(role)
+
+    def take(self, values: Sequence[Any], function: int, names: Sequence[str]) -> None:
+        """The running function has these as its parameters. It may have no number and no names."""
+        for value, name in itertools.zip_longest(values, names, fillvalue=""):
+            for buffer in self._of(id(value)):
+                if buffer.block is not None:
+                    buffer.block.take(function, name)
 
     def add_results(self, arrays: list[Any], blocks: list[Block]) -> None:
         """Gives a plan's blocks to a function's results, which come in the same order.
@@ -116,8 +134,8 @@ class Arrays:
         for reference in list(self._buffers.values()):
             if (buffer := reference()) is not None and buffer.block is not None:
                 buffer.block.leave_live()
-        self._held.clear()
-        self._older.clear()
+        for table in (self._buffers, self._older, self._held):
+            table.clear()  # Each is a cycle. See PathTable.clear for why none may become garbage.
 
     def _mark_older(self, arrays: Iterable[Any]) -> None:
         for array in arrays:
@@ -131,7 +149,8 @@ class Arrays:
             return
         shards, parts = [], []
         with unobtrusively:  # An array that cannot be read must not hide those after it.
-            shards, parts = private.shards_of(array), private.parts_of(array)
+            parts = private.parts_of(array)
+            shards = private.shards_of(array, parts)
         with self._lock:
             buffers = [self._buffer_of(shard, make) for shard in shards]
             self._add_holder(array, buffers)

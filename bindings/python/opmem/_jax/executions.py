@@ -7,15 +7,27 @@ import re
 import threading
 import weakref
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
 from opmem import _core
-from opmem._jax import dlpack, private
+from opmem._jax import dlpack, donations, private, signature
 from opmem._jax.arrays import Arrays, Block
+from opmem._jax.roles import FunctionRoles, roles_of
 from opmem._jax.unobtrusive import unobtrusively
 from opmem._signals import came_from_handler
+
+
+class _Function(NamedTuple):
+    """What is read from an executable as it first runs in a profile."""
+
+    plan: _core.Plan
+    warning: tuple[str, str] | None
+    roles: FunctionRoles
+    step_name: str | None  # None for one of JAX's own, whose calls are no steps.
+    donor: donations.Donor | None
+    devices: list[str]
 
 
 class ExecutionWatch:
@@ -26,13 +38,14 @@ class ExecutionWatch:
         self._users = 0
         self._unpatch: Callable[[], None] | None = None
         self._arrays = Arrays()
+        self._donations = donations.Donations()
         self._this_thread = threading.local()
         for function in (_explain, private.patch):
             _core.hide_frames(function.__code__.co_filename)
-        # Each function's plan, and a warning that goes with it.
-        self._plans: weakref.WeakKeyDictionary[Any, tuple[_core.Plan, tuple[str, str] | None]]
-        self._plans = weakref.WeakKeyDictionary()
+        self._functions: weakref.WeakKeyDictionary[Any, _Function] = weakref.WeakKeyDictionary()
         os.register_at_fork(after_in_child=self._renew_locks)
+        # For good: it does nothing between profiles, and JAX walks its listeners with no copy.
+        jax.monitoring.register_event_duration_secs_listener(_count_compilation)
 
     def _renew_locks(self) -> None:
         """In a forked child, the thread that held one is gone."""
@@ -53,7 +66,10 @@ class ExecutionWatch:
         return self._leave
 
     def _leave(self) -> None:
+        with unobtrusively:
+            self._donations.settle()
         with self._lock:
+            self._donations = donations.Donations() if self._users == 1 else self._donations
             self._users -= 1
             if self._users == 0:
                 if unpatch := self._unpatch:
@@ -63,11 +79,21 @@ class ExecutionWatch:
                 self._arrays = Arrays()
 
     def execute(self, call: Any, arguments: tuple[Any, ...], run: Callable[[], Any]) -> Any:
-        execution = None
+        execution = donor = None
         with unobtrusively:
-            taken, devices = private.arrays_in(arguments), private.devices_of(call)
+            self._donations.settle()
+        with unobtrusively:
+            taken = private.arrays_in(arguments)
             self._arrays.use(taken)
-            execution = _core.Execution(self._plan_of(call), devices)
+            plan, _, roles, step_name, donor, devices = self._function_of(call)
+            if step_name is not None:
+                _core.begin_call(step_name)
+            self._arrays.label(arguments, roles.arguments)
+            execution = _core.Execution(plan, devices)
+            if not (wants_facts := _core.wants_facts()) or len(devices) > 1:
+                donor = None
+            if wants_facts:
+                self._arrays.take(arguments, *((donor.number, donor.names) if donor else (0, ())))
         if execution is None:
             return run()
 
@@ -84,6 +110,9 @@ class ExecutionWatch:
                 failure = private.wait_for(made) if devices[0] == "cpu" else None
                 if failure is None:
                     self._arrays.add_results(made, unused)
+                    self._arrays.label(results, roles.results)
+                    if donor is not None:
+                        self._donations.after_call(donor, arguments)
             return results
         except jax.errors.JaxRuntimeError as error:
             failure = str(error)
@@ -99,13 +128,13 @@ class ExecutionWatch:
             if failure is not None and execution.results():  # Else it was never launched.
                 _explain(private.name_of(call), failure, devices[0])
 
-    def _plan_of(self, call: Any) -> _core.Plan:
-        if call not in self._plans:
-            self._plans[call] = _read_plan(call)
-        plan, warning = self._plans[call]
-        if warning is not None:
-            _core.warn(*warning)
-        return plan
+    def _function_of(self, call: Any) -> _Function:
+        function = self._functions.get(call)
+        if function is None:
+            function = self._functions[call] = _read_function(call)
+        if function.warning is not None:
+            _core.warn(*function.warning)
+        return function
 
     def place(self, run: Callable[[], Any]) -> Any:
         # Taken first: placing an argument may run another function.
@@ -152,6 +181,30 @@ class ExecutionWatch:
         return made
 
 
+def _count_compilation(event: str, _seconds: float, /, **details: str | int) -> None:
+    if event == private.COMPILED_EVENT and not donations.is_trying():
+        _core.count_compilation(str(details.get("fun_name", "a function")))
+
+
+def _read_function(call: Any) -> _Function:
+    devices = private.devices_of(call)
+    plan, warning = _read_plan(call)
+    try:
+        known = signature.of_running_call(call)
+        is_jaxs = known is None or private.is_own_source(known.source)
+        roles = roles_of(known)
+        signature.label_plan(plan, call, *roles)
+        donor = None if is_jaxs else donations.Donor.of(known)
+    except Exception as error:
+        if came_from_handler(error):
+            raise
+        roles, is_jaxs, donor = roles_of(None), True, None
+        missing = f"the roles in {private.name_of(call)} are left out: {error!r}"
+        warning = warning or ("roles_incomplete", missing)
+    step_name = None if is_jaxs else private.name_of(call)
+    return _Function(plan, warning, roles, step_name, donor, devices)
+
+
 def _read_plan(call: Any) -> tuple[_core.Plan, tuple[str, str] | None]:
     name = private.name_of(call)
     try:
@@ -173,3 +226,7 @@ def _explain(name: str, failure: str, device: str) -> None:
     _core.warn("execution_failed", f"{name} failed: its plan counts, however far it got")
     if size := re.search(r"RESOURCE_EXHAUSTED.*? (\d+) bytes", failure):
         _core.report_out_of_memory(int(size[1]), device)
+    elif size := re.search(r"RESOURCE_EXHAUSTED.*? (\d+(?:\.\d+)?)(B|[KMGT]iB)\b", failure):
+        # A GPU's allocator rounds the figure.
+        unit = 1024 ** "BKMGT".index(size[2][0])
+        _core.report_out_of_memory(round(float(size[1]) * unit), device)

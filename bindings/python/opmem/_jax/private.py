@@ -1,21 +1,25 @@
-"""Every use of JAX's private API. Written against JAX 0.10."""
+"""The patches to JAX, and its arrays and executables. Private API, written against JAX 0.10."""
 
 from __future__ import annotations
 
 import functools
 import os
+import re
 import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 import jax
-from jax._src import array, dispatch, dtypes, pjit, stages, traceback_util, xla_bridge
+from jax._src import array, compiler, dispatch, dtypes, pjit, stages, traceback_util, xla_bridge
 from jax._src.interpreters import pxla
 from jax._src.lib import xla_client
 from jaxlib import _jax
 
 from opmem import _core
+from opmem._jax import dumps
+from opmem._jax.unobtrusive import UnsupportedDeviceError
 
+COMPILED_EVENT = "/jax/core/compile/backend_compile_duration"
 _COPY = "batched_copy_array_to_devices_with_sharding"
 _REWRAP = "_rewrap_with_aval_and_sharding"
 _OWN_FILES = tuple(os.path.dirname(each.__file__) + os.sep for each in (jax, _jax))
@@ -87,6 +91,9 @@ def patch(watcher: Watcher) -> Callable[[], None]:
         (pjit, "_get_fastpath_data"): lambda *_: None,
         (stages.Compiled, "__call__"): _call_without_fast_path,
     }
+    if hasattr(compiler, "backend_compile_and_load"):  # Without it, only a GPU's plans are lost.
+        actions[compiler, "backend_compile_and_load"] = dumps.around_compiler
+        actions[pxla.MeshComputation, "compile"] = dumps.around_wrapper
     originals = {place: getattr(*place) for place in actions}
     # These forget the fast paths, and unlike clear_caches recompile nothing. The first reaches
     # only live jit objects: the others have what a dead one left for the next of its function.
@@ -151,13 +158,29 @@ def _call_without_fast_path(run: functools.partial[Any], args: tuple[Any, ...]) 
     return stages.Compiled.call(args[0]._params, *args[1:], **run.keywords)[0]
 
 
+def compile_with_plan(lowered: Any) -> Any:
+    """Compiles ahead of time, in such a way that `read_plan` will find the buffers."""
+    platform = lowered._lowering.compile_args["backend"].platform
+    return dumps.compile_ahead(lowered) if dumps.is_needed(platform) else lowered.compile()
+
+
 def call_of(compiled: Any) -> Any:
-    """What `Watcher.execute` would be given for a function compiled ahead of time."""
-    return compiled._executable.unsafe_call
+    """Like what `Watcher.execute` is given, also for a device that is only described."""
+    return compiled._executable._unloaded_executable
+
+
+def first_device_of(call: Any) -> str:
+    """For what `call_of` gives."""
+    return _device_name(next(iter(call.device_list.addressable_device_list or call.device_list)))
 
 
 def name_of(call: Any) -> str:
     return str(call.name)
+
+
+def is_own_source(source: str) -> bool:
+    """Whether "f at /path/file.py:3" is in JAX, as each function that runs an eager op is."""
+    return source.partition(" at ")[2].startswith(_OWN_FILES)
 
 
 def devices_of(call: Any) -> list[str]:
@@ -166,11 +189,18 @@ def devices_of(call: Any) -> list[str]:
 
 def read_plan(call: Any) -> _core.Plan:
     executable = call.xla_executable
+    # Only an executable that can run has one.
+    stack = stack_of(getattr(executable, "traceback", None))
+    if dump := dumps.of(executable):
+        return _core.Plan(name_of(call), dump, stack)
     assignment = executable.get_compiled_memory_stats().serialized_buffer_assignment_proto
     if not assignment:
-        raise ValueError("the executable has no buffer assignment")
+        raise ValueError(
+            "on an accelerator, XLA tells of them only as it compiles. Compile inside the "
+            "profile, with no persistent cache and no xla_dump flag"
+        )
     module = executable.hlo_modules()[0].as_serialized_hlo_module_proto()
-    return _core.Plan(name_of(call), module, assignment, stack_of(executable.traceback))
+    return _core.Plan(name_of(call), module, assignment, stack)
 
 
 def lines_may_be_stale() -> bool:
@@ -211,20 +241,20 @@ def arrays_in(values: Iterable[Any]) -> list[Any]:
 
 
 def parts_of(whole: Any) -> list[Any]:
-    """The arrays on each device, which may outlive the whole."""
-    return [part for part in whole._arrays if part is not whole]
+    """The arrays on each device, which may outlive the whole. On one device, that is itself."""
+    return list(whole._arrays)
 
 
-def shards_of(whole: Any) -> list[Shard]:
+def shards_of(whole: Any, parts: list[Any]) -> list[Shard]:
     """On the CPU, this waits until the array is ready. One whose computation failed has none."""
     on_host = whole.sharding.memory_kind in ("pinned_host", "unpinned_host")
-    parts = whole._arrays
+    devices = [_device_name(part.device) for part in parts]
     # Asking for the address would wait too, but with the GIL, which a queued callback needs.
-    if parts and parts[0].device.platform == "cpu" and wait_for([whole]) is not None:
+    if "cpu" in devices and wait_for([whole]) is not None:
         return []
     return [
-        Shard(part.unsafe_buffer_pointer(), size, "cpu" if on_host else _device_name(part.device))
-        for part in parts
+        Shard(part.unsafe_buffer_pointer(), size, "cpu" if on_host else device)
+        for part, device in zip(parts, devices, strict=True)
         if (size := _size_of(part))
     ]
 
@@ -249,13 +279,15 @@ def wait_for(arrays: list[Any]) -> str | None:
     return None
 
 
-class UnsupportedDeviceError(Exception):
-    pass
-
-
 def _device_name(device: Any) -> str:
     if device.platform == "cpu":
         return "cpu"
-    if device.platform == "gpu" and "cuda" in device.client.platform_version:
-        return f"cuda:{device.local_hardware_id}"
-    raise UnsupportedDeviceError(f"memory on {device.device_kind} devices is left out")
+    if device.platform == "gpu":
+        version = device.client.platform_version
+        kind = next((each for each in ("cuda", "rocm") if each in version), "gpu")
+        return f"{kind}:{device.local_hardware_id or 0}"  # None if it is only described.
+    kind = re.sub("[^a-z0-9]", "_", device.platform.lower())[:15]
+    if not kind[:1].isalpha():
+        raise UnsupportedDeviceError(f"memory on {device.device_kind} devices is left out")
+    # Its own id counts the devices of all hosts.
+    return f"{kind}:{device.client.local_devices().index(device)}"

@@ -1,36 +1,55 @@
-"""Gives torch's own profilers the thread-local slot that they need, and that we occupy."""
+"""Takes our reporter off a thread while torch's own profiler, which needs its place, runs there."""
 
 from __future__ import annotations
 
-import ctypes
 import functools
+import threading
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
-import torch
-import torch.autograd.profiler
-import torch.autograd.profiler_legacy
-
-_STARTS = ("_enable_profiler", "_enable_profiler_legacy")
-_STOPS = ("_disable_profiler", "_disable_profiler_legacy")
+from opmem._torch import library, private
+from opmem._torch.patches import Replacements, SharedPatch
 
 
-def _wrap(function: Callable[..., Any], adapter: ctypes.PyDLL) -> Callable[..., Any]:
+def _wrap(function: Callable[..., Any], starts: bool) -> Callable[..., Any]:
+    adapter = library.load()
+
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if function.__name__ in _STARTS:
-            adapter.opmem_torch_step_aside()
+        if starts:
+            adapter.opmem_torch_suspend_thread_reporter()
         try:
             return function(*args, **kwargs)
         finally:
-            adapter.opmem_torch_step_back()  # Does nothing while the slot is theirs.
+            adapter.opmem_torch_resume_thread_reporter()  # Does nothing while theirs runs.
 
     return call
 
 
-def make_way_for_torch_profiler(adapter: ctypes.PyDLL) -> None:
-    """The wrappers stay: a profile stopped from another thread leaves us in the slot."""
-    for module in (torch.autograd, torch.autograd.profiler, torch.autograd.profiler_legacy):
-        for name in _STARTS + _STOPS:
-            if hasattr(module, name):
-                setattr(module, name, _wrap(getattr(module, name), adapter))
+class Coexistence(SharedPatch):
+    def __init__(self) -> None:
+        super().__init__()
+        self._replacements = Replacements()
+        self._reporter_left_behind = False
+
+    def join(self, profile: ExitStack) -> None:
+        super().join(profile)
+        profile.callback(self._check_thread, threading.get_ident())
+
+    def _check_thread(self, starter: int) -> None:
+        self._reporter_left_behind |= threading.get_ident() != starter
+
+    def _install(self) -> None:
+        for attribute in private.PROFILER_STARTS:
+            self._replacements.replace(attribute, functools.partial(_wrap, starts=True))
+        for attribute in private.PROFILER_STOPS:
+            self._replacements.replace(attribute, functools.partial(_wrap, starts=False))
+
+    def _remove(self) -> None:
+        # Only its own thread can take a reporter off. So once a profile has been stopped from
+        # another, the wrappers stay, or torch.profiler could never start on the first again.
+        if self._reporter_left_behind:
+            return
+        for attribute in private.PROFILER_STARTS + private.PROFILER_STOPS:
+            self._replacements.restore(attribute)

@@ -8,8 +8,10 @@ import fcntl
 import functools
 import hashlib
 import os
+import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -66,44 +68,70 @@ def _flags() -> list[str]:
         f"-L{_PACKAGE / 'lib'}",
         f"-L{_TORCH / 'lib'}",
         # No run path: the libraries are loaded already, and are found by name.
-        *("-lopmem_profiler", "-lopmem_c10_mem", "-lc10", "-ltorch_cpu"),
+        *("-lopmem_profiler", "-lopmem_c10_mem", "-lc10", "-ltorch_cpu", "-ldl"),
         *_cuda_flags(),
+        *(["-DOPMEM_TORCH_ROCM"] if torch.version.hip else []),
     ]
 
 
-def _fingerprint() -> str:
+def _with_headers(files: list[Path]) -> set[Path]:
+    """The files, and those of opmem's installed headers that they come to include."""
+    found = set(files)
+    while files:
+        for name in re.findall(rb"#include <((?:opmem|c10_mem)/.*)>", files.pop().read_bytes()):
+            header = _PACKAGE / "include" / name.decode()
+            if header not in found:
+                found.add(header)
+                files.append(header)
+    return found
+
+
+def _fingerprint(sources: Path = _SOURCES) -> str:
     """Covers all that the binary depends on but paths, so environments can share it."""
     digest = hashlib.sha256(
         f"{torch.__version__} {torch.version.git_version} {torch.version.cuda} "
         f"{os.uname().machine} {bool(_cuda_flags())}".encode()
     )
-    for path in sorted([*_SOURCES.iterdir(), *(_PACKAGE / "include").rglob("*.h"), Path(__file__)]):
+    for path in sorted({*_with_headers(list(sources.iterdir())), Path(__file__)}):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:20]
 
 
-def _compile(target: Path) -> None:
+def _compile(target: Path, sources: Path) -> None:
     compiler = _compiler()
+    part = "the adapter" if sources == _SOURCES else "the virtual GPU's values"
     print(
-        f"opmem: compiling the adapter for torch {torch.__version__}, once (under a minute)",
+        f"opmem: compiling {part} for torch {torch.__version__}, once (under a minute)",
         file=sys.stderr,
         flush=True,
     )
     # One translation unit, as torch's headers take most of the time.
-    source = "".join(f"#include <{path.name}>\n" for path in sorted(_SOURCES.glob("*.cpp")))
+    source = "".join(f"#include <{path.name}>\n" for path in sorted(sources.glob("*.cpp")))
     # A folder of its own: the compiler of a killed process may still be writing.
     with tempfile.TemporaryDirectory(dir=target.parent, prefix="partial-") as folder:
         output = Path(folder) / target.name
-        command = [*compiler, "-xc++", "-", "-o", str(output), f"-I{_SOURCES}", *_flags()]
+        command = [*compiler, "-xc++", "-", "-o", str(output), f"-I{sources}", *_flags()]
         # The compiler is no part of a program under `opmem run --heap`.
         environment = {name: value for name, value in os.environ.items() if name != "OPMEM_RUN_DIR"}
-        result = subprocess.run(
-            command, input=source.encode(), capture_output=True, env=environment
-        )
-        if result.returncode != 0:
+        # In a group of its own, so that an interrupt can end the programs that it starts.
+        with subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            env=environment,
+            start_new_session=True,
+        ) as process:
+            try:
+                _, messages = process.communicate(source.encode())
+            except BaseException:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                raise
+        if process.returncode != 0:
             raise Error(
                 f"cannot compile the adapter for torch {torch.__version__} with {compiler[0]}, "
-                f"which needs C++20:\n{result.stderr.decode(errors='replace')[:4000]}"
+                f"which needs C++20:\n{messages.decode(errors='replace')[:4000]}"
             )
         output.replace(target)
 
@@ -115,7 +143,7 @@ def _cache_folder() -> Path:
 
 
 @contextlib.contextmanager
-def _built(name: str) -> Iterator[Path]:
+def _built(name: str, sources: Path) -> Iterator[Path]:
     """The adapter's path. Ranks that start together take turns, and only the first compiles."""
     target = _cache_folder().absolute() / name
     with contextlib.ExitStack() as stack:
@@ -134,15 +162,19 @@ def _built(name: str) -> Iterator[Path]:
                 with contextlib.suppress(OSError):
                     fcntl.flock(lock, fcntl.LOCK_EX)
             if not target.exists():
-                _compile(target)
+                _compile(target, sources)
         yield target
 
 
 @functools.cache
-def load() -> ctypes.PyDLL:
-    with _built(f"torch-{_fingerprint()}.so") as path:
+def load(sources: Path = _SOURCES) -> ctypes.PyDLL:
+    with _built(f"{sources.name}-{_fingerprint(sources)}.so", sources) as path:
         try:
             adapter = ctypes.PyDLL(str(path))
         except OSError as error:
             raise Error(f"cannot load the PyTorch adapter ({error}): delete {path}") from error
     return adapter
+
+
+def address_of(function: str) -> int:
+    return ctypes.cast(load()[function], ctypes.c_void_p).value or 0

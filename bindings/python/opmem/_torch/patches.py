@@ -1,63 +1,72 @@
-"""Changes to torch's Python code that `with_modules` needs beside its global hooks."""
+"""Changes to torch that last from the first profile that needs them to the end of the last."""
 
 from __future__ import annotations
 
-import functools
-import sys
+import abc
+import os
+import threading
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import ExitStack
 from typing import Any
 
-from torch.optim import Optimizer
-
-from opmem._import_watch import ImportWatch
-
-_EXPORT_MODULES = ("torch._dynamo.convert_frame", "torch._dynamo.functional_export")
+from opmem._torch.private import Attribute
 
 
-class AfterOptimizerStep:
-    """Stands in for the empty method that each step calls, and gives its callers the real one.
+class SharedPatch(abc.ABC):
+    """Installed while any profile has joined it."""
 
-    Not a global hook: torch walks those with no copy, and a step raises if one comes or goes.
-    """
+    def __init__(self) -> None:
+        self._renew_lock()
+        os.register_at_fork(after_in_child=self._renew_lock)  # The thread that held it is gone.
+        self._users: set[ExitStack] = set()
 
-    def __init__(self, action: Callable[[Any], None]) -> None:
-        self._action = action
-        self._method = Optimizer._optimizer_step_code
+    def _renew_lock(self) -> None:
+        self._lock = threading.RLock()  # A collection may close a generator that is in a profile.
 
-    def __get__(self, optimizer: Any, owner: type | None = None) -> Any:
-        if optimizer is None:
-            return self._method
-        self._action(optimizer)
-        return functools.partial(self._method, optimizer)
+    def join(self, profile: ExitStack) -> None:
+        """Closing `profile` leaves again, even if an interrupt ends this call."""
+        profile.callback(self._leave, profile)
+        with self._lock:
+            self._users.add(profile)
+            self._install()
 
-    def install(self) -> None:
-        Optimizer._optimizer_step_code = self  # type: ignore[method-assign,assignment,unused-ignore]
+    def _leave(self, profile: ExitStack) -> None:
+        with self._lock:
+            self._users.discard(profile)
+            if not self._users:
+                self._remove()
 
-    def remove(self) -> None:
-        Optimizer._optimizer_step_code = self._method  # type: ignore[method-assign,unused-ignore]
+    @abc.abstractmethod
+    def _install(self) -> None:
+        """Runs for each profile that joins."""
+
+    @abc.abstractmethod
+    def _remove(self) -> None:
+        """May find only a part installed."""
 
 
-def hide_from_export(hidden: Callable[[], AbstractContextManager[None]]) -> ImportWatch:
-    """A strict export fails if it sees a global hook as it picks the function to trace.
+class Replacements:
+    """Attributes of torch that we have replaced."""
 
-    The wrappers stay, since torch copies the name as it is imported.
-    """
+    def __init__(self) -> None:
+        # A replacement's id to itself and its original. They stay known, since a module that is
+        # imported meanwhile may copy one.
+        self._made: dict[int, tuple[Any, Any]] = {}
 
-    def wrap(name: str) -> None:
-        module: Any = sys.modules.get(name)
-        pick = getattr(module, "get_traced_fn", None)
-        if pick is None or hasattr(pick, "opmem_hidden"):
+    def replace(self, attribute: Attribute, make: Callable[[Any], Any]) -> None:
+        """Sets it to `make(original)`, unless torch lacks it or it is replaced already."""
+        owner, name = attribute
+        original = vars(owner).get(name)
+        if original is None or id(original) in self._made:
             return
+        replacement = next((new for new, old in self._made.values() if old is original), None)
+        if replacement is None:
+            replacement = make(original)
+            self._made[id(replacement)] = (replacement, original)
+        setattr(owner, name, replacement)
 
-        @functools.wraps(pick)
-        def pick_with_no_hooks(*args: Any, **kwargs: Any) -> Any:
-            with hidden():
-                return pick(*args, **kwargs)
-
-        vars(pick_with_no_hooks)["opmem_hidden"] = True
-        module.get_traced_fn = pick_with_no_hooks
-
-    for name in _EXPORT_MODULES:
-        wrap(name)
-    return ImportWatch(_EXPORT_MODULES, wrap)
+    def restore(self, attribute: Attribute) -> None:
+        """Leaves alone what the program has put there since."""
+        owner, name = attribute
+        if made := self._made.get(id(vars(owner).get(name))):
+            setattr(owner, name, made[1])

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import ctypes
-import gc
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.optim import Optimizer
 
 from opmem import _core
 from opmem._signals import came_from_handler
-from opmem._torch import library
+from opmem._torch import library, private
 
 _PARAMETER, _BUFFER, _GRADIENT, _STATE, _INPUT = map(
     _core.role_code, ("parameter", "buffer", "gradient", "optimizer_state", "input")
@@ -27,22 +24,14 @@ class Roles:
     """Holds no tensor, model or optimizer alive."""
 
     def __init__(self) -> None:
-        found = ctypes.cast(library.load().opmem_torch_found, ctypes.c_void_p).value or 0
-        self._finder = _core.TensorFinder(found, torch.Tensor)
+        found = library.address_of("opmem_torch_found")
+        self._finder = _core.TensorFinder(found, torch.Tensor, private.TENSOR_ADDRESS)
         self._owners: dict[int, bytes] = {}  # A parameter's id to its module's path.
         self._older_optimizers: list[weakref.ref[Any]] = []
 
-    def look_for_optimizers(self) -> None:
+    def expect_optimizers(self, optimizers: list[Any]) -> None:
         """Their state is live from the start, whether or not the profile sees them step."""
-        kinds: list[type] = [Optimizer]
-        for kind in kinds:
-            kinds += type.__subclasses__(kind)
-        # Not gc.get_objects(): a thread cannot finish a tuple that we hold, and raises SystemError.
-        self._older_optimizers = [
-            weakref.ref(each)
-            for each in gc.get_referrers(*kinds)
-            if issubclass(type(each), Optimizer)
-        ]
+        self._older_optimizers = [weakref.ref(each) for each in optimizers]
         self._owners = {}
 
     def record_inputs(self, arguments: Any) -> None:
@@ -56,7 +45,7 @@ class Roles:
 
     def _record(self, entries: Callable[[], list[_Entry]]) -> None:
         try:
-            with torch._C.DisableTorchFunction():
+            with private.without_overrides():
                 self._find(entries())
         except Exception as error:
             if came_from_handler(error):
@@ -65,8 +54,8 @@ class Roles:
 
     def _find(self, entries: list[_Entry]) -> None:
         for tensor, role, path in self._finder.find(entries, _PLAIN):
-            if hasattr(tensor, "__tensor_flatten__"):
-                self._find(_entries_of_wrapper(tensor, role, path))
+            if (parts := private.parts_of(tensor)) is not None:
+                self._find(_entries_of_wrapper(tensor, parts, role, path))
             else:
                 self._finder.find([(tensor, role, path)], (type(tensor),))
 
@@ -74,9 +63,9 @@ class Roles:
         entries: list[_Entry] = []
         owners: dict[int, bytes] = {}
         for path, module in modules:
-            for buffer in module._buffers.values():
+            for buffer in private.buffers_of(module):
                 entries.append((buffer, _BUFFER, path))
-            for parameter in module._parameters.values():
+            for parameter in private.parameters_of(module):
                 if id(parameter) not in owners:  # A tied weight belongs to its first owner.
                     owners[id(parameter)] = path
                     entries.append((parameter, _PARAMETER, path))
@@ -99,11 +88,11 @@ class Roles:
         ]
 
 
-def _entries_of_wrapper(wrapper: Any, role: int, path: bytes) -> list[_Entry]:
+def _entries_of_wrapper(wrapper: Any, parts: list[Any], role: int, path: bytes) -> list[_Entry]:
     """For a DTensor, say. For a plain tensor, the adapter looks at `grad_fn` and `grad` itself."""
     if role == _INPUT and wrapper.grad_fn is not None:
         return []
-    entries = [(getattr(wrapper, name), role, path) for name in wrapper.__tensor_flatten__()[0]]
+    entries = [(part, role, path) for part in parts]
     if role == _PARAMETER and wrapper.is_leaf:
         entries.append((wrapper.grad, _GRADIENT, path))
     return entries

@@ -21,19 +21,23 @@ SVG.innerHTML = "<svg></svg>";
 const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS(SVG.firstChild.namespaceURI, tag), attributes, children);
 
+const BYTE_UNITS = [[2 ** 30, "GB"], [2 ** 20, "MB"], [2 ** 10, "KB"]];
+const TIME_UNITS = [[3.6e9, "h"], [6e7, "min"], [1e6, "s"], [1e3, "ms"]];
+
 function bytes(count) {
-  for (const [size, unit] of [[2 ** 30, "GB"], [2 ** 20, "MB"], [2 ** 10, "KB"]]) {
+  for (const [size, unit] of BYTE_UNITS) {
     if (Math.abs(count) >= size) return `${(count / size).toFixed(2)} ${unit}`;
   }
   return `${count} B`;
 }
 
 function duration(microseconds, digits = 3) {
-  const units = [[3.6e9, "h"], [6e7, "min"], [1e6, "s"], [1e3, "ms"]];
-  const [size, unit] = units.find(([least]) => microseconds >= least) ?? [1, "µs"];
+  const [size, unit] = TIME_UNITS.find(([least]) => microseconds >= least) ?? [1, "µs"];
   return `${Number((microseconds / size).toPrecision(digits))} ${unit}`;
 }
 
+const count = (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`;
+const capitalised = (words) => words[0].toUpperCase() + words.slice(1);
 const baseName = (path) => path.slice(path.lastIndexOf("/") + 1);
 const shortOp = (op) => op.replace(/^(autograd::engine::evaluate_function: |aten::)/, "");
 const swatch = (role) => el("span", { class: "swatch", style: `background: var(--${role})` });
@@ -49,4 +53,4 @@ function choice(label, options, onChange) {
   return select;
 }
 
-const omitted = (count, what) => count && el("p", { class: "note" }, `${count} smaller ${what} are left out; the JSON export has them all.`);
+const omitted = (count, what) => count > 0 && el("p", { class: "note" }, `${count} smaller ${what} are left out; the JSON export has them all.`);

@@ -1,7 +1,7 @@
 # Joins the page's files into two string literals for html.cpp: before the data, and after it.
 block()
   set(script "")
-  foreach(file dom.js timeline.js flame.js tables.js page.js)
+  foreach(file dom.js axes.js timeline.js flame.js tables.js conclusions.js page.js)
     file(READ ${CMAKE_CURRENT_LIST_DIR}/${file} text)
     string(APPEND script "${text}")
   endforeach()

@@ -3,11 +3,21 @@
 const text = (title, value, more = {}) => ({ title, value, ...more });
 const number = (title, value, format = bytes) => ({ title, value, format, numeric: true });
 
+// A short value stays on one line. A long one breaks at spaces and dots, or else anywhere.
+function textCell(value, title) {
+  const [SHORT, LONGEST_WORD] = [28, 32];
+  if (value.length <= SHORT) return el("td", { title }, value);
+  const parts = value.match(/[^.]+\.?|\./g);
+  const hasLongWord = value.split(/[ .]/).some((word) => word.length > LONGEST_WORD);
+  return el("td", { class: hasLongWord ? "words anywhere" : "words", title },
+    parts.map((part, i) => [part, i + 1 < parts.length && !/^py\b|^[\d.]/.test(parts[i + 1]) && el("wbr")]));
+}
+
 function tableRow(columns, item) {
   return el("tr", {}, columns.map((column) => {
     const value = column.value(item);
-    return el("td", { class: column.numeric ? "number" : "cut", title: column.tooltip?.(item) ?? value },
-      column.swatch && swatch(value), column.format ? column.format(value) : value);
+    if (column.numeric) return el("td", { class: "number" }, column.format(value));
+    return column.swatch ? el("td", {}, value && swatch(value.split(",")[0]), value) : textCell(value, column.tooltip?.(item));
   }));
 }
 
@@ -63,7 +73,7 @@ function opTable(profile, deviceName) {
   }
 
   draw();
-  const note = side === "cpu" ? "CPU bytes." : "Bytes on all CUDA devices.";
+  const note = side === "cpu" ? "CPU bytes." : "Bytes on all accelerators.";
   const controls = [profile.rows_by_input_shape.length > 0 && el("label", {}, byShape, " By input shape"), filter];
   return section("ops", "Ops and scopes", `${note} Click a column to sort.`, controls, holder);
 }

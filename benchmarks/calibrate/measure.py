@@ -1,0 +1,20 @@
+"""Runs one of programs.py in a process of its own."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+
+def peaks(program, card=None, script="programs.py", **settings):
+    """On a virtual card, with its private settings, or else on the machine's own."""
+    command = [sys.executable, Path(__file__).with_name(script), *program.split()]
+    if card is not None:
+        run = [sys.executable, "-m", "opmem", "run", "--virtual-gpu", card, "--"]
+        command = [*run, "env", "-u", "OPMEM_RUN_DIR", *command]
+    private = {f"OPMEM_VIRTUAL_GPU_{name.upper()}": str(value) for name, value in settings.items()}
+    result = subprocess.run(command, capture_output=True, text=True, env=os.environ | private)
+    if result.returncode != 0:
+        sys.exit(f"{program} failed on {card or 'the real card'}:\n{result.stderr[-3000:]}")
+    return json.loads(result.stdout.splitlines()[-1])

@@ -1,0 +1,107 @@
+"""Measures `opmem fit` on unchanged scripts. Usage: fit.py [speed | scripts | sharded | rivals]...
+
+Times are CPU seconds, and memory is the largest process's highest resident set.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import ratios
+
+HERE = Path(__file__).resolve().parent
+EXAMPLES = HERE.parent / "docs/examples"
+GIB = 2**30
+IMPORTS = "from transformers import LlamaForCausalLM, Trainer"
+WARM_UP = "import torch; torch.ones(1).cuda()"
+SCRIPTS = [
+    ("--gpu h100", "trainer.py --checkpointing"),
+    ("--gpu a100-40gb", "trainer.py --lora"),
+    ("--gpu a100-40gb", "generation.py"),
+    ("--gpu l4 --ranks 8", "lightning_vit.py"),
+    ("--gpu t4", "vision.py 64"),
+]
+
+
+def cost_of(*command):
+    """Its output, seconds and bytes. Status 1 is an answer."""
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as errors:
+        pipes = {"stdout": subprocess.PIPE, "stderr": errors}
+        with subprocess.Popen([sys.executable, *command], cwd=folder, **pipes) as process:
+            output = process.stdout.read()
+            _, status, usage = os.wait4(process.pid, 0)
+        if os.waitstatus_to_exitcode(status) not in (0, 1):
+            errors.seek(0)
+            sys.exit(f"{command} failed:\n{errors.read()[-3000:]}")
+    return output, usage.ru_utime + usage.ru_stime, usage.ru_maxrss << 10
+
+
+def fit(options, script, launcher=""):
+    name, *arguments = script.split()
+    program = [sys.executable, *launcher.split(), EXAMPLES / name, *arguments]
+    output, seconds, rss = cost_of("-m", "opmem", "fit", "--json", *options.split(), "--", *program)
+    answer = json.loads(output)
+    print(
+        f"| `{script}` | `{options}` | {'fits' if answer['fits'] else 'does not fit'} | "
+        f"{answer['allocated'] / GIB:.2f} | {answer['reserved'] / GIB:.2f} | {seconds:.0f} | "
+        f"{rss / GIB:.2f} |",
+        flush=True,
+    )
+    return seconds, rss
+
+
+def speed():
+    _, imports, _ = cost_of("-c", IMPORTS)
+    seconds, rss = fit("--gpu h200", "trainer.py")
+    ratios.show("its imports alone", [imports], " s")
+    ratios.show("time beyond 1.5 times its imports", [seconds - 1.5 * imports], " s", at_most=15)
+    ratios.show("host memory", [rss / GIB], " GiB", at_most=2)
+
+
+def scripts():
+    for options, script in SCRIPTS:
+        fit(options, script)
+
+
+def sharded():
+    torchrun = "-m torch.distributed.run --nnodes 8 --nproc-per-node 8"
+    _, rss = fit("--gpu h100", "sharded.py", torchrun)
+    ratios.show("host memory", [rss / GIB], " GiB", at_most=24)
+
+
+def rivals():
+    """accelerate's rule is 4 times the weights for training with Adam, and the weights to load."""
+    sys.path.insert(0, str(HERE / "calibrate"))
+    import measure
+    import published
+
+    print("| Program | Peak | Published | MemTracker | accelerate's rule |\n" + "|---" * 5 + "|")
+    for program, machine, figure, value, unit in published.ROWS:
+        if "compiled" in program or (figure, unit) == ("reserved", "MB"):
+            continue
+        found = measure.peaks(program, script="rivals.py", **machine)
+        rule = found["weights"] * (1 if "inference" in program else 4) / machine.get("ranks", 1)
+        # That source counts from above the weights.
+        base = found["weights"] if figure == "requested" else 0
+        errors = [
+            f"{(estimate - base) / (value * published.UNITS[unit]) - 1:+.1%}"
+            if estimate
+            else "none"
+            for estimate in (found["peak"], rule)
+        ]
+        ranks = f" × {machine['ranks']}" if "ranks" in machine else ""
+        print(
+            f"| {program}{ranks} | {figure} | {value} {unit} | {' | '.join(errors)} |", flush=True
+        )
+
+
+if __name__ == "__main__":
+    # Compiles the adapter and the virtual GPU's values, which a user's first run does once.
+    cost_of("-m", "opmem", "fit", "--gpu", "t4", "--", sys.executable, "-c", WARM_UP)
+    print("| Script | Options | Verdict | Allocated GiB | Reserved GiB | Seconds | Host GiB |")
+    for part in sys.argv[1:] or ["speed", "scripts", "sharded"]:
+        globals()[part]()
+    ratios.finish()

@@ -1,0 +1,127 @@
+"""Profiles one test's function, without its fixtures, and holds it to its marker and baseline."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import gc
+import os
+import sys
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+from opmem import _core
+from opmem._budget import Budget
+from opmem._profile import profile
+
+from _opmem_pytest.baseline import Entry
+
+if TYPE_CHECKING:
+    from _opmem_pytest.peaks import Peaks
+
+
+@dataclasses.dataclass
+class Measurement:
+    name: str
+    entry: Entry
+    failures: list[str] = dataclasses.field(default_factory=list)
+    has_grown: bool = False
+    is_whole: bool = False  # Whether the function itself passed.
+
+    def conclude(self, call: pytest.CallInfo[None]) -> None:
+        """Fails a call that has passed so far. Its own failure, or a skip, comes first."""
+        self.is_whole = call.excinfo is None
+        if self.is_whole and self.failures:
+            try:
+                pytest.fail("\n\n".join(self.failures), pytrace=False)
+            except pytest.fail.Exception:
+                call.excinfo = pytest.ExceptionInfo.from_current()
+
+
+def _name_of(item: pytest.Item) -> str:
+    """The test's id. Unlike pytest's own, it does not move with the root folder that pytest
+    guesses from its arguments, of which the baseline's path is one."""
+    config = item.config
+    chosen = config.inipath is not None or config.option.rootdir is not None
+    nodes = item.listchain()
+    files = [at for at, node in enumerate(nodes) if isinstance(node, pytest.File)]
+    for base in [*([config.rootpath] if chosen else []), config.invocation_params.dir]:
+        if files and item.path.is_relative_to(base):
+            inside = [node.name for node in nodes[files[-1] + 1 :]]
+            return "::".join([os.path.relpath(item.path, base), *inside])
+    return item.nodeid
+
+
+def _budgets_of(item: pytest.Item) -> list[Budget]:
+    """A function's markers replace those of its class or module."""
+    found = list(item.iter_markers_with_node("opmem"))
+    markers = [marker for node, marker in found if node is found[0][0]]
+    try:
+        if any(marker.args for marker in markers):
+            raise TypeError('name each argument, as in peak_at_most="20MiB"')
+        budgets = [Budget(**marker.kwargs) for marker in markers]
+        for budget in budgets:
+            profile(**budget.options)
+        return budgets
+    except (TypeError, ValueError) as error:
+        cause = str(error).removeprefix("assert_memory ")
+    pytest.fail(f"the marker opmem(...): {cause}", pytrace=False)
+
+
+def _entry_of(results: profile) -> Entry:
+    report = results._report()
+    peaks = {device: report.totals(device).peak for device in report.devices()}
+    # CUDA memory that is not seen leaves no device in the report.
+    doubts = [cause for each in (*peaks, "cuda:0") for cause in _core.doubts(report, each, True)]
+    return Entry(peaks, list(dict.fromkeys(doubts)))
+
+
+_cannot_start: list[str] = []  # Kept, since each new try may compile for a minute.
+
+
+def _start(results: profile) -> bool:
+    if not _cannot_start:
+        try:
+            results.start()
+        except _core.Error as error:
+            if results._trace is not None:  # That may be this test's own trouble.
+                raise
+            _cannot_start.append(str(error))
+    return not _cannot_start
+
+
+def measure(item: pytest.Item, peaks: Peaks | None) -> Generator[None, Any, None]:
+    """The body of the hook that wraps the test's call."""
+    __tracebackhide__ = True
+    vars(item).pop("_opmem", None)  # A plugin may run it again.
+    budgets = _budgets_of(item)
+    baseline = None if peaks is None else peaks.baseline
+    name = _name_of(item)
+    # Older garbage would count as freed, and JAX's is in the peak. Otherwise it is enough that the
+    # collector's counts start afresh: with torch, a full collection takes a tenth of a second.
+    gc.collect(2 if budgets or "jax" in sys.modules else 1)
+
+    with contextlib.ExitStack() as running:
+        # Each marker has its own options, so the flags' figures depend on none of them.
+        profiles = [profile(**budget.options) for budget in budgets]
+        if peaks is not None:
+            profiles.append(profile(with_stack=baseline is not None))
+        for each in profiles:
+            if _start(each):
+                running.push(each)
+        yield
+
+    entry = Entry({}, _cannot_start) if _cannot_start else _entry_of(profiles[-1])
+    measurement = vars(item)["_opmem"] = Measurement(name, entry)
+    for budget, results in zip(budgets, profiles, strict=False):
+        try:
+            if _cannot_start:
+                measurement.failures.append(f"memory cannot be told: {_cannot_start[0]}")
+            elif failure := budget.failure(results, stacklevel=1):
+                measurement.failures.append(failure)
+        except (ValueError, Warning) as error:
+            measurement.failures.append(f"the marker opmem(...): {error}")
+    if baseline is not None and (failure := baseline.failure(name, entry, profiles[-1])):
+        measurement.failures.append(failure)
+        measurement.has_grown = True

@@ -1,0 +1,152 @@
+"""The flags: gathers every test's peaks, also from xdist's workers, and lists and saves them."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import pytest
+from opmem import _core
+
+from _opmem_pytest import baseline
+from _opmem_pytest.baseline import Baseline, Entry
+from _opmem_pytest.measurement import Measurement
+
+_MAX_NAMES = 10
+
+
+def _tests(count: int) -> str:
+    return f"{count} test{'' if count == 1 else 's'}"
+
+
+def _named(heading: str, lines: list[str]) -> list[str]:
+    more = [f"and {len(lines) - _MAX_NAMES} more"] if len(lines) > _MAX_NAMES else []
+    return [heading, *(f"  {line}" for line in sorted(lines)[:_MAX_NAMES] + more)] if lines else []
+
+
+def _reason(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error)
+
+
+def _saved_in(path: Path) -> dict[str, Entry]:
+    """Raises for a file that is no baseline, which must not be replaced."""
+    is_blank = not path.exists() or (path.is_file() and path.stat().st_size == 0)
+    return {} if is_blank else baseline.read(path)
+
+
+class Peaks:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._measured: dict[str, Measurement] = {}
+        self._remarks: list[str] = []
+        self._errors: list[str] = []
+        self.baseline: Baseline | None = None
+        self._old, self._new = self._path("baseline"), self._path("save")
+        given = config.option
+        try:
+            if self._old is not None:
+                flag = f"--opmem-baseline {given.opmem_baseline}: "
+                entries = baseline.read(self._old)
+                flag = ""
+                tolerance = "0" if given.opmem_tolerance is None else given.opmem_tolerance
+                self.baseline = Baseline(entries, tolerance)
+            if self._new is not None:
+                flag = f"--opmem-save {given.opmem_save}: "
+                _saved_in(self._new)
+                self._new.parent.mkdir(parents=True, exist_ok=True)
+        except (OSError, TypeError, ValueError) as error:
+            raise pytest.UsageError(flag + _reason(error)) from None
+
+    def _path(self, flag: str) -> Path | None:
+        given = self._config.getoption(f"opmem_{flag}")
+        if given == "":  # As an unset shell variable leaves it.
+            raise pytest.UsageError(f"--opmem-{flag} needs a file")
+        if given is None:
+            return None
+        folder = self._config.invocation_params.dir  # A test may change the current one.
+        return Path(os.path.realpath(folder / os.path.expanduser(given)))
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, None]:
+        report = (yield).get_result()
+        measurement = getattr(item, "_opmem", None)
+        if measurement is not None and report.when == "call":
+            # As plain data, which xdist takes from a worker to the process that reports.
+            report.opmem = dataclasses.asdict(dataclasses.replace(measurement, failures=[]))
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        sent = getattr(report, "opmem", None)
+        if sent is not None and (sent["is_whole"] or not report.skipped):
+            self._measured[sent["name"]] = Measurement(**{**sent, "entry": Entry(**sent["entry"])})
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if hasattr(self._config, "workerinput") or not self._measured:
+            return
+        whole = {name: each for name, each in self._measured.items() if each.is_whole}
+        unknown = [
+            f"{name}: {each.entry.doubts[0].splitlines()[0]}"
+            for name, each in whole.items()
+            if each.entry.doubts
+        ]
+        self._remarks += _named(f"The peak of {_tests(len(unknown))} is unknown:", unknown)
+        if self.baseline is not None:
+            self._account_for(self.baseline.entries, whole)
+        if self._new is not None:
+            self._save(self._new, whole)
+        if self._errors and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def _account_for(self, entries: dict[str, Entry], whole: dict[str, Measurement]) -> None:
+        file = self._config.option.opmem_baseline
+        new = [name for name in whole if name not in entries]
+        if whole and len(new) == len(whole):
+            example = f" Its names are like {next(iter(entries))}." if entries else ""
+            self._errors.append(f"No test that ran is in {file}, so nothing was checked.{example}")
+        else:
+            failed = sum(each.has_grown for each in whole.values())
+            self._remarks.append(
+                f"{len(whole) - len(new) - failed} of the {_tests(len(entries))} in {file} "
+                "stayed within it."
+            )
+        self._remarks += _named("Not in the baseline, so not checked:", new)
+
+    def _save(self, path: Path, whole: dict[str, Measurement]) -> None:
+        file = self._config.option.opmem_save
+        # Otherwise a test that has grown would pass on the second try.
+        kept = {
+            name: each.entry
+            for name, each in whole.items()
+            if not (each.has_grown and path == self._old)
+        }
+        try:
+            baseline.write(path, _saved_in(path) | kept)
+        except (OSError, TypeError, ValueError) as error:
+            self._errors.append(f"Cannot write {file}: {_reason(error)}")
+        else:
+            self._remarks.append(f"Saved the peaks of {_tests(len(kept))} in {file}.")
+
+    def _listing(self) -> list[str]:
+        tests = sorted(
+            self._measured.values(), key=lambda each: (-sum(each.entry.peaks.values()), each.name)
+        )
+        devices = sorted({"cpu", *(device for each in tests for device in each.entry.peaks)})
+        rows = [([f"{device} peak" for device in devices], "test")]
+        for each in tests:
+            sizes = [_core.format_bytes(each.entry.peaks.get(device, 0)) for device in devices]
+            if each.entry.doubts:
+                sizes = [f">= {size}" for size in sizes]
+            rows.append((sizes, each.name + ("" if each.is_whole else "  (until it failed)")))
+        width = max(len(cell) for cells, _ in rows for cell in cells)
+        return ["  ".join([*(cell.rjust(width) for cell in cells), name]) for cells, name in rows]
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if not self._measured:
+            return
+        terminalreporter.section("opmem")
+        for line in (self._listing() if self._config.option.opmem else []) + self._remarks:
+            terminalreporter.line(line)
+        for line in self._errors:
+            terminalreporter.line(line, red=True, bold=True)

@@ -1,0 +1,1 @@
+"""`opmem doctor`, which runs this folder as a program."""

@@ -1,0 +1,1 @@
+"""What code written for torch.profiler uses beyond opmem's own interface."""

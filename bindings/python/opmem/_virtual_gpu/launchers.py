@@ -1,0 +1,52 @@
+"""Under `opmem fit`: makes a launcher start its first rank alone.
+
+torchrun, torch.distributed.launch and `accelerate launch` all end in one function, so their own
+parsers read the command line, also inside a shell script.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from typing import Any
+
+from opmem._import_watch import ImportWatch
+from opmem._virtual_gpu import ranks
+
+_AGENT = "torch.distributed.launcher.api"
+_SPAWN = "torch.multiprocessing.spawn"
+_MAX_CARDS = 16  # As in cards.h.
+
+
+def watch() -> None:
+    ImportWatch([_AGENT, _SPAWN], _replace_launcher)
+
+
+def _replace_launcher(name: str) -> None:
+    module: Any = sys.modules[name]
+    if name == _AGENT:
+        module.launch_agent = _become_first_rank
+    elif ranks.count():
+        module.start_processes = _only_first(module.start_processes)
+
+
+def _become_first_rank(config: Any, entry: Any, arguments: list[Any], *_: Any, **__: Any) -> Any:
+    if not ranks.count():
+        card = os.environ["OPMEM_VIRTUAL_GPU"].partition(":")[0]
+        os.environ["OPMEM_VIRTUAL_GPU"] = f"{card}:{min(config.nproc_per_node, _MAX_CARDS)}"
+        os.environ["OPMEM_VIRTUAL_GPU_RANKS"] = str(config.max_nodes * config.nproc_per_node)
+    ranks.set_environment()
+    if callable(entry):
+        return {0: entry(*arguments)}
+    words = [str(word).replace("${local_rank}", "0") for word in arguments]
+    sys.stdout.flush()
+    os.execvp(entry, [entry, *words])
+
+
+def _only_first(real: Any) -> Any:
+    @functools.wraps(real)
+    def start_processes(fn: Any, args: Any = (), nprocs: int = 1, *rest: Any, **named: Any) -> Any:
+        return real(fn, args, 1, *rest, **named)
+
+    return start_processes

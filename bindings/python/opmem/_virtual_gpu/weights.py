@@ -1,0 +1,65 @@
+"""Keeps large models out of the host's memory, by telling when a CPU tensor is a weight."""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import functools
+import sys
+from types import FrameType
+from typing import Any
+
+import torch
+
+from opmem._virtual_gpu.guesses import frames_from, module_of
+
+_MODULES = {
+    "torch.nn.init",
+    "accelerate.utils.modeling",
+    "diffusers.models.model_loading_utils",
+    "transformers.core_model_loading",
+    "transformers.initialization",
+}
+_FUNCTIONS = {
+    "_init_weights",
+    "_load_from_state_dict",
+    "_load_pretrained_model",
+    "init_weights",
+    "reset_parameters",
+}
+
+any_skipped = False
+
+
+# Never by its locals: reading those keeps the frame's tensors alive.
+def _makes_weights(frame: FrameType) -> bool:
+    module, function = module_of(frame), frame.f_code.co_name
+    return (
+        module in _MODULES
+        or function in _FUNCTIONS
+        or (module == "torch.nn.modules.module" and function in ("apply", "_apply"))
+        or (function == "__init__" and "Parameter" in frame.f_code.co_names)
+    )
+
+
+@ctypes.CFUNCTYPE(ctypes.c_bool)  # type: ignore[untyped-decorator]
+def _is_making_weights() -> bool:
+    global any_skipped
+    found = any(map(_makes_weights, frames_from(sys._getframe())))
+    any_skipped |= found
+    return found
+
+
+def skip_large(values: ctypes.PyDLL) -> None:
+    values.opmem_virtual_gpu_skip_weights(_is_making_weights)
+    atexit.register(values.opmem_virtual_gpu_skip_weights, None)
+    real = torch.nn.init._no_grad_trunc_normal_
+
+    # It draws again until all values lie in a range, which zeros may never do.
+    @functools.wraps(real)
+    def truncated_normal(tensor: Any, *arguments: Any, **named: Any) -> Any:
+        if tensor.device.type == "cpu" and tensor.numel() >= 1 << 16:
+            return torch.nn.init.zeros_(tensor)
+        return real(tensor, *arguments, **named)
+
+    torch.nn.init._no_grad_trunc_normal_ = truncated_normal

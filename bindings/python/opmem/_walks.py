@@ -1,0 +1,31 @@
+"""Lets profiles walk Python's objects, to find what keeps each block alive."""
+
+import contextlib
+import gc
+
+from opmem import _core, _stacks
+
+_profiles: set[object] = set()
+
+
+def walk_for_all() -> None:
+    """Also for the profiles that make no walk unasked."""
+    _stacks.provide()  # Tells the user's files from libraries.
+    _core.walk(True)
+
+
+def join(profile: object) -> None:
+    """A handler's `gc.collect()` must not remove the cause of a failure before the walk sees it."""
+    _stacks.provide()
+    _profiles.add(profile)
+    _core.take_walk_requests(True)
+    if not any(each is _core.walk_if_asked for each in gc.callbacks):
+        gc.callbacks.append(_core.walk_if_asked)
+
+
+def leave(profile: object) -> None:
+    _profiles.discard(profile)
+    if not _profiles:
+        _core.take_walk_requests(False)
+        with contextlib.suppress(ValueError):
+            gc.callbacks.remove(_core.walk_if_asked)

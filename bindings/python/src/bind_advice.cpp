@@ -1,0 +1,41 @@
+// Report::advice, and what the adapters record for it.
+#include <opmem/detail/devices.h>
+#include <opmem/detail/donations.h>
+#include <opmem/detail/model_calls.h>
+#include <opmem/report.h>
+
+#include "bindings.h"
+
+namespace opmem::python {
+
+void bind_advice(py::module_& module) {
+  using py::literals::operator""_a;
+  py::class_<Fix>(module, "Fix", "A change to the program, and the peak that it will give.")
+      .def_readonly("kind", &Fix::kind)
+      .def_readonly("target", &Fix::target)
+      .def_readonly("peak", &Fix::peak)
+      .def_readonly("saves", &Fix::saves)
+      .def_readonly("text", &Fix::text)
+      .def("__repr__", [](const Fix& fix) { return fix.text; });
+  module.def(
+      "advice",
+      [](const Report& report, const std::optional<std::string>& device,
+         std::optional<std::int64_t> budget) {
+        return report.advice(
+            device ? std::optional(detail::device_in(report, *device)) : std::nullopt, budget);
+      },
+      "report"_a, "device"_a, "budget"_a, py::call_guard<py::gil_scoped_release>());
+
+  module.def("wants_facts", &adapter::wants_facts);
+  module.def(
+      "record_donation",
+      [](std::uint32_t function, const std::vector<py::str>& parameters, std::int64_t temporaries,
+         std::int64_t results, std::int64_t aliased) {
+        std::string value = std::to_string(temporaries + results - aliased);
+        for (const py::str& name : parameters) value += ' ' + text_of(name);
+        adapter::note(adapter::kDonationNote + std::to_string(function), value);
+      },
+      "function"_a, "parameters"_a, "temporaries"_a, "results"_a, "aliased"_a);
+}
+
+}  // namespace opmem::python

@@ -1,0 +1,201 @@
+#include "paths.h"
+
+#include <algorithm>
+#include <set>
+#include <unordered_map>
+
+#include "numpy_adapter.h"
+
+namespace opmem::walk {
+namespace {
+
+/// The routes that one path stands for.
+struct Group {
+  const Route* largest = nullptr;  // To the largest block.
+  std::size_t largest_size = 0;
+  std::uint32_t segment = 0;
+  std::uint32_t varying = 0;  // By depth: the steps whose keys differ.
+  int cost = 0;
+  std::uint8_t traits = 0;
+  std::size_t bytes = 0;
+  std::int64_t nodes = 0;
+  std::set<std::uint32_t> cases;
+  std::uint32_t number = 0;
+};
+
+/// Equal paths that differ in an index or a key are one. But a few text keys that come up in one
+/// dict after another are the fields of records, and tell paths apart as attributes do.
+class Grouping {
+ public:
+  explicit Grouping(const Table<Segment>& segments) : segments_(segments), ids_(segments.size()) {
+    constexpr std::size_t kMostFields = 16;
+    std::unordered_map<std::uint64_t, std::map<std::string, int>> uses;
+    for (const Segment& segment : segments) {
+      if (!is_keyed(segment)) continue;
+      std::map<std::string, int>& keys = uses[segment.pattern];
+      if (keys.size() <= kMostFields) ++keys[text_in(segment.step.key)];
+    }
+    for (std::size_t i = 1; i < segments.size(); ++i) {
+      const Segment& segment = segments[i];
+      ids_[i] = mixed(ids_[segment.before], segment.pattern);
+      if (!is_keyed(segment)) continue;
+      const std::map<std::string, int>& keys = uses[segment.pattern];
+      if (keys.size() > kMostFields) continue;
+      const std::string key = text_in(segment.step.key);
+      if (keys.at(key) > 1) ids_[i] = mixed(ids_[i], key);
+    }
+  }
+
+  Group& add(const Route& route) {
+    Group& group = groups[ids_[route.segment]];
+    if (group.segment == 0) {
+      group.segment = route.segment;
+      group.cost = route.cost;
+    }
+    for (std::uint32_t a = group.segment, b = route.segment; a != b && a != 0 && b != 0;
+         a = segments_[a].before, b = segments_[b].before) {
+      const std::uint32_t bit = 1U << segments_[a].depth;
+      if ((group.varying & bit) == 0 && segments_[a].step.kind == Step::Kind::kItem &&
+          spelled(segments_[a].step) != spelled(segments_[b].step)) {
+        group.varying |= bit;
+      }
+    }
+    return group;
+  }
+
+  std::unordered_map<std::uint64_t, Group> groups;
+
+ private:
+  static bool is_keyed(const Segment& segment) {
+    return segment.step.kind == Step::Kind::kItem && segment.step.key != nullptr &&
+           PyUnicode_CheckExact(segment.step.key);
+  }
+
+  const Table<Segment>& segments_;
+  Table<std::uint64_t> ids_;
+};
+
+std::string example_of(const Route& route, const Root& root, const Holders& holders) {
+  if ((route.flags & (adapter::kFromGarbage | adapter::kFromHiddenCycle)) != 0) return root.cycle;
+  if (route.variable == nullptr) return "";
+  const std::string name = text_in(route.variable->step.key);
+  const PyCodeObject* const code = frame_in(holders[route.variable->from].python()).code;
+  return code == nullptr ? name : name + " in " + text_in(code->co_name) + "()";
+}
+
+adapter::WalkResult::Path path_of(const Group& group, const Holders& holders,
+                                  const Routes& routes) {
+  std::string text;
+  for (std::uint32_t at = group.segment; at != 0; at = routes.segments[at].before) {
+    const Segment& segment = routes.segments[at];
+    text.insert(0, segment.before == 0
+                       ? routes.roots[segment.root].text
+                       : spelled(segment.step, (group.varying >> segment.depth & 1U) != 0));
+  }
+  const Route* const route = group.largest;
+  return {text,
+          route == nullptr
+              ? ""
+              : example_of(*route, routes.roots[routes.segments[route->segment].root], holders),
+          group.nodes, static_cast<std::int64_t>(group.cases.size()), group.traits};
+}
+
+struct GroupHold {
+  Group* group;
+  adapter::WalkResult::Hold hold;
+};
+
+void add_holds(const Memory& memory, const Holders& holders, const Routes& routes,
+               Grouping& grouping, Table<GroupHold>& holds) {
+  constexpr std::size_t kMostCases = 1000;
+  const HolderId holder = holders.of(memory.object);
+  const ObjectGraph::Kind kind = holders[holder].kind;
+  const auto first = static_cast<std::ptrdiff_t>(holds.size());
+  routes.for_each_route_to(holder, [&](const Route& route) {
+    // A view has its base's block; but a planned block is not known by its address.
+    const bool is_lent = memory.planned && route.numpy_view != 0;
+    if (route.is_behind_view && !is_lent) return;
+    adapter::Storage used = memory.used;
+    if (is_lent) used.size = numpy_adapter::parts_of(holders[route.numpy_view].python()).used;
+    // An array that lends or borrows memory has an unseen owner, which is the other array.
+    if (kind != ObjectGraph::Kind::kTensor && kind != ObjectGraph::Kind::kStorage &&
+        routes.roots[routes.segments[route.segment].root].text == adapter::kNativePath) {
+      return;
+    }
+    Group& group = grouping.add(route);
+    if (std::any_of(holds.begin() + first, holds.end(),
+                    [&](const GroupHold& each) { return each.group == &group; })) {
+      return;
+    }
+    group.bytes += memory.used.size;
+    group.traits |=
+        route.traits | (kind == ObjectGraph::Kind::kNumpyArray || is_lent ? adapter::kToNumpy : 0);
+    if (group.largest == nullptr || memory.used.size > group.largest_size) {
+      group.largest = &route;
+      group.largest_size = memory.used.size;
+    }
+    const bool is_garbage = (route.flags & adapter::kFromGarbage) != 0;
+    if ((is_garbage || (route.flags & adapter::kThroughException) != 0) &&
+        group.cases.size() < kMostCases) {
+      group.cases.insert(is_garbage ? routes.segments[route.segment].root : route.reference);
+    }
+    holds.push_back({&group, {used, memory.planned, 0, route.reference, route.flags}});
+  });
+}
+
+// One for each block and path.
+std::vector<adapter::WalkResult::Hold> merged(Table<GroupHold>& holds) {
+  const auto key = [](const GroupHold& each) {
+    return std::tuple(each.hold.storage.address, each.group->number, each.hold.planned,
+                      each.hold.storage.device);
+  };
+  std::stable_sort(holds.begin(), holds.end(),
+                   [&](const GroupHold& a, const GroupHold& b) { return key(a) < key(b); });
+  std::vector<adapter::WalkResult::Hold> result;
+  for (std::size_t i = 0; i < holds.size(); ++i) {
+    if (i > 0 && key(holds[i]) == key(holds[i - 1])) {
+      result.back().storage.size += holds[i].hold.storage.size;
+    } else {
+      result.push_back(holds[i].hold);
+      result.back().path = holds[i].group->number;
+    }
+  }
+  return result;
+}
+
+}  // namespace
+
+adapter::WalkResult paths_to_blocks(const ObjectGraph& graph, const Holders& holders,
+                                    const Routes& routes) {
+  constexpr std::size_t kMostPaths = 10'000;
+  Grouping grouping(routes.segments);
+  Table<GroupHold> holds;
+  for (const Memory& memory : graph.memories) add_holds(memory, holders, routes, grouping, holds);
+  for (HolderId id = 1; id < holders.size(); ++id) {
+    if (holders[id].kind != ObjectGraph::Kind::kNode) continue;
+    routes.for_each_route_to(id, [&](const Route& route) {
+      if (!route.is_alias && (route.flags & adapter::kThroughGraph) != 0)
+        ++grouping.add(route).nodes;
+    });
+  }
+
+  std::vector<Group*> groups;
+  groups.reserve(grouping.groups.size());
+  for (auto& [id, group] : grouping.groups) groups.push_back(&group);
+  const auto named = static_cast<std::ptrdiff_t>(std::min(groups.size(), kMostPaths));
+  std::nth_element(groups.begin(), groups.begin() + named, groups.end(),
+                   [](const Group* a, const Group* b) { return a->bytes > b->bytes; });
+  std::sort(groups.begin(), groups.begin() + named, [](const Group* a, const Group* b) {
+    return std::pair(a->cost, a->segment) < std::pair(b->cost, b->segment);
+  });
+  adapter::WalkResult result;
+  for (Group* group : groups) {
+    group->number = static_cast<std::uint32_t>(result.paths.size());
+    if (result.paths.size() < kMostPaths) result.paths.push_back(path_of(*group, holders, routes));
+  }
+  if (groups.size() > kMostPaths) result.paths.push_back({.text = "[other]", .example = {}});
+  result.holds = merged(holds);
+  return result;
+}
+
+}  // namespace opmem::walk

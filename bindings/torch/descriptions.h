@@ -1,0 +1,29 @@
+// Gives blocks their dtype and shape. A block keeps its first description, but the first tensor to
+// span it may be an op's intermediate: `stack` makes [48,32,32], and returns [16,3,32,32]. So what
+// is seen inside an op waits until the outermost op returns, or the block is released.
+#pragma once
+
+#include <opmem/detail/adapter.h>
+
+namespace opmem::torch_adapter {
+
+struct Description {
+  adapter::Storage storage;
+  std::string_view dtype;  ///< A constant.
+  std::span<const std::int64_t> shape;
+};
+
+/// Around each of torch's own ops, on its thread. Its inputs and outputs are described outside.
+void enter_op() noexcept;
+void leave_op() noexcept;
+
+void describe_input(const Description& description) noexcept;
+/// Replaces what an op further inside said of the block.
+void describe_output(const Description& description) noexcept;
+
+void describe_before_release(const void* address) noexcept;
+/// Gives this thread's waiting descriptions, if it is outside all ops or about to fail in one.
+void describe_waiting_if_outside() noexcept;
+void describe_all_waiting() noexcept;
+
+}  // namespace opmem::torch_adapter

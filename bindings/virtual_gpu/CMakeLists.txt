@@ -1,0 +1,54 @@
+# What `opmem run --virtual-gpu` preloads in place of NVIDIA's libraries. It links nothing of opmem.
+set(folder ${CMAKE_INSTALL_LIBDIR}/opmem_virtual_gpu)
+
+# Appends to `code` a C function for each name in a list, which returns `result`.
+function(opmem_define_listed list result)
+  set(path ${CMAKE_CURRENT_SOURCE_DIR}/stand_in/${list})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+  file(STRINGS ${path} lines REGEX "^[^#]")
+  string(REPLACE " " ";" patterns "${lines}")
+  foreach(letter S D C Z)
+    string(REPLACE "?" ${letter} expanded "${patterns}")
+    list(APPEND names ${expanded})
+  endforeach()
+  list(REMOVE_DUPLICATES names)
+  foreach(name IN LISTS names)
+    string(APPEND code "int ${name}(void* first) { (void)first; return ${result}; }\n")
+  endforeach()
+  set(code "${code}" PARENT_SCOPE)
+endfunction()
+
+set(code "int opmem_virtual_gpu_launch(void);\nint opmem_virtual_gpu_create(void*);\n")
+opmem_define_listed(successes.txt 0)
+opmem_define_listed(launches.txt "opmem_virtual_gpu_launch()")
+opmem_define_listed(creations.txt "opmem_virtual_gpu_create(first)")
+file(CONFIGURE OUTPUT listed.c CONTENT "${code}")
+
+# The file's name is the driver's, so that whoever loads the driver gets this library.
+file(GLOB sources CONFIGURE_DEPENDS stand_in/*.cpp)
+add_library(opmem_stand_in SHARED ${sources} ${CMAKE_CURRENT_BINARY_DIR}/listed.c)
+opmem_warnings(opmem_stand_in)
+opmem_join_folders(opmem_stand_in ${sources})
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/stand_in/exports.map)
+target_link_options(opmem_stand_in PRIVATE LINKER:--version-script=${exports} LINKER:-Bsymbolic)
+target_link_libraries(opmem_stand_in PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+set_target_properties(opmem_stand_in PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1 LINK_DEPENDS ${exports})
+install(TARGETS opmem_stand_in DESTINATION ${folder})
+add_custom_target(opmem_virtual_gpu)
+
+# Its other names. A wheel holds no links, so each is an empty library that needs the first.
+file(CONFIGURE OUTPUT empty.c CONTENT "typedef int nothing;\n")
+foreach(name cuda.so nvidia-ml.so.1)
+  string(MAKE_C_IDENTIFIER opmem_${name} target)
+  add_library(${target} SHARED ${CMAKE_CURRENT_BINARY_DIR}/empty.c)
+  target_link_options(${target} PRIVATE LINKER:--no-as-needed)
+  target_link_libraries(${target} PRIVATE opmem_stand_in)
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} SUFFIX "" INSTALL_RPATH $ORIGIN)
+  install(TARGETS ${target} DESTINATION ${folder})
+  add_dependencies(opmem_virtual_gpu ${target})
+endforeach()
+
+target_include_directories(opmem_cli PRIVATE ${CMAKE_CURRENT_SOURCE_DIR}/..)
+
+# What computes small tensors is installed as source, and compiled against the user's torch.
+install(DIRECTORY values/ DESTINATION ${CMAKE_INSTALL_DATADIR}/opmem/virtual_gpu)

@@ -1,0 +1,65 @@
+// Copies and fills. Only short ones move data.
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstring>
+
+#include "exported.h"
+#include "memory.h"
+
+namespace opmem::virtual_gpu {
+
+// NOLINTBEGIN(readability-identifier-naming)
+OPMEM_BEGIN_EXPORTS
+
+void opmem_virtual_gpu_blank(void* address, std::size_t bytes) {
+  static const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  char* const start = static_cast<char*>(address);
+  const std::size_t head = -reinterpret_cast<std::uintptr_t>(start) % page;
+  const std::size_t whole = bytes > head ? (bytes - head) / page * page : 0;
+  if (bytes <= kMaxCopiedBytes || madvise(start + head, whole, MADV_DONTNEED) != 0) {
+    std::memset(start, 0, bytes);
+    return;
+  }
+  std::memset(start, 0, head);
+  std::memset(start + head + whole, 0, bytes - head - whole);
+}
+
+// The direction and the stream are left out: addresses tell the first, and nothing waits.
+Status cudaMemcpy(void* to, const void* from, std::size_t bytes) {
+  if (bytes == 0) return kSuccess;
+  const bool to_card = is_on_card(to);
+  const bool from_card = is_on_card(from);
+  if (bytes <= kMaxCopiedBytes || !(to_card || from_card)) {
+    std::memmove(to, from, bytes);
+  } else if (!to_card) {
+    opmem_virtual_gpu_blank(to, bytes);
+  }
+  if (to_card) {
+    launched();
+  } else if (from_card) {
+    read_back(to, bytes);
+  }
+  return kSuccess;
+}
+Status cudaMemcpyAsync(void* to, const void* from, std::size_t bytes) {
+  return cudaMemcpy(to, from, bytes);
+}
+Status cudaMemcpyPeerAsync(void* to, int /*device*/, const void* from, int /*peer*/,
+                           std::size_t bytes) {
+  return cudaMemcpy(to, from, bytes);
+}
+
+Status cudaMemset(void* address, int byte, std::size_t bytes) {
+  if (bytes != 0 && bytes <= kMaxCopiedBytes) std::memset(address, byte, bytes);
+  launched();
+  return kSuccess;
+}
+Status cudaMemsetAsync(void* address, int byte, std::size_t bytes) {
+  return cudaMemset(address, byte, bytes);
+}
+
+OPMEM_END_EXPORTS
+// NOLINTEND(readability-identifier-naming)
+
+}  // namespace opmem::virtual_gpu

@@ -1,0 +1,113 @@
+#include "machine.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdio>
+#include <cstdlib>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "exported.h"
+
+namespace opmem::virtual_gpu {
+namespace {
+
+// Each is set once at start-up, and publishes what it points to.
+constinit std::atomic<const Observer*> the_observer{nullptr};
+constinit std::atomic<void (*)(Doubt, const char*)> doubt_listener{nullptr};
+
+// CUDA takes the numbers up to the first that names no card.
+std::vector<int> parse_visible(const char* list) {
+  std::vector<int> positions;
+  if (list == nullptr) {
+    for (int position = 0; position < machine().count; ++position) positions.push_back(position);
+    return positions;
+  }
+  for (char* end = nullptr;; list = end + 1) {
+    const long position = std::strtol(list, &end, 10);
+    if (end == list || position < 0 || position >= machine().count) break;
+    if (std::count(positions.begin(), positions.end(), position) != 0) return {};
+    positions.push_back(static_cast<int>(position));
+    if (*end != ',') break;
+  }
+  return positions;
+}
+
+const std::vector<int>& visible_positions() {
+  static const auto* const positions =
+      new std::vector<int>(parse_visible(std::getenv("CUDA_VISIBLE_DEVICES")));
+  return *positions;
+}
+
+}  // namespace
+
+Handle new_handle() {
+  // A counter only. Small numbers name the default streams, and torch wants pointers aligned.
+  static constinit std::atomic<Handle> last{0x1000};
+  return last.fetch_add(0x100, std::memory_order_relaxed);
+}
+
+const Machine& machine() {
+  static const Machine chosen = [] {
+    const char* const text = std::getenv(kCardVariable);
+    if (const auto parsed = parse_machine(text != nullptr ? text : "")) return *parsed;
+    std::fprintf(stderr, "opmem: %s names no card: use opmem run --virtual-gpu\n", kCardVariable);
+    std::_Exit(2);
+  }();
+  return chosen;
+}
+
+int visible_cards() { return static_cast<int>(visible_positions().size()); }
+int position_of(int device) { return is_device(device) ? visible_positions()[device] : 0; }
+bool is_device(int device) { return device >= 0 && device < visible_cards(); }
+
+std::size_t setting(const char* variable, std::size_t otherwise) {
+  const char* const text = std::getenv(variable);
+  return text != nullptr && *text != '\0' ? std::strtoull(text, nullptr, 10) : otherwise;
+}
+
+std::size_t capacity() { return setting("OPMEM_VIRTUAL_GPU_BYTES", card().bytes); }
+
+std::mutex& tables_mutex() {
+  static constinit std::mutex mutex;
+  // A forked child must not inherit it locked.
+  [[maybe_unused]] static const int registered =
+      pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); });
+  return mutex;
+}
+
+void launched() {
+  if (const Observer* const observer = the_observer) observer->launched();
+}
+
+void read_back(void* host, std::size_t bytes) {
+  if (const Observer* const observer = the_observer) return observer->read_back(host, bytes);
+  opmem_virtual_gpu_doubt(Doubt::kGuess, "reads a value that was not computed");
+}
+
+void refuse(const char* what) {
+  throw std::runtime_error(std::string("opmem's virtual GPU cannot run ") + what);
+}
+
+OPMEM_BEGIN_EXPORTS
+
+void opmem_virtual_gpu_observe(const Observer* observer) { the_observer = observer; }
+
+void opmem_virtual_gpu_on_doubt(void (*listener)(Doubt, const char*)) { doubt_listener = listener; }
+
+void opmem_virtual_gpu_doubt(Doubt doubt, const char* what) {
+  if (const auto listener = doubt_listener.load()) listener(doubt, what);
+}
+
+// What each function in launches.txt does.
+int opmem_virtual_gpu_launch() {
+  launched();
+  return kSuccess;
+}
+
+OPMEM_END_EXPORTS
+
+}  // namespace opmem::virtual_gpu

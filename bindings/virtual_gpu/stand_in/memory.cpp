@@ -1,0 +1,225 @@
+#include "memory.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <map>
+
+#include "exported.h"
+
+namespace opmem::virtual_gpu {
+namespace {
+
+constexpr std::size_t kGranule = std::size_t{2} << 20;
+
+// As in cudaMemoryType.
+enum class Place : int { kPageable, kPinned, kCard };
+
+struct Range {
+  std::size_t bytes;
+  Place place;
+  int device;
+  std::size_t charged = 0;  // An address range for cuMemMap takes none of the card.
+};
+
+struct Memory {
+  std::map<const char*, Range> ranges;
+  std::map<Handle, Range> physical;  // From cuMemCreate.
+  std::array<std::size_t, kMaxCards> used{};
+  char* floor = nullptr;  // The addresses from here to `top` have not been handed out.
+  char* top = nullptr;
+};
+
+std::size_t whole_granules(std::size_t bytes) { return (bytes + kGranule - 1) & ~(kGranule - 1); }
+
+// Addresses fall, as a real driver's mostly do, and are never reused. torch breaks ties between
+// free blocks by address, so their order moves reserved memory.
+char* take_addresses(Memory& memory, std::size_t bytes) {
+  bytes = whole_granules(bytes);
+  if (static_cast<std::size_t>(memory.top - memory.floor) < bytes) {
+    const std::size_t span = std::max(bytes, std::size_t{1} << 40);
+    void* const start = mmap(nullptr, span + kGranule, PROT_READ | PROT_WRITE,
+                             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (start == MAP_FAILED) {
+      refuse(
+          "without 1 TiB of address space: lift `ulimit -v`, `ulimit -d` and "
+          "vm.overcommit_memory=2");
+    }
+    madvise(start, span + kGranule, MADV_NOHUGEPAGE);
+    madvise(start, span + kGranule, MADV_DONTDUMP);
+    const auto address = reinterpret_cast<std::uintptr_t>(start);
+    memory.floor = static_cast<char*>(start) + (whole_granules(address) - address);
+    memory.top = memory.floor + span;
+  }
+  return memory.top -= bytes;
+}
+
+std::size_t left_on(const Memory& memory, int position, std::size_t limit = capacity()) {
+  const std::size_t taken = memory.used[position] + setting("OPMEM_VIRTUAL_GPU_OUTSIDE_BYTES");
+  return limit - std::min(taken, limit);
+}
+
+// What is lent shows in no query, so a program that sizes itself by the card does as it did.
+bool has_room(const Memory& memory, int position, std::size_t bytes) {
+  return bytes <= left_on(memory, position, capacity() + setting("OPMEM_VIRTUAL_GPU_LENT_BYTES"));
+}
+
+Status add_range(void** address, Range range) {
+  if (range.bytes == 0) return give(address, nullptr);
+  const std::lock_guard lock(tables_mutex());
+  auto& memory = lasting<Memory>();
+  if (!has_room(memory, position_of(range.device), range.charged)) return fail(kOutOfMemory);
+  char* const start = take_addresses(memory, range.bytes);
+  memory.used[position_of(range.device)] += range.charged;
+  memory.ranges.emplace(start, range);
+  return give(address, start);
+}
+
+Status remove_range(void* address, bool is_ours = true) {
+  if (address == nullptr) return kSuccess;
+  const std::lock_guard lock(tables_mutex());
+  auto& memory = lasting<Memory>();
+  const auto node = memory.ranges.extract(static_cast<char*>(address));
+  if (!node) return fail(kInvalidValue);
+  memory.used[position_of(node.mapped().device)] -= node.mapped().charged;
+  if (is_ours) munmap(address, whole_granules(node.mapped().bytes));
+  return kSuccess;
+}
+
+Range range_around(const void* address) {
+  const auto* const byte = static_cast<const char*>(address);
+  const std::lock_guard lock(tables_mutex());
+  const auto& ranges = lasting<Memory>().ranges;
+  auto found = ranges.upper_bound(byte);
+  if (found != ranges.begin() && (--found, byte < found->first + found->second.bytes)) {
+    return found->second;
+  }
+  return {0, Place::kPageable, -2};
+}
+
+struct PointerAttributes {
+  Place place;
+  int device;
+  const void* on_device;
+  const void* on_host;
+};
+
+// The start of CUmemAllocationProp.
+struct PhysicalProperties {
+  int type;
+  int handle_types;
+  int location_type;
+  int device;
+};
+
+}  // namespace
+
+std::size_t used_bytes(int position) {
+  const std::lock_guard lock(tables_mutex());
+  return lasting<Memory>().used[position];
+}
+
+std::size_t free_bytes(int position) {
+  const std::lock_guard lock(tables_mutex());
+  return left_on(lasting<Memory>(), position);
+}
+
+bool is_on_card(const void* address) { return range_around(address).place == Place::kCard; }
+
+// NOLINTBEGIN(readability-identifier-naming)
+OPMEM_BEGIN_EXPORTS
+
+Status cudaMalloc(void** address, std::size_t bytes) {
+  return add_range(address, {bytes, Place::kCard, use_device(), bytes});
+}
+Status cudaFree(void* address) {
+  use_device();
+  return remove_range(address);
+}
+Status cudaMemGetInfo(std::size_t* free, std::size_t* total) {
+  give(free, free_bytes(position_of(use_device())));
+  return give(total, capacity());
+}
+
+Status cudaHostAlloc(void** address, std::size_t bytes, unsigned /*flags*/) {
+  return add_range(address, {bytes, Place::kPinned, use_device()});
+}
+Status cudaMallocHost(void** address, std::size_t bytes) {
+  return cudaHostAlloc(address, bytes, 0);
+}
+Status cudaFreeHost(void* address) { return remove_range(address); }
+Status cudaHostRegister(void* address, std::size_t bytes, unsigned /*flags*/) {
+  const std::lock_guard lock(tables_mutex());
+  lasting<Memory>().ranges.emplace(static_cast<char*>(address),
+                                   Range{bytes, Place::kPinned, use_device()});
+  return kSuccess;
+}
+Status cudaHostUnregister(void* address) { return remove_range(address, false); }
+Status cudaHostGetDevicePointer(void** on_device, void* on_host, unsigned /*flags*/) {
+  return give(on_device, on_host);
+}
+
+Status cudaPointerGetAttributes(PointerAttributes* out, const void* address) {
+  const Range range = range_around(address);
+  return give(out, {range.place, range.device, range.place == Place::kPageable ? nullptr : address,
+                    range.place == Place::kCard ? nullptr : address});
+}
+Status cuPointerGetAttribute(void* out, int attribute, const void* address) {
+  enum { kMemoryType = 2, kDevicePointer = 3, kHostPointer = 4, kOrdinal = 9 };
+  const Range range = range_around(address);
+  if (range.place == Place::kPageable) return kInvalidValue;
+  switch (attribute) {
+    case kMemoryType:
+      return give(static_cast<Place*>(out), range.place);
+    case kDevicePointer:
+    case kHostPointer:
+      return give(static_cast<const void**>(out), address);
+    case kOrdinal:
+      return give(static_cast<int*>(out), range.device);
+    default:
+      return kNotSupported;
+  }
+}
+Status cuPointerGetAttributes(unsigned count, const int* attributes, void** out,
+                              const void* address) {
+  // Unlike the single form, this one succeeds for any pointer.
+  for (unsigned i = 0; i < count; ++i) cuPointerGetAttribute(out[i], attributes[i], address);
+  return kSuccess;
+}
+
+// What expandable_segments uses: addresses and the card's memory are taken apart.
+Status cuMemGetAllocationGranularity(std::size_t* bytes, const void* /*properties*/, int /*kind*/) {
+  return give(bytes, kGranule);
+}
+Status cuMemAddressReserve(void** address, std::size_t bytes) {
+  return add_range(address, {bytes, Place::kCard, use_device()});
+}
+Status cuMemAddressFree(void* address) { return remove_range(address); }
+Status cuMemCreate(Handle* handle, std::size_t bytes, const PhysicalProperties* properties) {
+  const int position = position_of(properties->device);
+  const std::lock_guard lock(tables_mutex());
+  auto& memory = lasting<Memory>();
+  if (!has_room(memory, position, bytes)) return kOutOfMemory;
+  memory.used[position] += bytes;
+  *handle = new_handle();
+  memory.physical.emplace(*handle, Range{bytes, Place::kCard, properties->device, bytes});
+  return kSuccess;
+}
+Status cuMemRelease(Handle handle) {
+  const std::lock_guard lock(tables_mutex());
+  auto& memory = lasting<Memory>();
+  const auto node = memory.physical.extract(handle);
+  if (!node) return kInvalidValue;
+  memory.used[position_of(node.mapped().device)] -= node.mapped().charged;
+  return kSuccess;
+}
+Status cuMemUnmap(void* address, std::size_t bytes) {
+  opmem_virtual_gpu_blank(address, bytes);
+  return kSuccess;
+}
+
+OPMEM_END_EXPORTS
+// NOLINTEND(readability-identifier-naming)
+
+}  // namespace opmem::virtual_gpu

@@ -1,0 +1,23 @@
+// The cards' memory: address space of this process, which stays untouched but for small values.
+#pragma once
+
+#include "exported.h"
+#include "machine.h"
+
+namespace opmem::virtual_gpu {
+
+/// Of this process, on the card at a position.
+std::size_t used_bytes(int position);
+/// What is left, after the memory that OPMEM_VIRTUAL_GPU_OUTSIDE_BYTES gives to others.
+std::size_t free_bytes(int position);
+
+bool is_on_card(const void* address);
+
+}  // namespace opmem::virtual_gpu
+
+// NOLINTBEGIN(readability-identifier-naming)
+OPMEM_BEGIN_EXPORTS
+opmem::virtual_gpu::Status cudaMalloc(void** address, std::size_t bytes);
+opmem::virtual_gpu::Status cudaFree(void* address);
+OPMEM_END_EXPORTS
+// NOLINTEND(readability-identifier-naming)

@@ -1,0 +1,121 @@
+// NCCL with nobody to talk to: every other rank is taken to hold what this one holds. A reduction
+// gives this rank's own values. Only short messages move data.
+#include <cstring>
+#include <span>
+#include <vector>
+
+#include "exported.h"
+#include "machine.h"
+
+namespace opmem::virtual_gpu {
+namespace {
+
+struct Communicator {
+  int ranks;
+  int rank;
+};
+
+// A gather of uneven tensors is a group of broadcasts, one from each rank. This rank's may be last.
+struct Group {
+  int depth = 0;
+  std::span<const char> sent;
+  std::vector<std::span<char>> awaited;
+};
+thread_local Group open_group;
+
+struct UniqueId {
+  std::array<char, 128> bytes;
+};
+
+// Of `count` elements of an ncclDataType_t; 0 if the message is too long to be copied.
+std::size_t short_message(std::size_t count, unsigned type) {
+  constexpr std::array kWidths{1, 1, 4, 4, 8, 8, 2, 4, 8, 2};
+  const std::size_t bytes = count * (type < kWidths.size() ? kWidths[type] : 1);
+  return bytes <= kMaxCopiedBytes ? bytes : 0;
+}
+
+Status deliver(char* to, const char* from, std::size_t bytes) {
+  if (bytes != 0 && to != nullptr) std::memmove(to, from, bytes);
+  return kSuccess;
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-identifier-naming)
+OPMEM_BEGIN_EXPORTS
+
+Status ncclGetUniqueId(UniqueId* id) { return give(id, {{1}}); }
+Status ncclCommInitRank(Communicator** out, int ranks, UniqueId /*id*/, int rank) {
+  return give(out, new Communicator{ranks, rank});
+}
+Status ncclCommInitRankConfig(Communicator** out, int ranks, UniqueId id, int rank) {
+  return ncclCommInitRank(out, ranks, id, rank);
+}
+Status ncclCommInitRankScalable(Communicator** out, int ranks, int rank) {
+  return ncclCommInitRank(out, ranks, {}, rank);
+}
+Status ncclCommInitAll(Communicator** out, int ranks) {
+  for (int rank = 0; rank < ranks; ++rank) ncclCommInitRank(out + rank, ranks, {}, rank);
+  return kSuccess;
+}
+// Only the other ranks know how many join. Size 1 keeps every gather inside its buffer.
+Status ncclCommSplit(Communicator* /*parent*/, int colour, int /*key*/, Communicator** out) {
+  return colour < 0 ? give(out, nullptr) : ncclCommInitRank(out, 1, {}, 0);
+}
+Status ncclCommCount(const Communicator* group, int* ranks) { return give(ranks, group->ranks); }
+Status ncclCommUserRank(const Communicator* group, int* rank) { return give(rank, group->rank); }
+Status ncclCommGetAsyncError(const Communicator* /*group*/, int* error) { return give(error, 0); }
+
+Status ncclAllReduce(const char* from, char* to, std::size_t count, unsigned type) {
+  return deliver(to, from, short_message(count, type));
+}
+Status ncclReduceScatter(const char* from, char* to, std::size_t count, unsigned type,
+                         int /*operation*/, const Communicator* group) {
+  const std::size_t bytes = short_message(count, type);
+  return deliver(to, from + bytes * group->rank, bytes);
+}
+Status ncclAllGather(const char* from, char* to, std::size_t count, unsigned type,
+                     const Communicator* group) {
+  const std::size_t bytes = short_message(count, type);
+  for (int rank = 0; rank < group->ranks; ++rank) deliver(to + bytes * rank, from, bytes);
+  return kSuccess;
+}
+Status ncclAlltoAll(const char* from, char* to, std::size_t count, unsigned type,
+                    const Communicator* group) {
+  return deliver(to, from, short_message(count * group->ranks, type));
+}
+
+Status ncclGroupStart() {
+  ++open_group.depth;
+  return kSuccess;
+}
+Status ncclGroupEnd() {
+  if (--open_group.depth > 0) return kSuccess;
+  for (const std::span<char> to : open_group.awaited) {
+    if (to.size() == open_group.sent.size()) deliver(to.data(), open_group.sent.data(), to.size());
+  }
+  open_group = {};
+  return kSuccess;
+}
+Status ncclBroadcast(const char* from, char* to, std::size_t count, unsigned type, int root,
+                     const Communicator* group) {
+  const std::size_t bytes = short_message(count, type);
+  if (root != group->rank) {
+    if (open_group.depth > 0) open_group.awaited.emplace_back(to, bytes);
+    return kSuccess;
+  }
+  if (open_group.depth > 0) open_group.sent = {from, bytes};
+  return deliver(to, from, bytes);
+}
+
+// Newer versions of torch call these, whose last argument we do not need.
+[[gnu::alias("ncclAllReduce")]] decltype(ncclAllReduce) ncclAllReduceConfig;
+[[gnu::alias("ncclReduceScatter")]] decltype(ncclReduceScatter) ncclReduceScatterConfig;
+[[gnu::alias("ncclAllGather")]] decltype(ncclAllGather) ncclAllGatherConfig;
+[[gnu::alias("ncclAlltoAll")]] decltype(ncclAlltoAll) ncclAlltoAllConfig;
+[[gnu::alias("ncclBroadcast")]] decltype(ncclBroadcast) ncclBroadcastConfig;
+
+OPMEM_END_EXPORTS
+// NOLINTEND(readability-identifier-naming)
+
+}  // namespace opmem::virtual_gpu

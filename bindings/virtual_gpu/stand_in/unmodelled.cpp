@@ -1,0 +1,88 @@
+// Sizes that only a real card can tell. Each is zero and says so, or is refused.
+#include "exported.h"
+#include "machine.h"
+
+namespace opmem::virtual_gpu {
+namespace {
+
+Status left_out(std::size_t* bytes, const char* what) {
+  opmem_virtual_gpu_doubt(Doubt::kMissingBytes, what);
+  return give(bytes, 0);
+}
+
+Status batch_norm_bytes(std::size_t* bytes) {
+  opmem_virtual_gpu_doubt(Doubt::kGuess, "runs cuDNN's batch norm, whose workspace is taken as 0");
+  return give(bytes, 0);
+}
+
+using Unused = Handle;
+
+}  // namespace
+
+// NOLINTBEGIN(readability-identifier-naming)
+OPMEM_BEGIN_EXPORTS
+
+Status cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize(Unused, Unused, Unused, Unused,
+                                                                Unused, Unused, Unused, Unused,
+                                                                std::size_t* bytes) {
+  return batch_norm_bytes(bytes);
+}
+Status cudnnGetBatchNormalizationBackwardExWorkspaceSize(Unused, Unused, Unused, Unused, Unused,
+                                                         Unused, Unused, Unused, Unused, Unused,
+                                                         std::size_t* bytes) {
+  return give(bytes, 0);  // The forward pass has said so.
+}
+Status cudnnGetBatchNormalizationTrainingExReserveSpaceSize(Unused, Unused, Unused, Unused, Unused,
+                                                            std::size_t* bytes) {
+  return give(bytes, 0);
+}
+
+Status cudnnGetRNNTempSpaceSizes(Unused, Unused, Unused, Unused, std::size_t* workspace,
+                                 std::size_t* reserve) {
+  give(reserve, 0);
+  return left_out(workspace,
+                  "runs a cuDNN RNN, whose workspace and saved activations are left out. They can "
+                  "be most of its memory");
+}
+Status cudnnDropoutGetStatesSize(Unused, std::size_t* bytes) {
+  left_out(bytes, "runs a cuDNN RNN with dropout, whose random states are left out");
+  return give(bytes, 1);  // torch takes an empty state for none.
+}
+
+Status cudnnGetCTCLossWorkspaceSize(Unused, Unused, Unused, Unused, Unused, Unused, Unused, Unused,
+                                    std::size_t* bytes) {
+  return left_out(bytes, "runs cuDNN's CTC loss, whose workspace is left out");
+}
+Status cudnnGetCTCLossWorkspaceSize_v8(Unused, Unused, Unused, Unused, Unused, std::size_t* bytes) {
+  return left_out(bytes, "runs cuDNN's CTC loss, whose workspace is left out");
+}
+
+Status cufftCreate(int* plan) { return give(plan, 1); }
+Status cufftXtMakePlanMany(Unused, Unused, Unused, Unused, Unused, Unused, Unused, Unused, Unused,
+                           Unused, Unused, Unused, std::size_t* bytes) {
+  return left_out(bytes, "runs an FFT, whose workspace is left out");
+}
+
+Status cusolverDnCreate() {
+  refuse(
+      "cuSOLVER, which is behind torch.linalg's decompositions and solvers: only a real card can "
+      "size its workspaces. Move this call to the CPU, or leave it out");
+}
+Status cusparseCreate() {
+  refuse("cuSPARSE: only a real card can size its workspaces. Use dense tensors");
+}
+Status cusparseLtInit() {
+  refuse("cuSPARSELt: only a real card can size its workspaces. Use dense tensors");
+}
+Status cudaMallocManaged() { refuse("managed memory, which moves between the card and the host"); }
+Status cudaIpcGetMemHandle() {
+  refuse("a program that shares CUDA tensors between processes: send CPU tensors");
+}
+// torch 2.7 needs these two to exist before it can report any failed allocation.
+[[gnu::alias("cudaIpcGetMemHandle")]] decltype(cudaIpcGetMemHandle) cuMemExportToShareableHandle;
+[[gnu::alias("cudaIpcGetMemHandle")]] decltype(cudaIpcGetMemHandle) cuMemImportFromShareableHandle;
+
+OPMEM_END_EXPORTS
+// NOLINTEND(readability-identifier-naming)
+
+}  // namespace opmem::virtual_gpu

@@ -1,0 +1,66 @@
+// Follows each thread's operators, so that a launch or a read-back can be laid to one of them.
+#include <algorithm>
+
+#include "call.h"
+#include "hollow.h"
+#include "observer.h"
+
+namespace opmem::virtual_gpu {
+namespace {
+
+thread_local Call* innermost = nullptr;
+
+struct Context final : at::ObserverContext {
+  Context(const c10::OperatorHandle& op, c10::ArrayRef<const c10::IValue> arguments)
+      : call(op, arguments, innermost) {}
+  Call call;
+};
+
+bool involves_card(const c10::IValue& value) {
+  bool found = value.isDevice() && value.toDevice().is_cuda();
+  for_each_tensor(value, [&](const at::Tensor& tensor) { found |= is_on_card(tensor); });
+  return found;
+}
+
+std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& function) {
+  const std::optional<c10::OperatorName> name = function.operator_name();
+  if (!name) return nullptr;
+  const c10::ArrayRef<const c10::IValue> arguments = function.inputs();
+  if (std::none_of(arguments.begin(), arguments.end(), involves_card)) {
+    doubt_hollow_inputs(name->name, arguments);
+    return nullptr;
+  }
+  const std::optional<c10::OperatorHandle> op = c10::Dispatcher::singleton().findSchema(*name);
+  if (!op || op->schema().arguments().size() != arguments.size()) return nullptr;
+  auto context = std::make_unique<Context>(*op, arguments);
+  innermost = &context->call;
+  return context;
+}
+
+void on_end(const at::RecordFunction& function, at::ObserverContext* context) {
+  if (context == nullptr) return;
+  Call& call = static_cast<Context*>(context)->call;
+  innermost = call.caller();
+  call.finish(function.outputs());
+}
+
+constexpr Observer kObserver{
+    .launched = [] { innermost != nullptr ? innermost->note_launch() : doubt_the_card(); },
+    .read_back =
+        [](void* host, std::size_t bytes) {
+          if (innermost != nullptr) return innermost->read_back(host, bytes);
+          opmem_virtual_gpu_doubt(Doubt::kGuess, "reads a value that was not computed");
+        },
+};
+
+}  // namespace
+
+extern "C" [[gnu::visibility("default")]] void opmem_virtual_gpu_compute_small_tensors() {
+  opmem_virtual_gpu_observe(&kObserver);
+  at::addGlobalCallback(at::RecordFunctionCallback(on_start, on_end)
+                            .needsInputs(true)
+                            .needsOutputs(true)
+                            .scopes({at::RecordScope::FUNCTION}));
+}
+
+}  // namespace opmem::virtual_gpu

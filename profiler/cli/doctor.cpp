@@ -1,0 +1,37 @@
+#include <fmt/core.h>
+
+#include <cstdlib>
+
+#include "commands.h"
+#include "report/text.h"
+#include "system.h"
+
+namespace opmem::cli {
+
+// What there is to try is Python's, so the package does the work. Without it only files can lack.
+int doctor() {
+  const std::filesystem::path checks = program_folder().parent_path() / "_doctor";
+  if (exists(checks)) {
+    const char* const given = std::getenv("OPMEM_PYTHON");
+    const std::string python = given != nullptr ? given : "python3";
+    execute(python, {python, checks});
+  }
+  int status = 0;
+  for (const auto& [part, file] :
+       {std::pair("opmem run", "opmem/signal-witness"), std::pair("--heap", "libopmem_heap.so")}) {
+    const auto path = (program_folder() / OPMEM_BIN_TO_LIB / file).lexically_normal();
+    if (exists(path)) {
+      fmt::print("ok      {}: its files are installed\n", part);
+    } else {
+      fmt::print("BROKEN  {}: {} is missing. Install opmem again.\n", part,
+                 report::printable(path.native()));
+      status = 1;
+    }
+  }
+  fmt::print(
+      "absent  Python: this opmem is for C and C++. For PyTorch, JAX and NumPy, install the Python "
+      "package, and run its opmem doctor.\n");
+  return status;
+}
+
+}  // namespace opmem::cli

@@ -1,0 +1,29 @@
+// Runs the command of `opmem run`, so that it gets the signals that it would get alone.
+//
+// The command is our child, in our process group. If it took our pid instead, whoever waits for it
+// would go on, or end the job, before the report of a killed run could be printed.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace opmem::cli {
+
+struct Ending {
+  int status = 0;
+  int signal = 0;  // The signal that killed it, if one did.
+  int process = 0;
+};
+
+/// Hands the command our descriptors and environment, and waits. If it cannot start, it says why
+/// and ends with a shell's status: 127 or 126. Afterwards only stderr is open, and every signal is
+/// blocked, since a late one was meant for the command.
+Ending run_command(const std::vector<std::string>& command);
+
+/// From now on Ctrl-C calls end_like.
+void end_on_interrupt(const Ending& ending);
+
+/// Ends this process in the same way.
+[[noreturn]] void end_like(const Ending& ending);
+
+}  // namespace opmem::cli

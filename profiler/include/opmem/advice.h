@@ -1,0 +1,22 @@
+// What to change in a program, and the peak that it will then have.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace opmem {
+
+/// One change. See Report::advice.
+struct Fix {
+  /// "drop", "checkpoint", "micro_batch", "no_grad", "optimizer", "chunk", "copy", "collect" or
+  /// "donate".
+  std::string kind;
+  /// What it applies to: a line, a pattern of modules, a batch size, an option, a path or a
+  /// function.
+  std::string target;
+  std::int64_t peak = 0;   ///< Predicted, in bytes. After a failed allocation, the least it can be.
+  std::int64_t saves = 0;  ///< With a budget, on top of the fixes before it.
+  std::string text;        ///< What to write, what it costs, and where the peak then is.
+};
+
+}  // namespace opmem

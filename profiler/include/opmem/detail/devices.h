@@ -1,0 +1,14 @@
+// Which of a report's devices a user means. Private.
+#pragma once
+
+#include <opmem/report.h>
+
+namespace opmem::detail {
+
+/// The accelerator with the highest peak, else the CPU. One that never held a block is idle.
+OPMEM_API c10_mem::Device main_device(const Report& report);
+
+/// As Device::parse, but a type that is neither well known nor in the report is taken for a slip.
+OPMEM_API c10_mem::Device device_in(const Report& report, std::string_view name);
+
+}  // namespace opmem::detail

@@ -1,0 +1,30 @@
+// What keeps a report from being evidence, for `opmem check` and the test assertions. Private.
+#pragma once
+
+#include <opmem/report.h>
+
+namespace opmem::detail {
+
+/// What a gate is about to assert.
+struct Claim {
+  std::optional<c10_mem::Device> device = {};  ///< By default, all of them.
+  bool is_limit = true;                        ///< "At most", as opposed to "exactly".
+  bool of_scope = false;
+  bool of_rss = false;
+};
+
+/// The note of a process that ended badly: "exited with status 3".
+inline constexpr const char* kFailureNote = "failure";
+
+/// The reasons why the report cannot prove the claim, whatever its figures. Empty if it can.
+OPMEM_API std::vector<std::string> doubts(const Report& report, const Claim& claim);
+
+/// Each warning kind that is known, with the verdicts that it makes unknown, in the manual's words.
+OPMEM_API std::vector<std::pair<std::string, std::string>> verdict_table();
+
+/// A warning that most of the memory is on another device than the one that an assertion checks.
+/// Empty if there is no need for one. Without a device, the assertion checks the CPU.
+OPMEM_API std::string overlooked_device(const Report& report,
+                                        std::optional<c10_mem::Device> device);
+
+}  // namespace opmem::detail

@@ -1,0 +1,18 @@
+// Facts about a profiled process, which its trace keeps as pairs of texts. Private.
+#pragma once
+
+#include <opmem/report.h>
+
+namespace opmem::detail {
+
+/// The value that was last noted under `key`; empty if none was.
+OPMEM_API std::string note_of(const Report& report, const char* key);
+
+/// What the resident set is known not to have exceeded. It is above Process::peak_rss if the
+/// process had been higher before the profile, which then knows only its own samples.
+OPMEM_API std::optional<std::int64_t> rss_at_most(const Report& report);
+
+/// The peak without the blocks that are older than the profile, which only some options find.
+OPMEM_API std::int64_t peak_of_new_blocks(const Report& report, c10_mem::Device device);
+
+}  // namespace opmem::detail

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+
+struct gzFile_s;
+
+namespace opmem::os {
+
+/// A small file can unpack to fill any disk.
+inline constexpr std::uint64_t kMaxUnpackedBytes = std::uint64_t{2} << 30;
+
+struct Unpacked {
+  std::shared_ptr<void> mapping;
+  std::span<const std::byte> bytes;
+};
+
+/// Whether the file's content begins as gzip's does.
+bool is_gzipped(int descriptor) noexcept;
+
+/// Reads a file once, from its start, and unpacks it on the way if it is gzipped. Methods throw
+/// std::runtime_error.
+class Unpacker {
+ public:
+  explicit Unpacker(const std::filesystem::path& path);
+  /// Reads through a copy of the descriptor.
+  explicit Unpacker(int descriptor);
+  Unpacker(const Unpacker&) = delete;
+  Unpacker& operator=(const Unpacker&) = delete;
+  ~Unpacker();
+
+  /// Returns the bytes read: 0 at the end.
+  std::size_t read(std::span<std::byte> into);
+  /// How much of the file on disk has been read: 0 to 1.
+  double share_read() const;
+
+ private:
+  void adopt(int descriptor);
+
+  int descriptor_ = -1;
+  std::uint64_t size_ = 0;
+  gzFile_s* packed_ = nullptr;  // It owns the descriptor.
+};
+
+/// Unpacks a file into a temporary one that has no name, and maps that. Throws std::runtime_error.
+Unpacked unpack(int descriptor);
+
+}  // namespace opmem::os

@@ -1,0 +1,30 @@
+// Samples of the memory outside tensors: by step, and in a forked process.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+namespace opmem::record {
+
+class Log;
+
+/// What can end a step. Each overrules those before it.
+enum class StepKind : std::uint8_t { kCall, kOptimizer, kUser };
+
+/// One recording's counts. Races only skew which steps are sampled.
+struct StepSamples {
+  std::array<std::atomic<std::uint64_t>, 3> steps = {};  // By StepKind.
+  std::atomic<std::int64_t> spent_ns{0};                 // Of processor time.
+  std::atomic<std::int64_t> next_private_ns{0};
+  bool is_forked = false;  // Set before any other thread writes.
+};
+
+/// After each of the first 64 steps, and 32 times each time that their number doubles.
+void sample_step(Log& log, StepKind kind);
+
+/// In a forked process, records the memory that it no longer shares. That walks its page tables, so
+/// unless it is `forced` it waits for 200 times the cost of the last.
+void sample_private_memory(Log& log, bool forced);
+
+}  // namespace opmem::record

@@ -1,0 +1,95 @@
+#pragma once
+
+#include "replay/resolve/events.h"
+#include "replay/resolve/process_state.h"
+
+namespace opmem::replay {
+
+/// Gives each block an identity, an origin and its labels, and says who owns each byte.
+class Blocks {
+ public:
+  /// The record that is being applied.
+  struct At {
+    Thread& thread;
+    Stamp stamp;
+  };
+
+  Blocks(ProcessState& state, Dictionary& dictionary, Audience& audience)
+      : state_(state), dictionary_(dictionary), audience_(audience) {}
+
+  // blocks.cpp: births and deaths.
+  [[gnu::noinline]] void apply(const At& at, const records::Alloc& alloc);
+  [[gnu::noinline]] void apply(const At& at, const records::Free& free);
+  [[gnu::noinline]] void apply(const At& at, const records::Found& found);
+  [[gnu::noinline]] void apply(const At& at, const records::Uncounted& older);
+  [[gnu::noinline]] void apply(const At& at, const records::Sample& sample);
+  [[gnu::noinline]] void apply(const At& at, const records::OutOfMemory& failure);
+  // ownership.cpp: blocks that overlap.
+  [[gnu::noinline]] void apply(const At& at, const records::FreeRange& range);
+  [[gnu::noinline]] void apply(const At& at, const records::Pool& pool);
+  [[gnu::noinline]] void apply(const At& at, const records::Segment& segment);
+  [[gnu::noinline]] void apply(const At& at, const records::PoolParts& parts);
+  // labels.cpp: what is said of a live block.
+  [[gnu::noinline]] void apply(const At& at, const records::Label& label);
+  [[gnu::noinline]] void apply(const At& at, const records::Use& use);
+  /// Autograd records the running op, so what that has made so far is an activation.
+  [[gnu::noinline]] void op_is_recorded(Thread& thread);
+
+ private:
+  DeviceMemory& use_device(Id id) {
+    DeviceMemory& device = state_.devices[id];
+    device.used = true;
+    return device;
+  }
+  /// The block that begins here; a nested one before the one around it.
+  static Block* find(DeviceMemory& device, const records::Bytes& bytes);
+  CallRef call_of(const At& at) const { return {state_.calls, at.thread.call()}; }
+  BlockChange change(const At& at, DeviceMemory& device, const records::Bytes& bytes,
+                     const Block& block);
+  std::uint64_t op_ticket(const At& at) const;
+
+  Id origin_of(const Thread& thread, const records::Bytes& bytes);
+  Id id_of(const Origin& origin);
+  [[gnu::noinline]] Id add_origin(Origin origin);
+  /// Moves a block under the scopes of the thread that this one works for.
+  [[gnu::noinline]] void charge_to_employer(Thread& thread, Block& block);
+  void remove(const At& at, DeviceMemory& device, const records::Bytes& bytes, const Block& block,
+              bool was_freed);
+  [[gnu::noinline]] void remove_unfreed(const At& at, const records::Bytes& bytes,
+                                        const Block& block);
+  [[gnu::noinline]] void free_unknown(const At& at, const records::Free& free);
+
+  /// Enters a new block in the interval map, or takes it out, if it belongs there.
+  static void enter(DeviceMemory& device, const records::Bytes& bytes);
+  [[gnu::noinline]] void leave(const At& at, const records::Bytes& bytes, const Block& block);
+  /// Moves the bytes that `taker` is born in out of blocks of lower precedence.
+  [[gnu::noinline]] void take_bytes(const At& at, const records::Bytes& bytes, Block& taker);
+  static void enter_tensors(DeviceMemory& device);
+  /// The tensor's block that has all of these bytes.
+  Block* block_around(const records::Bytes& bytes);
+  /// Whether there is a block around a weight. In a mapping, the weight becomes a nested block.
+  bool borrow(const At& at, const records::Bytes& bytes);
+  /// Keeps a block as a nested one, if there is one around it.
+  [[gnu::noinline]] bool nest(const At& at, const records::Bytes& bytes, Block block);
+  [[gnu::noinline]] void tell_of_nested(const At& at, const records::Bytes& bytes,
+                                        const Block& block, bool born);
+
+  void infer_role(Thread& thread, const records::Bytes& bytes, Block& block) const;
+  void infer_role_at_free(const Thread& thread, Id device, Block& block);
+  void set_role(Id device, Block& block, Role role);
+
+  ProcessState& state_;
+  Dictionary& dictionary_;
+  Audience& audience_;
+};
+
+/// Adds a block to a device's sums, or with a `sign` of -1 takes it out.
+inline void count(Ledger& ledger, const Block& block, std::int64_t sign) {
+  const std::int64_t size = sign * block.size;
+  ledger.live += size;
+  ledger.rounding += size - sign * block.requested;
+  if (block.has(Block::kPooled)) ledger.pooled += size;
+  if (block.is_preexisting()) ledger.preexisting += size;
+}
+
+}  // namespace opmem::replay

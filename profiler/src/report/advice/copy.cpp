@@ -1,0 +1,74 @@
+// `copy`: a small view that is kept no longer pins the block that it was cut from.
+#include <fmt/format.h>
+
+#include "report/advice/leftovers.h"
+#include "report/text.h"
+
+namespace opmem::report::advice {
+namespace {
+
+// When the base would die once its view is a copy. If an earlier statement made it, a variable
+// holds it until that is assigned again, or its function returns.
+Tick end_of_base(const Search& search, const Leftover& base) {
+  const Program& program = search.program;
+  const History::Life& life = program.life(base.life);
+  if (life.inherited) return life.born;
+  const Tick next = base.next == 0 ? kNever : program.life(base.next).born;
+  Index cut = life.op;
+  for (const History::Use& use : program.uses_of(base.life)) {
+    const std::string& name = program.name_of(program.op(use.op).outer);
+    const bool cuts = name == "aten::select" || name == "aten::slice" || name == "aten::narrow" ||
+                      name == "aten::detach" || name == "aten::unbind" ||
+                      name.starts_with("aten::split");
+    if (use.tick < next && (cuts || use.tick < program.outer(life.op).end)) cut = use.op;
+  }
+  // NumPy reports no ops. At the latest, the line's next array takes over the variable.
+  if (cut == 0) return next == kNever ? kNever : next + 1;
+  const auto [made, taken] = search.statements.shared(program.origin(base.life).place.stack,
+                                                      program.stack_of(program.op(cut).outer));
+  if (made == taken) return program.outer(cut).end;
+  const Tick returns =
+      search.statements.end_of(search.statements.caller_of(taken), program.outer(cut).begin);
+  if (base.next == 0) return returns;
+  const Tick assigned = search.statements.end_of(made, next);
+  return std::min(returns, assigned != kNever ? assigned : next);
+}
+
+}  // namespace
+
+void find_copies(Search& search) {
+  const Program& program = search.program;
+  for (const auto& [path, bases] : leftovers(search, "view")) {
+    const Retention* holder = nullptr;
+    for (const Leftover& base : bases) {
+      const Retention* const of = search.retainers.of_origin(program.life(base.life).block.origin);
+      if (of != nullptr && of->path == path) holder = of;
+    }
+    if (holder == nullptr || holder->bytes <= 0) continue;
+    const double share =
+        static_cast<double>(holder->used_bytes) / static_cast<double>(holder->bytes);
+    Deaths deaths;
+    Spans copies;
+    for (const Leftover& base : bases) {
+      const History::Life& life = program.life(base.life);
+      if (life.block.role == Role::kParameter || life.leaf) continue;
+      const Tick end = end_of_base(search, base);
+      deaths.add(program, base.life, end);
+      copies.push_back({static_cast<std::int64_t>(share * static_cast<double>(life.block.size)),
+                        std::min(end, life.died), life.died});
+    }
+    if (deaths.bytes < search.least()) continue;
+    search.add("copy", Cost::kNothing,
+               {path, fmt::format("keep copies, not views, in {}", printable(path)),
+                fmt::format("A view keeps all of its block, from {}, alive: store view.{}().",
+                            short_line(program.line_of_life(bases.front().life)),
+                            (holder->traits & adapter::kToNumpy) != 0 ? "copy" : "clone"),
+                "nothing", [deaths, copies](Spans& spans) {
+                  deaths(spans);
+                  spans.insert(spans.end(), copies.begin(), copies.end());
+                }});
+    search.remedies.back().mends_leak = true;
+  }
+}
+
+}  // namespace opmem::report::advice

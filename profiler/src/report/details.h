@@ -1,0 +1,70 @@
+// What exports need of a report beyond its public queries. Nothing here shows the replay's structs.
+#pragma once
+
+#include <opmem/report.h>
+
+#include <array>
+#include <functional>
+
+namespace opmem::report {
+
+inline constexpr const char* kOutsideScopes = "[memory]";
+inline constexpr const char* kPreexisting = "[preexisting]";
+inline constexpr const char* kUnknown = "[unknown]";
+
+/// The keys of MemoryView::by.
+inline constexpr std::array kViewKeys = {"op",   "scope", "module", "line",
+                                         "role", "tag",   "shape",  "source"};
+
+// All times here are in nanoseconds since the profile began.
+
+struct Run {
+  std::int64_t steps = 0;
+  std::int64_t duration = 0;
+  bool has_shapes = false;
+};
+Run run_of(const Report& report);
+
+/// A device's live bytes over the whole run, with the true high of each span of time.
+struct Curve {
+  struct Point {
+    std::int64_t time = 0;
+    std::int64_t bytes = 0;
+    std::array<std::int64_t, detail::kRoles> by_role = {};
+    std::int64_t reserved = 0;    // By pools.
+    std::int64_t step = 0;        // From 1; 0 in the setup, after the last step, or if unknown.
+    const char* phase = nullptr;  // Null if unknown.
+  };
+
+  std::vector<Point> points;
+  std::int64_t peak_time = 0;
+};
+Curve curve_of(const Report& report, c10_mem::Device device);
+
+/// The long stretches before the work begins in which the level hardly moves, as during imports.
+/// There are at most three, each a start and an end, in order.
+std::vector<std::pair<std::int64_t, std::int64_t>> empty_times(const Curve& curve);
+
+/// A frame of source code; or with no file, a scope or an op.
+struct SourceFrame {
+  std::string function;
+  std::string file;
+  std::int64_t line = 0;
+};
+using SourceStack = std::vector<SourceFrame>;  // Innermost first.
+
+/// The blocks that have one origin, role and module.
+struct Site {
+  SourceStack stack;  // The operators, the frames that called them, then the user's scopes.
+  const Attribution& attribution;
+  Shapes input_shapes;
+  std::int64_t peak_bytes = 0;
+  std::int64_t allocated_bytes = 0;
+  std::int64_t allocated_blocks = 0;
+  std::int64_t live_bytes = 0;
+  std::int64_t live_blocks = 0;
+};
+void for_each_site(const Report& report, c10_mem::Device device,
+                   const std::function<void(const Site&)>& visit);
+
+}  // namespace opmem::report

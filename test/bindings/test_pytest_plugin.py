@@ -1,0 +1,258 @@
+"""The pytest plugin, as pytest finds it through the package's entry point."""
+
+import json
+import re
+import sys
+from xml.etree import ElementTree
+
+import pytest
+from _opmem_pytest import baseline
+from opmem.testing import assert_memory
+from support import OPMEM, M, run, write_script
+
+SUITE = """
+    import os, numpy, opmem, pytest
+
+    def test_large():
+        numpy.empty(100 << 20, "u1")
+
+    class TestSmall:
+        @pytest.mark.parametrize("times", [1, 2])
+        def test_it(self, times, tmp_path, monkeypatch):
+            monkeypatch.chdir(tmp_path)
+            numpy.empty(int(os.environ.get("SMALL", 1 << 20)) if times == 1 else 2 << 20, "u1")
+
+    def test_device():
+        if "NO_CARD" not in os.environ:
+            opmem.report_alloc(1, 3 << 20, device="cuda:1")
+
+    def test_doubted():
+        if "DOUBT" in os.environ:
+            opmem._core.warn("no_plan", "temporaries are missing")
+
+    def test_skipped():
+        pytest.skip()
+"""
+SMALL = "test_suite.py::TestSmall::test_it[1]"
+
+
+def pytest_in(folder, *arguments, status=0, before=(), **env):
+    """The output, and each test's failure: None if it passed."""
+    results = folder / "results.xml"
+    command = [sys.executable, "-m", "pytest", "-pno:cacheprovider", f"--junitxml={results}"]
+    result = run(*before, *command, *arguments, status=status, cwd=folder, env=env)
+    cases = ElementTree.parse(results).iter("testcase") if status in (0, 1) else ()
+    failures = {case.get("name"): next((each.text for each in case), None) for case in cases}
+    return result.stdout + result.stderr, failures
+
+
+def failed(failures):
+    return {name for name, text in failures.items() if text and name != "test_skipped"}
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    """A suite, its baseline in another folder as two workers made it, and that run's output."""
+    folder = tmp_path_factory.mktemp("suite")
+    write_script(folder / "test_suite.py", SUITE)
+    file = tmp_path_factory.mktemp("artifacts") / "new" / "peaks.json"
+    return folder, file, pytest_in(folder, "-n2", "--opmem", "--opmem-save", file)[0]
+
+
+def test_unused_it_imports_nothing_and_prints_nothing(tmp_path):
+    source = """
+        import sys
+        def test_it(pytestconfig):
+            assert pytestconfig.pluginmanager.has_plugin("opmem")
+            ours = {name for name in sys.modules if "opmem" in name or name in ("torch", "numpy")}
+            assert ours == {"_opmem_pytest"}
+    """
+    write_script(tmp_path / "test_it.py", source)
+    assert "opmem" not in pytest_in(tmp_path, "-q")[0]
+
+
+def test_the_marker_holds_each_test_to_its_own_budget(tmp_path):
+    source = """
+        import unittest, numpy, opmem, pytest
+        pytestmark = pytest.mark.opmem(peak_at_most="1MiB")
+        cache = []
+        def array(megabytes): return numpy.empty(megabytes << 20, "u1")
+        @pytest.fixture
+        def data(): return array(50)
+
+        def test_fixtures_are_free(data): array(1)
+        def test_over(): array(2)
+        @pytest.mark.opmem(peak_at_most="2MiB", net=0, explain=True)
+        def test_nearest_marker(): local = array(2)
+        @pytest.mark.opmem(net=0)
+        def test_leak(): cache.append(array(3))
+        @pytest.mark.opmem(peak_at_most=9, device="cuda:1")
+        @pytest.mark.opmem(peak_at_most="1G", device="cpu")
+        def test_two_markers(): opmem.report_alloc(1, 10, device="cuda:1")
+        def test_doubted(): opmem._core.warn("no_plan", "temporaries are missing")
+        @pytest.mark.opmem(peak_at_most="1G", profile_memory=False)
+        def test_blind(): pass
+        def test_overlooked(): opmem.report_alloc(1, 10, device="cuda:1")
+        @pytest.mark.opmem("1G")
+        def test_unnamed(): pass
+        @pytest.mark.opmem(net=0, peak_at_mots=1)
+        def test_slip(): pass
+        @pytest.mark.opmem(net=0, device="gpu0")
+        def test_no_such_device(): pass
+        def test_own_failure(): array(2), 1 / 0
+        @pytest.mark.xfail(strict=True, reason="known")
+        def test_expected(): array(2)
+        class Old(unittest.TestCase):
+            def test_case_over(self): array(2)
+            def test_case_failure(self): array(2), self.fail("its own")
+    """
+    write_script(tmp_path / "test_it.py", source)
+    # Under `opmem run`, opmem is imported before pytest is, which must not be a warning.
+    before = [OPMEM, "run", "-o", tmp_path / "traces", "--"]
+    output, failures = pytest_in(tmp_path, "--strict-markers", "-Werror", status=1, before=before)
+    expected = {
+        "test_over": "peak is 2,097,152 bytes (2.00 MB), expected at most 1,048,576 bytes",
+        "test_leak": "net is 3,145,728 bytes",
+        "test_two_markers": "cuda:1 memory: peak is 10 bytes",
+        "test_doubted": "cannot be told: temporaries are missing",
+        "test_blind": "cannot be told: it was recorded with profile_memory=False",
+        "test_overlooked": "cuda:1 peaked at 10 B",
+        "test_unnamed": "name each argument",
+        "test_slip": "peak_at_mots",
+        "test_no_such_device": "gpu0",
+        "test_own_failure": "ZeroDivisionError",
+        "test_case_over": "peak is 2,097,152 bytes",
+        "test_case_failure": "its own",
+    }
+    assert failed(failures) == set(expected)
+    for name, words in expected.items():
+        assert words in failures[name]
+    assert "test_it.py:4" in failures["test_over"]
+    assert "kept alive at the end by:\ntest_it.py: cache[" in failures["test_leak"]
+    assert "2 passed, 1 xfailed" in output
+
+
+def test_each_tests_peak_is_listed_and_saved_from_xdists_workers(saved):
+    _, file, output = saved
+    assert [line.split() for line in output.split("= opmem =")[1].splitlines()[1:4]] == [
+        ["cpu", "peak", "cuda:1", "peak", "test"],
+        ["100.00", "MB", "0", "B", "test_suite.py::test_large"],
+        ["0", "B", "3.00", "MB", "test_suite.py::test_device"],
+    ]
+    assert json.loads(file.read_text())["tests"] == {
+        SMALL: {"cpu": M},
+        SMALL.replace("1", "2"): {"cpu": 2 * M},
+        "test_suite.py::test_large": {"cpu": 100 * M},
+        "test_suite.py::test_device": {"cpu": 0, "cuda:1": 3 * M},
+        "test_suite.py::test_doubted": {"cpu": 0},
+    }
+
+
+def test_a_small_test_cannot_grow_behind_a_large_one(saved):
+    folder, file, _ = saved
+    flags = ["--opmem-baseline", file]
+    output, failures = pytest_in(folder, "-n2", *flags, status=1, SMALL=M + 1)
+    assert failed(failures) == {"test_it[1]"}
+    assert "is 1,048,577 bytes (1.00 MB), and the baseline's is 1,048,576" in failures["test_it[1]"]
+    assert "test_suite.py:10" in failures["test_it[1]"]
+    assert "4 of the 5 tests in" in output
+    pytest_in(folder, *flags, "--opmem-tolerance=50%", SMALL=M + M // 2)
+    pytest_in(folder, *flags, "--opmem-tolerance=1KiB", status=1, SMALL=M + 1025)
+
+
+def test_the_baseline_passes_only_on_evidence(saved, tmp_path):
+    folder, file, _ = saved
+    flags = ["--opmem-baseline", file, "--opmem-save", tmp_path / "doubted.json"]
+    _, failures = pytest_in(folder, *flags, status=1, DOUBT=1, NO_CARD=1)
+    assert failed(failures) == {"test_doubted", "test_device"}
+    assert "cannot be told: the baseline has memory on cuda:1" in failures["test_device"]
+    _, failures = pytest_in(folder, "--opmem-baseline", tmp_path / "doubted.json", status=1)
+    assert "the baseline's peak is unknown: temporaries" in failures["test_doubted"]
+
+
+def test_saving_keeps_other_tests_and_does_not_excuse_growth(saved, tmp_path):
+    folder, file, _ = saved
+    entries = baseline.read(file)
+    large = entries.pop("test_suite.py::test_large")
+    baseline.write(own := tmp_path / "own.json", entries)
+    output, _ = pytest_in(folder, "-klarge", f"--opmem-baseline={own}", status=1)
+    assert "nothing was checked" in output
+    flags = ["-k", "large or Small", "--opmem-baseline", own, "--opmem-save", own]
+    output, _ = pytest_in(folder, *flags, status=1, SMALL=10 * M)
+    assert "Not in the baseline, so not checked:\n  test_suite.py::test_large" in output
+    assert baseline.read(own) == {**entries, "test_suite.py::test_large": large}
+
+
+def test_a_wrong_file_stops_the_run_and_is_left_alone(saved):
+    folder = saved[0]
+    assert "No such file" in pytest_in(folder, "--opmem-baseline=absent.json", status=4)[0]
+    assert "not the JSON" in pytest_in(folder, "--opmem-save", "test_suite.py", status=4)[0]
+    assert (folder / "test_suite.py").read_text().startswith("import os")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_baseline_reads_the_same_after_an_editor(saved, tmp_path, encoding):
+    text = json.dumps(json.loads(saved[1].read_text()), indent=4).replace("\n", "\r\n")
+    text = text.replace(str(100 * M), '"100 MiB"').replace(str(3 * M), f"{3 * M}.0")
+    (tmp_path / "edited.json").write_bytes(text.encode(encoding))
+    assert baseline.read(tmp_path / "edited.json") == baseline.read(saved[1])
+
+
+@pytest.mark.parametrize(
+    ("tests", "cause"),
+    [
+        ('{"a": {"cpu": 1}, "a": {"cpu": 2}}', "'a' stands twice"),
+        ('{"a": {"cpu": null}}', "the 'cpu' peak of 'a' is None"),
+        ('{"a": {"cpu": -1}}', "no size"),
+        ('{"a": {"cpu": Infinity}}', "is inf"),
+        ('{"a": 5}', "needs its peaks"),
+        ("[]", "not a file that --opmem-save wrote"),
+        ('{"a": {"cp', "not the JSON"),
+    ],
+)
+def test_a_damaged_baseline_is_refused_with_its_cause(tmp_path, tests, cause):
+    (tmp_path / "bad.json").write_text(f'{{"opmem_baseline": 1, "tests": {tests}}}')
+    with pytest.raises((TypeError, ValueError), match=cause):
+        baseline.read(tmp_path / "bad.json")
+
+
+def test_without_the_adapter_tests_still_run_but_no_budget_holds(tmp_path):
+    source = """
+        import pytest, torch
+        def test_plain(): torch.ones(9)
+        @pytest.mark.opmem(peak_at_most="1G")
+        def test_marked(): torch.ones(9)
+    """
+    write_script(tmp_path / "test_it.py", source)
+    output, failures = pytest_in(
+        tmp_path, "--opmem", status=1, CXX="/absent", OPMEM_CACHE_DIR=tmp_path
+    )
+    assert failed(failures) == {"test_marked"}
+    assert "found no C++ compiler" in failures["test_marked"]
+    assert "The peak of 2 tests is unknown" in output
+
+
+def test_a_failures_table_has_its_shares_of_all_the_time():
+    import torch
+
+    with pytest.raises(AssertionError) as failure, assert_memory(allocated=0):
+        torch.ones(4 << 20)
+    shares = re.findall(r"([\d.]+)%", str(failure.value))
+    assert 0 < max(map(float, shares)) <= 100
+    assert "aten::fill_" not in str(failure.value)
+
+
+def test_assert_memory_counts_older_tensors_as_its_page_says():
+    import torch
+
+    model, older = torch.nn.Linear(512, 512, bias=False), torch.ones(512, 512)
+    for options, peak in [({}, M), ({"with_modules": True}, 3 * M), ({"explain": True}, 3 * M)]:
+        with assert_memory(net=0, allocated=M, **options) as prof, torch.no_grad():
+            model(older)
+        assert prof.totals().peak == peak
+    with assert_memory(net=-M, freed=M, peak_at_most=0):
+        del older
+    with pytest.raises(TypeError, match="no schedule"):
+        assert_memory(
+            net=0, schedule=torch.profiler.schedule(wait=1, warmup=1, active=1)
+        ).__enter__()

@@ -1,0 +1,169 @@
+"""Advice leaves out what would break the program, save nothing, or is done already."""
+
+import functools
+
+import opmem
+import pytest
+import torch
+import transformers
+from support import M
+from torch import nn
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+
+
+def advice_for(work):
+    with opmem.profile(explain=True) as prof:
+        work()
+    return prof.advice()
+
+
+def kinds_for(work):
+    return {fix.kind for fix in advice_for(work)}
+
+
+def blocks(*middle):
+    return nn.Sequential(
+        *(nn.Sequential(nn.Linear(32, 128), *middle, nn.GELU(), nn.Linear(128, 32)) for _ in "abcd")
+    )
+
+
+def training(model, loss_of=torch.sum):
+    def train():
+        optimizer = torch.optim.SGD(model.parameters(), lr=0)
+        for _ in range(2):
+            loss_of(model(torch.ones(512, 32))).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+    return train
+
+
+def test_a_kv_cache_is_named_and_never_dropped(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "160")
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 4}
+    config = transformers.LlamaConfig(vocab_size=100, num_hidden_layers=8, **sizes)
+    model, prompt = transformers.LlamaForCausalLM(config).eval(), torch.ones(16, 4).long()
+    with opmem.profile(explain=True) as prof:
+        model.generate(prompt, min_new_tokens=24, max_new_tokens=24)
+    assert {fix.kind for fix in prof.advice()} <= {"micro_batch"}
+    assert "KV cache" in str(prof)
+
+
+def test_a_cache_that_is_written_by_hand_is_not_dropped():
+    def decode():
+        caches = [torch.ones(8, 64, 256) for _ in range(8)]
+        for _ in range(6):
+            for layer, cache in enumerate(caches):
+                caches[layer] = torch.cat([cache, torch.ones(8, 1, 256)], 1)
+                caches[layer].sum()
+
+    assert advice_for(decode) == []
+
+
+def test_a_leaf_that_its_graph_holds_is_not_dropped():
+    def work():
+        leaf = torch.ones(M, requires_grad=True)
+        loss = leaf.sum()  # It saves nothing, yet its node leads to the leaf's.
+        torch.ones(4 * M)
+        loss.backward()
+
+    assert advice_for(work) == []
+
+
+def test_what_a_graph_has_saved_is_not_dropped():
+    def work():
+        data = torch.ones(M)
+        loss = (data * torch.ones(1, requires_grad=True)).sum()
+        torch.ones(4 * M)
+        return loss
+
+    assert advice_for(work) == []
+
+
+@pytest.mark.parametrize("read", [torch.Tensor.numpy, torch.Tensor.data_ptr])
+def test_what_can_be_read_with_no_op_is_not_dropped(read):
+    def work():
+        data = torch.ones(M)
+        alias = read(data)
+        torch.ones(2 * M)
+        return alias
+
+    assert advice_for(work) == []
+
+
+@pytest.mark.parametrize("with_modules", [True, False])
+def test_only_what_setup_left_behind_is_dropped_and_no_weight_or_state(with_modules):
+    with opmem.profile(with_stack=True, with_tensors=True, with_modules=with_modules) as prof:
+        raw = torch.ones(4096, 512)
+        batch, model = raw[:4].clone(), nn.Sequential(*(nn.Linear(512, 512) for _ in range(4)))
+        optimizer = torch.optim.Adam(model.parameters(), foreach=True)
+        for _ in range(3):
+            model(batch).sum().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+    assert [fix.saves for fix in prof.advice() if fix.kind == "drop"] == [8 * M]
+    assert "hint" not in str(prof.peak()).replace("hint     malloc", "")
+
+
+def test_a_saving_under_one_percent_is_left_out():
+    def work():
+        spare = torch.ones(M // 200)
+        return torch.ones(M), spare
+
+    assert advice_for(work) == []
+
+
+def test_layers_that_are_checkpointed_already_are_not_offered_again():
+    model = blocks()
+    assert "checkpoint" in kinds_for(training(model))
+    for layer in model:
+        layer.forward = functools.partial(checkpoint, layer.forward, use_reentrant=False)
+    assert "checkpoint" not in kinds_for(training(model))
+
+
+def test_a_layer_that_writes_into_its_input_is_not_checkpointed():
+    model = blocks()
+    for layer in model[1:]:
+        layer.insert(0, nn.LeakyReLU(inplace=True))
+    assert "checkpoint" not in kinds_for(training(model))
+
+
+def test_batch_norm_is_said_to_change_results():
+    texts = {fix.kind: fix.text for fix in advice_for(training(blocks(nn.BatchNorm1d(128))))}
+    assert "changes the results" in texts["micro_batch"]
+    assert "running statistics twice" in texts["checkpoint"]
+
+
+@pytest.mark.parametrize("pair", [lambda z: z @ z.T, lambda z: z.T @ z])
+def test_a_batch_whose_samples_meet_is_not_split(pair):
+    assert "micro_batch" in kinds_for(training(blocks()))
+    assert "micro_batch" not in kinds_for(training(blocks(), lambda z: pair(z).sum()))
+
+
+def test_a_sequence_is_not_taken_for_the_batch():
+    model = nn.TransformerEncoderLayer(32, 4, 128)
+    assert "micro_batch" not in kinds_for(lambda: model(torch.ones(64, 8, 32)).sum().backward())
+
+
+def test_logits_that_a_metric_reads_are_not_chunked():
+    def loss_of(logits, has_metric):
+        loss = functional.cross_entropy(logits, torch.zeros(512, dtype=torch.long))
+        return loss + 0 * logits.argmax() if has_metric else loss
+
+    model = nn.Linear(32, 2048)
+    assert "chunk" in kinds_for(training(model, lambda logits: loss_of(logits, False)))
+    assert "chunk" not in kinds_for(training(model, lambda logits: loss_of(logits, True)))
+
+
+def test_a_graph_that_gives_an_inputs_gradient_is_needed():
+    model, x = blocks().eval(), torch.ones(512, 32, requires_grad=True)
+    assert "no_grad" in kinds_for(lambda: model(x).sum())
+    assert "no_grad" not in kinds_for(lambda: torch.autograd.grad(model(x).sum(), x))
+
+
+def test_a_profile_that_records_too_little_has_no_advice_and_says_what_to_do():
+    with opmem.profile() as prof:
+        training(blocks())()
+    assert prof.advice() == prof.advice(budget=1) == []
+    assert "explain=True" in str(prof)

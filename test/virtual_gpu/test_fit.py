@@ -1,0 +1,170 @@
+"""`opmem fit` on PyTorch programs. test_fit_command.py has what needs no framework."""
+
+import json
+import sys
+
+import opmem
+import pytest
+from support import OPMEM, M, run, write_script
+
+
+def fit(folder, source, *options, status, launcher=(), **named):
+    script = write_script(folder / "train.py", source)
+    command = ["--json", *options, "--", sys.executable, *launcher, script]
+    result = run(OPMEM, "fit", "--gpu", "a100", *command, status=status, cwd=folder, **named)
+    return json.loads(result.stdout), result.stderr
+
+
+def test_it_stops_after_whole_cycles_of_every_optimizer_and_runs_no_handler(tmp_path):
+    source = """
+        import atexit, torch
+        from torch import nn
+
+        class Derived(torch.optim.Adam):
+            def step(self):
+                super().step()
+
+        torch.backends.cudnn.benchmark = True
+        critic, maker = nn.Conv2d(8, 8, 3).cuda(), nn.Linear(2048, 2048).cuda()
+        often, seldom = torch.optim.Adam(critic.parameters()), Derived(maker.parameters())
+        images = torch.utils.data.DataLoader(torch.ones(100, 8, 64, 64), num_workers=1)
+        atexit.register(open, "at exit", "w")
+        try:
+            for index, image in enumerate(images, 1):
+                loss = critic(image.cuda()).sum() + maker(image.cuda().view(-1, 2048)).sum()
+                loss.backward()
+                often.step()
+                loss.item()
+                print("batch", index, torch.cuda.max_memory_allocated())
+                if index % 4 == 0:
+                    seldom.step()
+        finally:
+            open("finally", "w")
+    """
+    answer, text = fit(tmp_path, source, "-o", "kept", status=0)
+    [trace] = (tmp_path / "kept").iterdir()
+    totals = opmem.load(trace).totals("cuda:0")
+    assert answer == {
+        "fits": True,
+        "capacity": 85_100_068_864,
+        "margin": 1 << 30,
+        "allocated": totals.peak,
+        "reserved": totals.peak_reserved,
+        "steps": 3,
+        "largest": None,
+        "guesses": answer["guesses"],
+    }
+    assert f"batch 12 {totals.peak}\n" in text
+    assert "batch 13" not in text
+    guessed = {"line": f"{tmp_path}/train.py:18", "what": "reads a value that was not computed"}
+    assert guessed in answer["guesses"]
+    assert "uses cudnn.benchmark" in text
+    assert "not reached" in text
+    assert {path.name for path in tmp_path.iterdir()} == {"train.py", "kept"}
+
+
+def test_a_caught_error_is_no_fit_and_fragmentation_has_its_remedy(tmp_path):
+    source = """
+        import torch
+
+        def block(mib):
+            return torch.empty(mib << 20, dtype=torch.uint8, device="cuda")
+
+        block(800)
+        pin = block(100)
+        try:
+            large = block(850)
+        except torch.OutOfMemoryError:
+            open("went on", "w")
+    """
+    answer, text = fit(tmp_path, source, "--memory", "1100MiB", "--margin", "100MiB", status=1)
+    assert (answer["fits"], answer["allocated"], answer["reserved"]) == (False, 950 * M, 1650 * M)
+    assert f"{tmp_path}/train.py:10 may catch that error" in text
+    assert "expandable_segments:True it fits" in text
+    assert "would fit on l4, a10g, rtx4090, a100-40gb, h100, a100, h200; it might on t4" in text
+    assert not (tmp_path / "went on").exists()
+
+
+def test_a_leak_gets_further_steps_and_its_holder(tmp_path):
+    source = """
+        import torch
+        weight = torch.ones(8, device="cuda", requires_grad=True)
+        optimizer = torch.optim.SGD([weight])
+        kept = []
+        while True:
+            kept.append(torch.empty(1 << 30, dtype=torch.uint8, device="cuda"))
+            optimizer.step()
+    """
+    answer, text = fit(tmp_path, source, "--memory", "21.5GiB", status=0)
+    assert answer["steps"] == 6
+    assert "for 6 steps, but it keeps growing" in text
+    assert "by 1.00 GB a step. At that rate the card is full by step 21" in text
+    assert "kept[*]" in text
+
+
+def test_memory_that_is_not_modelled_gives_no_verdict(tmp_path):
+    source = """
+        import torch
+        torch.nn.LSTM(8, 8).cuda()(torch.ones(4, 2, 8, device="cuda"))
+    """
+    answer, text = fit(tmp_path, source, status=2)
+    assert answer["fits"] is None
+    assert f"Cannot tell whether it fits: {tmp_path}/train.py:2 runs a cuDNN RNN" in text
+
+
+@pytest.mark.parametrize(("work", "status"), [("model(model.weight)", 0), ("pass", 2)])
+def test_a_save_gets_a_verdict_only_after_some_work(tmp_path, work, status):
+    source = f"""
+        import torch
+        model = torch.nn.Linear(8, 8).cuda()
+        {work}
+        torch.save(model.state_dict(), "new.pt")
+    """
+    _, text = fit(tmp_path, source, status=status)
+    assert "train.py:4, which was about to call torch.save" in text
+    assert not (tmp_path / "new.pt").exists()
+
+
+def test_torchrun_plays_the_first_rank_of_each_kind_of_parallelism(tmp_path):
+    source = """
+        import os, torch
+        from torch import distributed, nn
+        from torch.distributed import fsdp
+        from torch.distributed.tensor import parallel
+
+        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        distributed.init_process_group("cpu:gloo,cuda:nccl", device_id=device)
+        distributed.barrier(distributed.new_group(backend="gloo"))
+        mesh = distributed.init_device_mesh("cuda", (4, 4), mesh_dim_names=("data", "tensor"))
+        layers = [nn.Linear(1024, 1024, bias=False).cuda() for _ in range(4)]
+        models = [
+            nn.parallel.DistributedDataParallel(layers[0]),
+            fsdp.FullyShardedDataParallel(layers[1]),
+            fsdp.fully_shard(layers[2]),
+            parallel.parallelize_module(layers[3], mesh["tensor"], parallel.ColwiseParallel()),
+        ]
+        weights = [next(model.parameters()) for model in models]
+        shares = [(1 << 20) // getattr(w, "_local_tensor", w).numel() for w in weights]
+        names = [None] * 4
+        distributed.all_gather_object(names, "rank", mesh["tensor"].get_group())
+        print("shares", *shares, "cards", torch.cuda.device_count(), names.count("rank"))
+        optimizer = torch.optim.AdamW([{"params": weight} for weight in weights])
+        while True:
+            sum(model(torch.ones(4, 1024).cuda()).sum() for model in models).backward()
+            optimizer.step()
+    """
+    torchrun = ["-m", "torch.distributed.run", "--nnodes=4", "--nproc_per_node", 4]
+    answer, text = fit(tmp_path, source, "--steps", 2, launcher=torchrun, status=0)
+    assert text.count("shares 1 16 16 4 cards 4 4\n") == 1
+    assert "as rank 0 of 16" in text
+    assert answer["steps"] == 2
+
+
+def test_a_pipeline_is_refused(tmp_path):
+    source = """
+        import torch
+        torch.distributed.init_process_group("nccl")
+        torch.distributed.send(torch.ones(4).cuda(), dst=1)
+    """
+    _, text = fit(tmp_path, source, "--ranks", 4, status=2)
+    assert "train.py:3 sends to or receives from a single rank. The ranks of a pipeline" in text

@@ -1,0 +1,151 @@
+"""`opmem fit`'s search, verdicts and processes, on programs that call cudaMalloc themselves."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import OPMEM, M, run, write_script
+
+PRELUDE = """
+import ctypes, os, sys, opmem
+
+def take(mib):
+    address, size = ctypes.c_void_p(), int(mib * 2**20)
+    if ctypes.CDLL(None).cudaMalloc(ctypes.byref(address), ctypes.c_size_t(size)) != 0:
+        opmem._core.report_out_of_memory(size, "cuda:0")
+        raise MemoryError
+    opmem.report_alloc(address.value, size, device="cuda:0")
+
+"""
+CARD = ["--gpu", "t4", "--memory", "1100MiB", "--margin", "100MiB"]
+
+
+def program(folder, source):
+    return [sys.executable, write_script(folder / "program.py", PRELUDE + source)]
+
+
+def fit(folder, *words, status):
+    result = run(OPMEM, "fit", "--json", *CARD, *words, status=status, cwd=folder)
+    return json.loads(result.stdout), result.stderr
+
+
+@pytest.mark.parametrize(("mib", "status"), [(1000, 0), (1001, 1)])
+def test_the_room_is_the_capacity_less_the_margin(tmp_path, mib, status):
+    source = f"print('mine'); take({mib - 1}); take(1)"
+    answer, text = fit(tmp_path, "--", *program(tmp_path, source), status=status)
+    assert answer["fits"] is (status == 0)
+    assert (answer["capacity"], answer["margin"]) == (1100 * M, 100 * M)
+    assert (answer["allocated"], answer["steps"]) == (mib * M, 0)
+    assert "mine" in text
+
+
+def test_the_need_includes_what_follows_the_failure(tmp_path):
+    result = run(OPMEM, "fit", *CARD, "--", *program(tmp_path, "take(2048); take(49152)"), status=1)
+    assert "its tensors need 50.00 GB of 1000.00 MB" in result.stdout
+    assert "it would fit on h100, a100, h200\n" in result.stdout
+
+
+def test_a_leak_that_fills_the_card_fits_no_other(tmp_path):
+    command = program(tmp_path, "while True: take(300); opmem.step()")
+    _, text = fit(tmp_path, "--steps", 6, "--", *command, status=1)
+    assert "its tensors need at least 1.76 GB" in text
+    assert "by 300.00 MB a step. A larger card would only fill later" in text
+    assert "would fit" not in text
+
+
+@pytest.mark.parametrize(
+    ("need", "values", "largest", "most_runs"),
+    [
+        ("300 + 7 * B", "1..512", 100, 4),
+        ("max(600, 100 + 9 * B)", "1..512", 100, 11),
+        ("10 + B * B / 4000", "0..100000", 1989, 10),
+        ("100 if B < 778 else 2000", "1..1000", 777, 14),
+        ("100 + B", "1..64", 64, 3),
+    ],
+)
+def test_the_largest_value_was_run_and_so_was_the_next(tmp_path, need, values, largest, most_runs):
+    source = (
+        f"B = int(sys.argv[1][2:]); print(B, file=open('tried', 'a'), flush=True); take({need})"
+    )
+    command = ["--largest", f"B={values}", "--", *program(tmp_path, source), "B={B}"]
+    answer, text = fit(tmp_path, *command, status=0)
+    tried = [int(word) for word in (tmp_path / "tried").read_text().split()]
+    assert (answer["fits"], answer["largest"]) == (True, largest)
+    assert answer["allocated"] == int(eval(need, {"B": largest}) * M)
+    assert {largest, min(largest + 1, int(values.split("..")[1]))} <= set(tried)
+    assert len(set(tried)) == len(tried) <= most_runs
+    assert f"run {len(tried)}, with B={tried[-1]}\n" in text
+
+
+@pytest.mark.parametrize(("source", "status"), [("take(2000)", 1), ("take(1); assert B < 9", 2)])
+def test_a_search_may_find_nothing(tmp_path, source, status):
+    command = program(tmp_path, f"B = int(sys.argv[1]); {source}")
+    answer, _ = fit(tmp_path, "--largest", "B=2..99", "--", *command, "{B}", status=status)
+    assert answer["largest"] is None
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("pass", "never used the GPU"),
+        ("take(1); raise KeyError", "the program died of KeyError"),
+        ("take(1); sys.exit(3)", "exited with status 3"),
+        ("take(1); os.kill(os.getpid(), 9)", "killed by signal 9"),
+        ("take(600)\nif os.fork(): os.wait()\nelse: take(399); os._exit(0)", "2 processes share"),
+    ],
+)
+def test_what_cannot_be_told_has_its_cause(tmp_path, source, cause):
+    answer, text = fit(tmp_path, "--", *program(tmp_path, source), status=2)
+    assert answer["fits"] is None
+    assert cause in text.rpartition("Cannot tell")[2]
+
+
+def test_a_failure_that_a_shell_hides_is_no_fit(tmp_path):
+    command = ["sh", "-c", '"$@"; true', "sh", *program(tmp_path, "take(1); raise KeyError")]
+    assert "died of KeyError" in fit(tmp_path, "--", *command, status=2)[1]
+
+
+def test_the_stop_ends_every_process_and_tells_of_a_rising_peak(tmp_path):
+    script = 'setsid sleep 500 & echo $! > helper; "$@"; touch "went on"'
+    command = program(tmp_path, "while True: take(100); opmem.step()")
+    answer, text = fit(tmp_path, "--steps", 4, "--", "sh", "-c", script, "sh", *command, status=0)
+    assert (answer["steps"], answer["allocated"]) == (4, 400 * M)
+    assert "the card is full by step 11" in text
+    assert not (tmp_path / "went on").exists()
+    assert not Path("/proc", (tmp_path / "helper").read_text().strip()).exists()
+
+
+def test_an_interrupt_leaves_no_process_and_no_file(tmp_path):
+    command = [OPMEM, "fit", *CARD, "--", "sh", "-c", "echo $$; exec sleep 500"]
+    environment = {**os.environ, "TMPDIR": str(tmp_path)}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
+        child = process.stdout.readline().strip()
+        process.terminate()
+    assert process.returncode == -signal.SIGTERM
+    assert not Path("/proc", child).exists()
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [
+        ("", "--gpu is required"),
+        ("--gpu h1000", "The cards are h100, h200"),
+        ("--gpu t4 --memory lots", "--memory"),
+        ("--gpu t4 --margin 20GiB", "leaves nothing"),
+        ("--gpu t4 --steps 0", "--steps takes a whole number from 1"),
+        ("--gpu t4 --ranks 2.5", "--ranks takes a whole number from 1"),
+        ("--gpu t4 --largest 1..8", "NAME=LOW..HIGH"),
+        ("--gpu t4 --largest B=8..1", "HIGH takes a whole number from 8"),
+        ("--gpu t4 --largest B=1..8", "needs {B} in the command"),
+        ("--gpu t4 python", "after two dashes"),
+    ],
+)
+def test_misuse_is_refused_before_anything_runs(tmp_path, options, error):
+    result = run(OPMEM, "fit", *options.split(), "--", "touch", "ran", status=2, cwd=tmp_path)
+    assert error in result.stderr
+    assert not list(tmp_path.iterdir())
