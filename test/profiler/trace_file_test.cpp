@@ -294,14 +294,17 @@ TEST_CASE("the replay's state is no larger after ten times the steps") {
       }
     });
     replay::State state = report.data().state;
-    auto& curve =
-        state.analyses.curve.devices[replay::kCpu];  // Its size follows the timing, to a limit.
+    // The sizes of these two follow the timing, each to a limit.
+    auto& curve = state.analyses.curve.devices[replay::kCpu];
+    auto& levels = state.analyses.outside_tensors.levels;
     CHECK(curve.spans.size() <= replay::analyses::Curve::kMaxSpans);
+    CHECK(levels.size() <= replay::analyses::OutsideTensors::kMaxLevels);
     curve = {};
+    levels.clear();
     state.process.devices[replay::kCpu].recent_frees = {};  // A table of fixed size.
     return replay::save_checkpoint(state).size();
   };
-  CHECK(state_after(50'000) < state_after(5'000) + 500);
+  CHECK(state_after(50'000) < state_after(5'000) + 300);
 }
 
 TEST_CASE("a checkpoint with any byte changed is refused or safe to use") {
