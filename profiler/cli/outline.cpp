@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 #include <opmem/detail/notes.h>
+#include <opmem/detail/secrets.h>
 #include <opmem/detail/switches.h>
 
 #include <algorithm>
@@ -25,7 +26,8 @@ Outline::Outline(std::filesystem::path file, const Report& report)
       lacks_cpu(!detail::note_of(report, report::kNoCpuNote).empty()),
       virtual_gpu(detail::note_of(report, report::kVirtualGpuNote)),
       run_id(detail::note_of(report, profile::run_settings::kRunNote)),
-      run_command(detail::note_of(report, profile::run_settings::kCommandNote)),
+      run_command(
+          detail::redacted_line(detail::note_of(report, profile::run_settings::kCommandNote))),
       local_ranks(detail::note_of(report, profile::run_settings::kLocalRanksNote)) {
   for (const c10_mem::Device device : report.devices()) {
     peaks[device] = {report.totals(device).peak, detail::peak_of_new_blocks(report, device)};

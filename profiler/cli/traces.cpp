@@ -1,6 +1,7 @@
 #include "traces.h"
 
 #include <fmt/core.h>
+#include <opmem/detail/secrets.h>
 #include <opmem/error.h>
 #include <opmem/profiler.h>
 
@@ -111,7 +112,8 @@ class Search {
       std::ifstream(path).get(cause.data(), cause.size());
     }
     omissions_.gaps.push_back(printable(
-        path.native() + ": " + (cause[0] != 0 ? cause.data() : "a part of the run has no trace")));
+        path.native() + ": " +
+        (cause[0] != 0 ? detail::redacted_line(cause.data()) : "a part of the run has no trace")));
   }
 
   // Other tools' downloads have this ending too, but no pid before it.

@@ -3,6 +3,7 @@
 import json
 import signal
 import sys
+import types
 from pathlib import Path
 
 import numpy as np
@@ -155,9 +156,11 @@ def test_a_failed_budget_names_the_holder():
 def test_names_stay_text():
     with opmem.profile(explain=True) as prof:
         kept = {"\x1b[2J\n": np.ones(8), 1: {"\udc80": np.ones(4)}}  # noqa: F841
+        named = types.SimpleNamespace(**{"größe\u202e": np.ones(2)})  # noqa: F841
     texts = [repr(each) for each in prof.retainers()]
-    assert "kept['\\x1b[2J\\n']" in texts[0]
-    assert "kept[1]['?']" in texts[1]
+    assert "kept[*]:" in texts[0]
+    assert "kept[1][*]:" in texts[1]
+    assert "named.größe\\u202e:" in texts[2]
 
 
 def test_the_fix_for_numpys_views_is_in_numpys_words():

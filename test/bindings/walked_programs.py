@@ -84,7 +84,7 @@ def check_paths_read_as_python():
         "state.history[*]['sample']": 3,
         "state.history[*]['logits']": 3,
         "state.by_name[*]": 2,
-        "state.only['it\\'s'][1]": 1,
+        "state.only[*][1]": 1,
         "state.queue[*]": 2,
         "state.pair.x": 1,
         "state.batch.tokens": 1,

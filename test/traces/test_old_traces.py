@@ -3,7 +3,8 @@
 The two files beside this one hold a small program that writes every kind of record of version 1.
 The second begins with a checkpoint, taken while calls were open. The folder version-1 has traces
 of larger programs, each with the JSON export that commit 3a2c4c0 gave for it. Those that are "past
-limit" begin with a checkpoint. The folder version-2 has the like, with advice and retainers.
+limit" begin with a checkpoint. The folder version-2 has the like, with advice and retainers, and
+one trace with made-up secrets.
 """
 
 import gzip

@@ -1,5 +1,7 @@
 #include "paths.h"
 
+#include <opmem/detail/secrets.h>
+
 #include <algorithm>
 #include <set>
 #include <unordered_map>
@@ -68,7 +70,8 @@ class Grouping {
  private:
   static bool is_keyed(const Segment& segment) {
     return segment.step.kind == Step::Kind::kItem && segment.step.key != nullptr &&
-           PyUnicode_CheckExact(segment.step.key);
+           PyUnicode_CheckExact(segment.step.key) &&
+           detail::is_plain_key(text_in(segment.step.key));
   }
 
   const Table<Segment>& segments_;

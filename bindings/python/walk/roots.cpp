@@ -1,5 +1,6 @@
 #include "roots.h"
 
+#include <opmem/detail/secrets.h>
 #include <opmem/detail/walks.h>
 
 #include <algorithm>
@@ -121,7 +122,7 @@ std::vector<Root> Roots::among(const Holders& holders) const {
   const auto add = [&](Root root, HolderId holder, PyObject* name) {
     const std::string variable = text_in(name);
     root.holder = holder;
-    root.text += variable;
+    root.text += detail::is_plain_identifier(variable) ? variable : "[*]";
     root.cost += detour_of(variable);
     roots.push_back(std::move(root));
   };

@@ -1,5 +1,6 @@
 #include "steps.h"
 
+#include <opmem/detail/secrets.h>
 #include <structmember.h>
 
 #include <algorithm>
@@ -110,22 +111,17 @@ void name_variables(PyObject* object, const Namer& name) {
   }
 }
 
-std::string quoted(PyObject* text) {
-  std::string result = "'";
-  for (const char letter : text_in(text)) {
-    if (letter == '\'' || letter == '\\') result += '\\';
-    result += letter;
-  }
-  return result + '\'';
-}
-
 std::string subscript(const Step& step) {
   if (step.key == nullptr) return step.index < 0 ? "*" : std::to_string(step.index);
-  if (PyUnicode_CheckExact(step.key)) return quoted(step.key);
+  if (PyUnicode_CheckExact(step.key)) {
+    const std::string key = text_in(step.key);
+    return detail::is_plain_key(key) ? '\'' + key + '\'' : "*";
+  }
   if (!PyLong_CheckExact(step.key)) return "*";
   int overflow = 0;
   const long long number = PyLong_AsLongLongAndOverflow(step.key, &overflow);
-  return overflow != 0 ? "*" : std::to_string(number);
+  const std::string key = std::to_string(number);
+  return overflow == 0 && detail::is_plain_key(key) ? key : "*";
 }
 
 }  // namespace
@@ -200,12 +196,15 @@ std::string spelled(const Step& step, bool any_key) {
     case Step::Kind::kSilent:
     case Step::Kind::kText:
       return step.text;
-    case Step::Kind::kAttribute:
-      return '.' + (step.key != nullptr ? text_in(step.key) : step.text);
+    case Step::Kind::kAttribute: {
+      if (step.key == nullptr) return '.' + std::string(step.text);
+      const std::string name = text_in(step.key);
+      return detail::is_plain_identifier(name) ? '.' + name : "[*]";
+    }
     case Step::Kind::kClosure:
       return ".__closure__[" + std::to_string(step.index) + "].cell_contents";
     case Step::Kind::kLocal:
-      return step.text + ('[' + quoted(step.key) + ']');
+      return step.text + ("['" + text_in(step.key) + "']");
     case Step::Kind::kUnnamed:
       return ".<" + std::string(step.text) + '>';
     default:

@@ -41,7 +41,7 @@ Step unnamed_step(const ObjectGraph::Object& from, const ObjectGraph::Object& to
 /// The step that a path takes, from an object that it reads in this way.
 Step as_read(Step step, Reading reading);
 
-/// With `any_key`, an index or a key is spelled `*`.
+/// With `any_key`, an index or a key is spelled `*`. A key that may be data always is.
 std::string spelled(const Step& step, bool any_key = false);
 
 /// A str as UTF-8, cut if it is long.

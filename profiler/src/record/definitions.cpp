@@ -1,5 +1,7 @@
 #include "record/definitions.h"
 
+#include <opmem/detail/secrets.h>
+
 namespace opmem::record {
 
 std::uint32_t Definitions::intern(const trace::Definition& definition, trace::StreamWriter& writer,
@@ -22,8 +24,13 @@ std::uint32_t Definitions::add(std::uint64_t key, const trace::Definition& defin
       past_limit ? usage.count >= most + kReserve : usage.count >= most || usage.bytes >= kMaxBytes;
   if (full) return 0;
 
+  // Every text enters a trace here. It is still looked up as it was given.
+  const std::optional<std::string> redacted = opmem::detail::without_credentials(definition.text);
+  trace::Definition written = definition;
+  if (redacted) written.text = std::string_view(*redacted).substr(0, trace::Definition::kMaxText);
+
   // In this order, a throw at any point leaves our ids equal to the reader's.
-  writer.define(definition);
+  writer.define(written);
   const std::uint32_t id = ++last_id_;
   ++usage.count;
   usage.bytes += definition.words() * sizeof(trace::Word);

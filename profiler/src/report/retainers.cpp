@@ -1,5 +1,7 @@
 #include "report/retainers.h"
 
+#include <opmem/detail/secrets.h>
+
 #include "report/retainer_text.h"
 
 namespace opmem::report {
@@ -33,9 +35,9 @@ std::string main_line(const State& state, const std::map<Id, std::int64_t>& byte
 
 Retention retention_of(const State& state, const replay::records::Path& path) {
   Retention retention;
-  retention.path = state.dictionary().texts[path.text];
+  retention.path = detail::redacted_path(state.dictionary().texts[path.text]);
   retention.line = kUnknown;
-  retention.example = state.dictionary().texts[path.example];
+  retention.example = detail::redacted_path(state.dictionary().texts[path.example]);
   retention.nodes = path.nodes;
   retention.traits = path.traits;
   if (retention.nodes > 0) retention.flags = adapter::kThroughGraph;

@@ -1,6 +1,7 @@
 #include "report/views.h"
 
 #include <fmt/core.h>
+#include <opmem/detail/secrets.h>
 
 #include "report/causes.h"
 #include "report/hints.h"
@@ -129,7 +130,7 @@ Process process(const State& state) {
   const std::int64_t resident = DeviceState(state, c10_mem::kCPU).system.high;
   return {state.process.note_number(notes::kProcess).value_or(0),
           state.process.note(notes::kHost),
-          state.process.note(notes::kCommand),
+          detail::redacted_line(state.process.note(notes::kCommand)),
           state.process.note_number(notes::kRank),
           resident < 0 ? std::nullopt : std::optional(resident),
           static_cast<double>(state.process.time) / 1e9,
