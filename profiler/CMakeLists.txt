@@ -17,13 +17,15 @@ opmem_library(opmem_profiler profiler)
 opmem_public_headers(opmem_profiler)
 target_link_libraries(opmem_profiler PUBLIC opmem::c10_mem PRIVATE $<BUILD_INTERFACE:opmem_stages>)
 
+add_subdirectory(fit)
+
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(opmem_cli ${cli_sources})
 opmem_warnings(opmem_cli)
 list(FILTER cli_sources EXCLUDE REGEX "/main.cpp$")
 opmem_join_folders(opmem_cli ${cli_sources})
 target_include_directories(opmem_cli PRIVATE src)
-target_link_libraries(opmem_cli PRIVATE opmem::profiler opmem_cli11 opmem_fmt opmem_json)
+target_link_libraries(opmem_cli PRIVATE opmem::profiler opmem_sandbox opmem_cli11 opmem_fmt opmem_json)
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 file(RELATIVE_PATH bin_to_data ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR})
 target_compile_definitions(opmem_cli PRIVATE OPMEM_VERSION="${PROJECT_VERSION}"

@@ -9,6 +9,9 @@
 
 namespace opmem::virtual_gpu {
 
+/// How the name of a run's file starts, if it tells of a process that used the card with no profile.
+inline constexpr const char* kUnprofiledPrefix = "unprofiled-";
+
 /// Holds CARD:COUNT in every process of a run.
 inline constexpr const char* kCardVariable = "OPMEM_VIRTUAL_GPU";
 inline constexpr int kMaxCards = 16;

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "dry_run.h"
+
 namespace opmem::cli {
 
 inline constexpr int kOverLimit = 1;
@@ -20,6 +22,7 @@ struct RunArguments {
   bool heap = false;
   std::optional<std::string> heap_threshold;
   std::optional<std::string> virtual_gpu;
+  SandboxArguments sandbox;
 };
 [[noreturn]] void run(const RunArguments& arguments, const std::vector<std::string>& program);
 

@@ -1,7 +1,5 @@
 #include <fmt/core.h>
 
-#include <cstdlib>
-
 #include "commands.h"
 #include "report/text.h"
 #include "system.h"
@@ -11,11 +9,7 @@ namespace opmem::cli {
 // What there is to try is Python's, so the package does the work. Without it only files can lack.
 int doctor() {
   const std::filesystem::path checks = program_folder().parent_path() / "_doctor";
-  if (exists(checks)) {
-    const char* const given = std::getenv("OPMEM_PYTHON");
-    const std::string python = given != nullptr ? given : "python3";
-    execute(python, {python, checks});
-  }
+  if (exists(checks)) execute(own_python(), {own_python(), checks});
   int status = 0;
   for (const auto& [part, file] :
        {std::pair("opmem run", "opmem/signal-witness"), std::pair("--heap", "libopmem_heap.so")}) {

@@ -160,7 +160,11 @@ void keep_trace(const std::filesystem::path& trace, const std::filesystem::path&
 }
 
 int print_answer(const FitAnswer& answer, const FitArguments& arguments) {
-  fmt::print(arguments.as_json ? stderr : stdout, "{}", answer_text(answer, os::terminal_width()));
+  const sandbox::Effects& effects = answer.shown().effects;
+  const std::filesystem::path kept = keep_files_in(arguments.folder.value_or(""), effects);
+  const report::Width width = os::terminal_width();
+  fmt::print(arguments.as_json ? stderr : stdout, "{}{}", answer_text(answer, width),
+             report::fit_lines(effects_text(effects, kept), width));
   if (arguments.as_json) fmt::print("{}", answer_json(answer));
   if (arguments.folder) {
     for (const Trace& trace : answer.shown().traces) keep_trace(trace.path, *arguments.folder);
@@ -172,9 +176,10 @@ int print_answer(const FitAnswer& answer, const FitArguments& arguments) {
 }  // namespace
 
 int fit(const FitArguments& arguments, const Command& program) {
-  const FitSetting setting = setting_of(arguments);
+  FitSetting setting = setting_of(arguments);
   std::optional<Searched> searched;
   if (arguments.largest) searched = searched_of(*arguments.largest, program);
+  setting.sandbox = sandbox_options(arguments.sandbox);
   if (arguments.folder) make_folder(*arguments.folder);
   try {
     return print_answer(

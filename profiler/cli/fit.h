@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "dry_run.h"
+
 namespace opmem::cli {
 
 struct FitArguments {
@@ -15,6 +17,7 @@ struct FitArguments {
   std::optional<std::string> steps;
   std::optional<std::string> largest;
   std::optional<std::string> folder;
+  SandboxArguments sandbox;
   bool as_json = false;
 };
 

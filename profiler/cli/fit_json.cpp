@@ -14,6 +14,8 @@ std::string answer_json(const FitAnswer& answer) {
   for (const Guess& guess : guesses_of(shown.traces)) {
     guesses.push_back({{"line", guess.line}, {"what", guess.what + guess.within()}});
   }
+  Json written = Json::array();
+  for (const sandbox::Change& change : shown.effects.changes) written.push_back(change.path);
   const Json object = {
       {"fits", verdict == Verdict::kUnknown ? Json() : Json(verdict == Verdict::kFits)},
       {"capacity", answer.setting.capacity},
@@ -22,7 +24,8 @@ std::string answer_json(const FitAnswer& answer) {
       {"reserved", shown.reserved},
       {"steps", shown.steps},
       {"largest", has_largest ? Json(answer.search->value) : Json()},
-      {"guesses", guesses}};
+      {"guesses", guesses},
+      {"written", written}};
   return object.dump(-1, ' ', true, Json::error_handler_t::replace) + '\n';
 }
 

@@ -87,7 +87,7 @@ pid_t checked_fork() {
 
 }  // namespace
 
-Ending run_kept(const std::vector<std::string>& command, const std::filesystem::path& stop_file,
+Ending run_kept(const std::vector<std::string>& command, const sandbox::Sandbox* sandbox, const std::filesystem::path& stop_file,
                 const std::function<void()>& prepare) {
   std::array<int, 2> result{};
   if (pipe2(result.data(), O_CLOEXEC) != 0) {
@@ -108,6 +108,7 @@ Ending run_kept(const std::vector<std::string>& command, const std::filesystem::
       const pid_t child = checked_fork();
       if (child == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
+        if (sandbox != nullptr) sandbox->enter();
         sigprocmask(SIG_SETMASK, &original, nullptr);
         execute(command.front(), command);
       }

@@ -55,7 +55,7 @@ void set_trial_profile(const std::filesystem::path& folder,
   setenv(names::kQuiet, "1", 1);
   unsetenv(names::kMaxTraceBytes);
   unsetenv(names::kHeapThreshold);
-  prepend("PYTHONPATH", (program_folder() / OPMEM_BIN_TO_DATA / "opmem/site").lexically_normal());
+  join_python_processes();
 }
 
 void set_trial_card(const FitSetting& setting, Variant variant) {
@@ -95,20 +95,19 @@ bool is_expandable_set() {
 
 Trial run_trial(const FitSetting& setting, const std::vector<std::string>& command,
                 Variant variant) {
-  // A file that one trial wrote is no older checkpoint to the next. File times may lag a tick.
-  static const std::string started = std::to_string(nanoseconds_now() - 10'000'000);
   Trial trial;
-  trial.folder = std::make_shared<TemporaryDirectory>();
-  const std::filesystem::path folder = std::filesystem::absolute(trial.folder->path());
+  trial.folder = std::make_shared<sandbox::ScratchFolder>();
+  const std::filesystem::path& folder = trial.folder->path();
   const std::filesystem::path stop_file = folder / "ending";
-  const Ending ending = run_kept(command, stop_file, [&] {
+  const std::unique_ptr<sandbox::Sandbox> sandbox = make_sandbox(setting.sandbox);
+  const Ending ending = run_kept(command, sandbox.get(), stop_file, [&] {
     set_trial_profile(folder, command);
     set_trial_card(setting, variant);
-    setenv("OPMEM_VIRTUAL_GPU_STARTED", started.c_str(), 0);
     setenv("OPMEM_FIT_ENDING", stop_file.c_str(), 1);
     if (setting.keeps_stdout) dup2(STDERR_FILENO, STDOUT_FILENO);
   });
   show_cursor();
+  if (sandbox) trial.effects = sandbox->finish();
 
   std::ifstream told(stop_file);
   std::getline(told, trial.reason);

@@ -1,6 +1,7 @@
 // One run of the program on the virtual GPU, and what it shows.
 #pragma once
 
+#include "dry_run.h"
 #include "relay.h"
 #include "system.h"
 #include "traces.h"
@@ -17,6 +18,7 @@ struct FitSetting {
   std::int64_t steps = 0;
   std::int64_t most_steps = 0;  ///< While each step leaves more alive than the one before.
   bool keeps_stdout = false;    ///< The program's output goes to stderr.
+  std::optional<sandbox::Options> sandbox = {};
 
   /// What PyTorch's allocator may take.
   std::int64_t room() const { return capacity - margin; }
@@ -31,10 +33,11 @@ enum class Variant {
 enum class Verdict { kFits, kTooLarge, kUnknown };
 
 struct Trial {
-  std::shared_ptr<const TemporaryDirectory> folder;
+  std::shared_ptr<const sandbox::ScratchFolder> folder;
+  sandbox::Effects effects;
   std::vector<Trace> traces;  ///< Those that used a card. The first is the one that is judged.
   c10_mem::Device device = c10_mem::kCPU;  ///< Its fullest card, or the one that ran out.
-  /// Why the program was stopped, as _virtual_gpu/ending.py tells it: "steps", "memory", "save" or
+  /// Why the program was stopped, as _virtual_gpu/ending.py tells it: "steps", "memory" or
   /// "refusal". Empty if it ended by itself.
   std::string reason;
   std::string message;

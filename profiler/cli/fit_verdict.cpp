@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <fstream>
 
 #include "fit_trial.h"
 #include "report/text.h"
@@ -91,32 +92,16 @@ std::string doubt_of_sharing(const Trial& trial, const FitSetting& setting) {
   return "";
 }
 
-bool has_run_a_layer(const Report& report) {
-  const Rows rows = report.key_averages();
-  return std::any_of(rows.begin(), rows.end(), [](const Row& row) {
-    return row.key.ends_with("mm") || row.key == "aten::convolution" ||
-           row.key.starts_with("Torch-Compiled Region");
-  });
-}
-
-// A save may be the program's last act, or come before its work.
-std::string doubt_of_save(const Trial& trial, const FitSetting& setting) {
-  if (trial.reason != "save" || trial.steps > 1) return "";
-  const Report& report = trial.traces.front().report;
-  const std::string stop = fmt::format("the run ended at {}", trial.message);
-  const char* const way_out = "Made-up weights must not be saved: turn that save off";
-  if (trial.steps == 0) {
-    if (trial.number("optimizers") == 0 && has_run_a_layer(report)) return "";
-    return fmt::format("{}, before its first step. {}", stop, way_out);
+// The virtual GPU leaves a file that says so.
+std::string unprofiled_process(const Trial& trial) {
+  for (const auto& entry : std::filesystem::directory_iterator(trial.folder->path())) {
+    std::string line;
+    if (entry.path().filename().native().starts_with(virtual_gpu::kUnprofiledPrefix) &&
+        std::getline(std::ifstream(entry.path()), line)) {
+      return report::printable(line);
+    }
   }
-  // A second step would run beside all that the first has left, such as the optimizer's state.
-  std::int64_t left = 0;
-  for (const auto& [role, bytes] : report.live(trial.device).by("role")) {
-    if (role != to_string(Role::kParameter)) left += bytes;
-  }
-  if (trial.reserved + left <= setting.room()) return "";
-  return fmt::format("{}, after one step. A second could need {} more. {}", stop,
-                     format_bytes(left), way_out);
+  return "";
 }
 
 std::string missing_bytes(const Trial& trial) {
@@ -140,6 +125,7 @@ void judge(Trial& trial, const FitSetting& setting, const Ending& ending) {
     if (trial.cause.empty()) trial.cause = cause;
   };
   if (trial.reason == "refusal") doubt(trial.message);
+  doubt(unprofiled_process(trial));
   doubt(command_failure(trial.traces, ending));
   const std::string no_card = why_no_card(trial.traces);
   std::erase_if(trial.traces, [](const Trace& trace) {
@@ -168,7 +154,6 @@ void judge(Trial& trial, const FitSetting& setting, const Ending& ending) {
   doubt(doubt_of_traces(trial));
   if (trial.reason == "memory") doubt("the program raised an out-of-memory error of its own");
   doubt(doubt_of_sharing(trial, setting));
-  doubt(doubt_of_save(trial, setting));
   if (!trial.cause.empty()) return;
   doubt(missing_bytes(trial));
   if (trial.allocated == 0) return doubt(no_card);

@@ -18,7 +18,7 @@ void lock_for_life(const std::filesystem::path& file) {
        ++tries) {
     usleep(1000);
   }
-  // A mapping keeps the lock, which a descriptor would not: the relay closes them all.
+  // A mapping keeps the lock.
   std::ignore = mmap(nullptr, 1, PROT_NONE, MAP_SHARED, opened, 0);
   close(opened);
 }

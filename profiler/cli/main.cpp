@@ -59,7 +59,7 @@ struct ExportArguments {
 void export_to_stdout(const std::vector<Report>& reports, const ExportOptions& options) {
   std::ifstream exported;
   {
-    const TemporaryDirectory folder;
+    const sandbox::ScratchFolder folder;
     export_to(reports, folder.path() / "export", options);
     exported.open(folder.path() / "export", std::ios::binary);
   }
@@ -122,6 +122,19 @@ void require_program(CLI::App& command, const std::vector<std::string>& program,
   });
 }
 
+std::vector<CLI::Option*> add_sandbox_options(CLI::App& command, SandboxArguments& arguments) {
+  return {command
+              .add_option_function<std::string>(
+                  "--allow-write", [&](const std::string& path) { arguments.writable.push_back(path); },
+                  "Let the program change the real files at this path. It can be repeated")
+              ->trigger_on_parse()
+              ->type_name("PATH"),
+          command.add_flag("--allow-network", arguments.allows_network,
+                           "Let the program connect to other programs and machines"),
+          command.add_flag("--no-sandbox", arguments.is_off,
+                           "Protect nothing from the virtual GPU's made-up values")};
+}
+
 void add_run(CLI::App& app, Action& action, const std::vector<std::string>& program) {
   const auto [command, arguments] = add_command<RunArguments>(
       app, "run", "Profile an unchanged program and its child processes", action,
@@ -144,9 +157,10 @@ void add_run(CLI::App& app, Action& action, const std::vector<std::string>& prog
                "Leave out smaller heap blocks (default: 4KiB)")
       ->type_name("SIZE")
       ->needs(heap);
-  add_optional(*command, "--virtual-gpu", arguments->virtual_gpu,
+  CLI::Option* const card = add_optional(*command, "--virtual-gpu", arguments->virtual_gpu,
                "Run PyTorch's CUDA code with no card, as if on this one: h100, a100:2")
       ->type_name("CARD[:COUNT]");
+  for (CLI::Option* const each : add_sandbox_options(*command, arguments->sandbox)) each->needs(card);
   add_optional(*command, "--max-trace", arguments->max_trace,
                "The most that each trace may take (default: 1GiB)")
       ->type_name("SIZE");
@@ -178,8 +192,9 @@ void add_fit(CLI::App& app, Action& action, const std::vector<std::string>& prog
   add_optional(*command, "--largest", arguments->largest,
                "Find the largest number that fits in place of {NAME} in the command")
       ->type_name("NAME=LOW..HIGH");
-  add_optional(*command, "-o,--output", arguments->folder, "Keep the verdict's trace here")
+  add_optional(*command, "-o,--output", arguments->folder, "Keep the verdict's trace here, and what the program wrote")
       ->type_name("DIR");
+  add_sandbox_options(*command, arguments->sandbox);
   command->add_flag("--json", arguments->as_json,
                     "Print one object, and all else on standard error");
   command->footer(
@@ -326,6 +341,7 @@ int parse_and_run(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   try {
+    opmem::cli::own_python();
     return opmem::cli::parse_and_run(argc, argv);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "opmem: %s\n", error.what());

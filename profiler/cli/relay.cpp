@@ -172,20 +172,20 @@ class Relay {
 };
 
 // The other end of a pipe must notice when the command closes its own.
-void close_all_but_stderr() {
+void close_inherited_descriptors() {
   std::vector<int> descriptors;
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", ignored)) {
     descriptors.push_back(std::stoi(entry.path().filename()));
   }
   for (const int descriptor : descriptors) {
-    if (descriptor != STDERR_FILENO) close(descriptor);
+    if (descriptor != STDERR_FILENO && fcntl(descriptor, F_GETFD) == 0) close(descriptor);
   }
 }
 
 }  // namespace
 
-Ending run_command(const std::vector<std::string>& command) {
+Ending run_command(const std::vector<std::string>& command, const sandbox::Sandbox* sandbox) {
   sigset_t all;
   sigset_t original;
   sigfillset(&all);
@@ -199,11 +199,12 @@ Ending run_command(const std::vector<std::string>& command) {
     // SIGKILL cannot be passed on, so the kernel does it for us.
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != parent) _exit(1);
+    if (sandbox != nullptr) sandbox->enter();
     std::signal(SIGCHLD, on_child_exit);
     sigprocmask(SIG_SETMASK, &original, nullptr);
     execute(command.front(), command);
   }
-  close_all_but_stderr();
+  close_inherited_descriptors();
   const int status = Relay(child, command, all).wait();
   return WIFSIGNALED(status) ? Ending{128 + WTERMSIG(status), WTERMSIG(status), child}
                              : Ending{WEXITSTATUS(status), 0, child};

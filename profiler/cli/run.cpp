@@ -72,7 +72,7 @@ void set_environment(const RunArguments& arguments, const fs::path& folder) {
   setenv(settings::kSwitches, detail::switch_names(chosen_options(arguments)).c_str(), 1);
   setenv(settings::kMaxTraceBytes, std::to_string(max_trace).c_str(), 1);
 
-  prepend("PYTHONPATH", (program_folder() / OPMEM_BIN_TO_DATA / "opmem/site").lexically_normal());
+  join_python_processes();
   unsetenv(settings::kHeapThreshold);
   if (arguments.heap) preload_heap_library(arguments);
   if (arguments.virtual_gpu)
@@ -111,7 +111,7 @@ std::string cgroup_text(const Cgroup& before) {
 }
 
 std::string closing_report(const std::vector<Trace>& traces, const Ending& ending,
-                           const fs::path& folder, const Cgroup& cgroup) {
+                           const fs::path& folder, const Cgroup& cgroup, const std::string& effects) {
   constexpr int kMaxPostMortems = 2;
   std::string text;
   if (ending.signal != 0) {
@@ -130,6 +130,7 @@ std::string closing_report(const std::vector<Trace>& traces, const Ending& endin
       text += post_mortem(trace);
   }
   if (killed > 0 || ending.signal != 0) text += cgroup_text(cgroup);
+  text += effects;
   if (traces.empty()) {
     return text +
            "opmem: no trace was recorded. It takes Python with NumPy, PyTorch or JAX (without -I, "
@@ -139,9 +140,17 @@ std::string closing_report(const std::vector<Trace>& traces, const Ending& endin
   return text + fmt::format("\nFor more: opmem report {}\n", shell_word(folder));
 }
 
-}  // namespace
+// With -o, what the program wrote is kept beside the traces.
+std::string finish_sandbox(sandbox::Sandbox* sandbox, const std::string& chosen_folder) {
+  if (sandbox == nullptr) return "";
+  const sandbox::Effects effects = sandbox->finish();
+  return effects_text(effects, keep_files_in(chosen_folder, effects));
+}
 
-void run(const RunArguments& arguments, const std::vector<std::string>& program) {
+Ending run_and_report(const RunArguments& arguments, const std::vector<std::string>& program) {
+  if (arguments.virtual_gpu) machine_named(*arguments.virtual_gpu, "--virtual-gpu");
+  const std::unique_ptr<sandbox::Sandbox> sandbox =
+      make_sandbox(arguments.virtual_gpu ? sandbox_options(arguments.sandbox) : std::nullopt);
   const fs::path folder = arguments.folder.empty() ? default_folder() : fs::path(arguments.folder);
   set_environment(arguments, folder);
   std::error_code error;
@@ -150,18 +159,21 @@ void run(const RunArguments& arguments, const std::vector<std::string>& program)
     std::cerr << fmt::format("opmem: cannot create {}: {}. The command runs without a profile.\n",
                              printable(folder.native()), error.message());
     unsetenv(settings::kFolder);
-    end_like(run_command(program));
+    const Ending ending = run_command(program, sandbox.get());
+    std::cerr << finish_sandbox(sandbox.get(), "");
+    return ending;
   }
   Collector collector(folder, !arguments.folder.empty());
   setenv(settings::kRun, collector.run_id().c_str(), 1);
   setenv(settings::kCommand, report::clip(report::join(program, " "), 1000).c_str(), 1);
   const Cgroup cgroup = read_cgroup();
 
-  const Ending ending = run_command(program);
+  const Ending ending = run_command(program, sandbox.get());
   end_on_interrupt(ending);
   try {
+    const std::string effects = finish_sandbox(sandbox.get(), arguments.folder);
     const std::vector<Trace> traces = collector.collect(ending);
-    std::cerr << closing_report(traces, ending, folder, cgroup);
+    std::cerr << closing_report(traces, ending, folder, cgroup, effects);
     if (collector.has_earlier_traces()) {
       std::cerr << fmt::format(
           "opmem: {} also holds an earlier run. `report` and `check` read both, and tell them "
@@ -172,7 +184,13 @@ void run(const RunArguments& arguments, const std::vector<std::string>& program)
     std::cerr << "opmem: " << failure.what() << '\n';  // The exit status stays the command's.
   }
   if (created && arguments.folder.empty()) fs::remove(folder, error);  // Only if it is empty.
-  end_like(ending);
+  return ending;
+}
+
+}  // namespace
+
+void run(const RunArguments& arguments, const std::vector<std::string>& program) {
+  end_like(run_and_report(arguments, program));
 }
 
 }  // namespace opmem::cli

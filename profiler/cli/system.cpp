@@ -36,9 +36,25 @@ void read_group(const fs::path& mount, const fs::path& group, const char* limit_
 
 fs::path program_folder() { return fs::canonical("/proc/self/exe").parent_path(); }
 
+const std::string& own_python() {
+  static const std::string python = [] {
+    const char* const given = std::getenv("OPMEM_PYTHON");
+    std::string name = given != nullptr ? given : "python3";
+    unsetenv("OPMEM_PYTHON");
+    return name;
+  }();
+  return python;
+}
+
 void prepend(const char* variable, const std::string& entry) {
   const char* const own = std::getenv(variable);
   setenv(variable, (own != nullptr && *own != '\0' ? entry + ':' + own : entry).c_str(), 1);
+}
+
+void join_python_processes() {
+  const fs::path site = (program_folder() / OPMEM_BIN_TO_DATA / "opmem/site").lexically_normal();
+  prepend("PYTHONPATH", site);
+  setenv("OPMEM_RUN_SITE", site.c_str(), 1);  // For opmem.pth.
 }
 
 std::string host_name() {
@@ -60,19 +76,6 @@ void execute(const std::string& program, const std::vector<std::string>& words) 
   const int error = errno;
   std::fprintf(stderr, "opmem: cannot run %s: %s\n", program.c_str(), std::strerror(error));
   _exit(error == ENOENT ? 127 : 126);
-}
-
-TemporaryDirectory::TemporaryDirectory() {
-  std::string name = fs::temp_directory_path() / "opmem-XXXXXX";
-  if (mkdtemp(name.data()) == nullptr) {
-    throw std::system_error(errno, std::generic_category(), "cannot create " + name);
-  }
-  path_ = name;
-}
-
-TemporaryDirectory::~TemporaryDirectory() {
-  std::error_code ignored;
-  fs::remove_all(path_, ignored);
 }
 
 Cgroup read_cgroup(const fs::path& root) {

@@ -16,8 +16,7 @@ def main() -> NoReturn:
     with contextlib.suppress(OSError):
         if b"\0LC_CTYPE=" not in b"\0" + Path("/proc/self/environ").read_bytes():
             os.environ.pop("LC_CTYPE", None)
-    if sys.argv[1:2] == ["doctor"]:  # No other command may find its environment changed.
-        os.environ["OPMEM_PYTHON"] = sys.executable
+    os.environ["OPMEM_PYTHON"] = sys.executable  # The program removes it again.
     os.execv(Path(__file__).parent / "bin" / "opmem", ["opmem", *sys.argv[1:]])
 
 

@@ -27,7 +27,9 @@ def _leave_word(cause):
     """So that `opmem check` does not take the other traces for the whole run."""
     try:
         name = f"{os.uname().nodename}-{os.getpid()}.incomplete"
-        with open(os.path.join(os.environ["OPMEM_RUN_DIR"], name), "ab") as file:
+        path = os.path.join(os.environ["OPMEM_RUN_DIR"], name)
+        os.access(f"/dev/null/opmem keep {path}", os.F_OK)  # As opmem._sandbox.keep does.
+        with open(path, "ab") as file:
             file.write(os.fsencode(cause))
     except (KeyError, OSError):
         pass
@@ -42,11 +44,6 @@ except Exception as error:
     _cause = f"{sys.executable} is not profiled ({error}): pip install opmem in its environment\n"
     sys.stderr.write(f"opmem: {_cause}")
     _leave_word(_cause)
-    # Nothing would keep it from saving weights that are not real.
-    if "OPMEM_VIRTUAL_GPU" in os.environ and importlib.util.find_spec("torch"):
-        sys.stderr.write("opmem: without that, it cannot use the virtual GPU\n")
-        sys.stderr.flush()
-        os._exit(2)
 finally:
     _signal.pthread_sigmask(_signal.SIG_SETMASK, _mask)
 

@@ -45,7 +45,7 @@ ErrorText text_of(int status) {
 }  // namespace
 
 int use_device() {
-  has_context[current_device] = true;
+  if (!has_context[current_device].exchange(true)) note_use();
   return current_device;
 }
 

@@ -79,6 +79,8 @@ std::mutex& tables_mutex() {
   return mutex;
 }
 
+void note_use() { report_if_unprofiled(doubt_listener.load() != nullptr); }
+
 void launched() {
   if (const Observer* const observer = the_observer) observer->launched();
 }
@@ -99,6 +101,7 @@ void opmem_virtual_gpu_observe(const Observer* observer) { the_observer = observ
 void opmem_virtual_gpu_on_doubt(void (*listener)(Doubt, const char*)) { doubt_listener = listener; }
 
 void opmem_virtual_gpu_doubt(Doubt doubt, const char* what) {
+  note_use();
   if (const auto listener = doubt_listener.load()) listener(doubt, what);
 }
 

@@ -65,6 +65,10 @@ Status give(T* out, std::type_identity_t<T> value) {
   return kSuccess;
 }
 
+/// Called when the card is used. Only the first call looks.
+void note_use();
+void report_if_unprofiled(bool has_listener);
+
 void launched();
 void read_back(void* host, std::size_t bytes);
 

@@ -18,7 +18,8 @@ bool is_stopped(pid_t process) {
   std::string line;  // "pid (name) state ..."
   std::getline(std::ifstream("/proc/" + std::to_string(process) + "/stat"), line, '\0');
   const std::size_t name_end = line.rfind(')');
-  return name_end != std::string::npos && line.compare(name_end, 3, ") T") == 0;
+  // In the sandbox the command is traced, and its stop shows as "t".
+  return name_end != std::string::npos && std::toupper(line[name_end + 2]) == 'T';
 }
 
 void say(Word word) {

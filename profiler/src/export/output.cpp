@@ -1,6 +1,7 @@
 #include "export/output.h"
 
 #include <fmt/core.h>
+#include <opmem/detail/sandbox_messages.h>
 #include <opmem/error.h>
 
 #include <cerrno>
@@ -42,6 +43,7 @@ void Output::write(std::string_view bytes) {
 void Output::commit() {
   if (gzclose(std::exchange(file_, nullptr)) != Z_OK) fail(errno);
   if (temporary_.empty()) return;
+  detail::sandbox_messages::keep(target_.native());
   std::error_code error;
   fs::rename(temporary_, target_, error);
   if (error) fail(error.value());

@@ -1,6 +1,7 @@
 #include "os/file.h"
 
 #include <fcntl.h>
+#include <opmem/detail/sandbox_messages.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -106,6 +107,7 @@ File File::reopen() const {
 }
 
 File File::create(const std::filesystem::path& path) {
+  detail::sandbox_messages::keep(path.native());
   const int descriptor = moved_up(
       checked([&] { return ::open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666); }));
   if (descriptor < 0) {

@@ -4,6 +4,7 @@
 #include <opmem/detail/adapter.h>
 #include <opmem/detail/doubts.h>
 #include <opmem/detail/run.h>
+#include <opmem/detail/sandbox_messages.h>
 #include <opmem/detail/switches.h>
 
 #include <array>
@@ -48,7 +49,9 @@ std::filesystem::path unused_path(const std::filesystem::path& folder) {
 void leave_word(const std::filesystem::path& folder, const char* cause) {
   if (folder.empty()) return;
   const std::string name = fmt::format("{}-{}", os::host_name(), os::process_id());
-  std::ofstream(folder / (name + settings::kIncomplete), std::ios::app)
+  const std::filesystem::path file = folder / (name + settings::kIncomplete);
+  detail::sandbox_messages::keep(file.native());
+  std::ofstream(file, std::ios::app)
       << os::command_line() << " is not profiled: " << cause << '\n';
 }
 

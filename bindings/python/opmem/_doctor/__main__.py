@@ -96,7 +96,8 @@ def _findings(scratch: Path) -> Iterator[Finding]:
         found = _probe(module, part, scratch)
         yield from found
         if found[0][:2] == ["ok", "PyTorch"] and "virtual GPU" not in (each[1] for each in found):
-            launcher = (_OPMEM, "run", "--virtual-gpu", "h100", "-o", scratch / "gpu", "--")
+            launcher = [_OPMEM, "run", "--virtual-gpu", "h100", "-o", str(scratch / "gpu")]
+            launcher += ["--allow-write", str(scratch), "--"]
             yield from _probe("virtual_gpu", "virtual GPU", scratch, *launcher)
     yield ("absent", "pytest", "not installed") if lacks("pytest") else _pytest_plugin()
     if lacks("IPython"):

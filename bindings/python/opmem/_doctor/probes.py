@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import opmem
+from opmem._cache import cache_folder
 from opmem import _core
 
 _SIZE = 4 << 20
@@ -73,7 +74,7 @@ def _try_torch(part: str, works: str, device: str) -> Finding:
 def _adapter_cache() -> Finding:
     from opmem._torch import library
 
-    folder = library._cache_folder().absolute()
+    folder = cache_folder()
     if not os.path.exists(library.load()._name):
         return (
             "BROKEN",

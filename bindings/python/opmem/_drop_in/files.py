@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from opmem import _core
+from opmem import _core, _sandbox
 from opmem._drop_in.attributes import NotRecordedError
 
 # The columns of PyTorch's timeline, before a last one for the rest. It never fills the first, and
@@ -41,6 +41,7 @@ def written(path: str | os.PathLike[str]) -> Iterator[Any]:
                 yield file
             if target.exists():
                 shutil.copymode(target, partial)
+            _sandbox.keep(target)
             partial.replace(target)
     except OSError as error:
         raise _core.Error(f"cannot write {os.fspath(path)}: {error.strerror}") from error

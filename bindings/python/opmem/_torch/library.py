@@ -20,6 +20,8 @@ from pathlib import Path
 
 import torch
 
+from opmem import _sandbox
+from opmem._cache import cache_folder
 from opmem._core import Error
 
 _PACKAGE = Path(__file__).parent.parent
@@ -133,23 +135,19 @@ def _compile(target: Path, sources: Path) -> None:
                 f"cannot compile the adapter for torch {torch.__version__} with {compiler[0]}, "
                 f"which needs C++20:\n{messages.decode(errors='replace')[:4000]}"
             )
+        _sandbox.keep(target)
         output.replace(target)
-
-
-def _cache_folder() -> Path:
-    if chosen := os.environ.get("OPMEM_CACHE_DIR"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "opmem"
 
 
 @contextlib.contextmanager
 def _built(name: str, sources: Path) -> Iterator[Path]:
     """The adapter's path. Ranks that start together take turns, and only the first compiles."""
-    target = _cache_folder().absolute() / name
+    target = cache_folder() / name
     with contextlib.ExitStack() as stack:
         if not os.path.exists(target):
             try:
                 target.parent.mkdir(parents=True, exist_ok=True)
+                _sandbox.keep(target.with_suffix(".lock"))
                 lock = stack.enter_context(open(target.with_suffix(".lock"), "w"))
             except OSError as error:
                 print(

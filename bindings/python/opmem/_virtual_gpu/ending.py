@@ -8,6 +8,8 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
+from opmem import _sandbox
+
 # `opmem fit` waits for this file, which holds a word for the reason and then a message.
 _FILE = os.environ.get("OPMEM_FIT_ENDING")
 _told: str | None = None
@@ -29,6 +31,7 @@ def _hold_or_exit(real: Callable[[int], NoReturn], file: str, status: int) -> No
         with contextlib.suppress(OSError):
             with open(part := f"{file}.{os.getpid()}", "wb") as out:
                 out.write(os.fsencode(_told))
+            _sandbox.keep(file)
             os.rename(part, file)
             # If it exited, a shell or a launcher above it would go on before it is killed.
             os.kill(os.getpid(), signal.SIGSTOP)
@@ -36,7 +39,7 @@ def _hold_or_exit(real: Callable[[int], NoReturn], file: str, status: int) -> No
 
 
 def end_process(message: str, status: int, reason: str = "refusal") -> NoReturn:
-    """An exception would run the program's handlers, which may save or remove files themselves."""
+    """An exception would run the program's handlers, which may catch it and go on."""
     global _told
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):

@@ -1,13 +1,16 @@
 """Fits torch to the virtual GPU as the program imports it."""
 
 import functools
+import os
 import sys
 from pathlib import Path
 from typing import Any
 
-from opmem import _core
+from opmem import _core, _sandbox
+from opmem._cache import cache_folder
 from opmem._import_watch import ImportWatch
-from opmem._virtual_gpu import ending, failures, guesses, launchers, ranks, saves
+from opmem._virtual_gpu import connections, ending, failures, guesses, launchers, ranks
+from opmem._virtual_gpu.libraries import comet, huggingface_hub, mlflow, wandb
 from opmem._virtual_gpu.steps import Steps
 
 _VALUES = Path(__file__).parent.parent / "share" / "opmem" / "virtual_gpu"
@@ -15,7 +18,11 @@ _VALUES = Path(__file__).parent.parent / "share" / "opmem" / "virtual_gpu"
 
 def watch() -> None:
     guesses.listen()
-    saves.watch()
+    _use_own_kernel_caches()
+    if _sandbox.is_around():
+        connections.watch()
+        for library in (comet, huggingface_hub, mlflow, wandb):
+            library.go_offline()
     if ranks.count():
         ranks.set_environment()
     steps = None
@@ -25,6 +32,20 @@ def watch() -> None:
         steps = Steps()
         steps.count_marks()
     ImportWatch(["torch"], functools.partial(_prepare_torch, steps))
+
+
+def _use_own_kernel_caches() -> None:
+    """Autotuning on made-up times must not enter the caches that a real run reads."""
+    if "OPMEM_VIRTUAL_GPU_KERNELS" in os.environ:  # A parent has, and may have chosen others since.
+        return
+    folder = cache_folder() / "virtual-gpu-kernels"
+    if os.access(next(filter(os.path.exists, (folder, *folder.parents))), os.W_OK):
+        _sandbox.keep(folder)
+    else:
+        folder = Path(os.environ.get("TMPDIR", "/tmp"), f"opmem-kernels-{os.getuid()}")
+    os.environ["OPMEM_VIRTUAL_GPU_KERNELS"] = str(folder)
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder / "inductor")
+    os.environ["TRITON_CACHE_DIR"] = str(folder / "triton")
 
 
 def _prepare_torch(steps: Steps | None, name: str) -> None:

@@ -28,8 +28,6 @@ _FUNCTIONS = {
     "reset_parameters",
 }
 
-any_skipped = False
-
 
 # Never by its locals: reading those keeps the frame's tensors alive.
 def _makes_weights(frame: FrameType) -> bool:
@@ -44,10 +42,7 @@ def _makes_weights(frame: FrameType) -> bool:
 
 @ctypes.CFUNCTYPE(ctypes.c_bool)  # type: ignore[untyped-decorator]
 def _is_making_weights() -> bool:
-    global any_skipped
-    found = any(map(_makes_weights, frames_from(sys._getframe())))
-    any_skipped |= found
-    return found
+    return any(map(_makes_weights, frames_from(sys._getframe())))
 
 
 def skip_large(values: ctypes.PyDLL) -> None:

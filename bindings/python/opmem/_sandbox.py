@@ -1,0 +1,25 @@
+"""Messages to the sandbox of the virtual GPU, as in opmem/detail/sandbox_messages.h."""
+
+import os
+
+
+def _send(text: str) -> bool:
+    return os.access(f"/dev/null/opmem {text}", os.F_OK)
+
+
+def is_around() -> bool:
+    return _send("hello")
+
+
+def keep(path: str | os.PathLike[str]) -> None:
+    """What is written at or under this path from now on is opmem's own, and reaches the disk."""
+    _send(f"keep {os.fspath(path)}")
+
+
+def explain_refusal(host: str, line: str) -> None:
+    """Names the host and the line of the connection that this thread was just refused."""
+    _send(f"refused {host}\n{line}")
+
+
+def report_upload(target: str, line: str) -> None:
+    _send(f"upload {target}\n{line}")

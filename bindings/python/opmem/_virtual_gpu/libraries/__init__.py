@@ -1,0 +1,1 @@
+"""What opmem knows of outside libraries, one file for each."""

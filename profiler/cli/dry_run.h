@@ -1,0 +1,29 @@
+// The command line's side of the sandbox, for `opmem fit` and `opmem run --virtual-gpu`.
+#pragma once
+
+#include <optional>
+
+#include "sandbox/sandbox.h"
+
+namespace opmem::cli {
+
+struct SandboxArguments {
+  std::vector<std::string> writable;
+  bool allows_network = false;
+  bool is_off = false;
+};
+
+/// Says which protections the flags take away. Empty with --no-sandbox.
+std::optional<sandbox::Options> sandbox_options(const SandboxArguments& arguments);
+
+/// Null if there are no options. Throws an error that names --no-sandbox if it cannot be made.
+std::unique_ptr<sandbox::Sandbox> make_sandbox(const std::optional<sandbox::Options>& options);
+
+/// Moves what the program wrote into the folder of `-o`, if that is not empty, and says where it is.
+/// A failure is printed, and takes nothing from the run's answer.
+std::filesystem::path keep_files_in(const std::string& folder, const sandbox::Effects& effects);
+
+/// A line for the files, and one for each refusal. `kept` is where the files are now, if anywhere.
+std::string effects_text(const sandbox::Effects& effects, const std::filesystem::path& kept);
+
+}  // namespace opmem::cli

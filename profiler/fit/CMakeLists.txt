@@ -1,0 +1,6 @@
+file(GLOB sources CONFIGURE_DEPENDS sandbox/*.cpp)
+add_library(opmem_sandbox STATIC ${sources})
+opmem_warnings(opmem_sandbox)
+opmem_join_folders(opmem_sandbox ${sources})
+target_include_directories(opmem_sandbox PUBLIC . PRIVATE ../src)
+target_link_libraries(opmem_sandbox PRIVATE opmem::profiler opmem_fmt)

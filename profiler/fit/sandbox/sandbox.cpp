@@ -1,0 +1,148 @@
+#include "sandbox.h"
+
+#include <fmt/core.h>
+#include <opmem/detail/sandbox_messages.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <cstring>
+
+#include "filter.h"
+#include "supervisor.h"
+
+namespace opmem::sandbox {
+namespace {
+
+[[noreturn]] void supervise(const Options& options, const ScratchFolder& scratch, HubProxy& hub,
+                            int channel, pid_t owner) {
+  try {
+    const pid_t group = getpgrp();
+    detach({STDERR_FILENO, channel, hub.descriptor(), scratch.lifeline()});
+    std::signal(SIGCHLD, SIG_DFL);
+    const std::string bytes =
+        serialize(Supervisor(options, scratch.path(), hub, owner, group).serve(channel));
+    send(channel, bytes.data(), bytes.size(), MSG_NOSIGNAL);
+    _exit(0);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "opmem: the sandbox failed, and ends the program: %s\n", error.what());
+    _exit(1);
+  }
+}
+
+void add_to_list(const char* variable, const char* other_spelling, const char* entry) {
+  const char* own = std::getenv(variable);
+  if (own == nullptr) own = std::getenv(other_spelling);
+  if (own != nullptr && std::strcmp(own, "*") == 0) return;
+  const bool has_entries = own != nullptr && *own != '\0';
+  setenv(variable, has_entries ? fmt::format("{},{}", own, entry).c_str() : entry, 1);
+}
+
+void use_hub_proxy(int port) {
+  setenv("HF_ENDPOINT", fmt::format("http://127.0.0.1:{}", port).c_str(), 1);
+  setenv("HF_HUB_DISABLE_XET", "1", 1);  // It would connect to servers of its own.
+  setenv("HF_HUB_DISABLE_TELEMETRY", "1", 1);
+  add_to_list("no_proxy", "NO_PROXY", "127.0.0.1");
+  add_to_list("NO_PROXY", "no_proxy", "127.0.0.1");
+}
+
+}  // namespace
+
+Sandbox::Sandbox(Options options) : scratch_(std::make_shared<ScratchFolder>()) {
+  if (!options.hub_command.empty()) options.hub_command.push_back(scratch_->path());
+  HubProxy hub(options.hub_command);
+  hub_port_ = hub.port();
+  std::array<int, 2> ends{};
+  checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()));
+  channel_ = Descriptor(ends[0]);
+  {
+    const Descriptor far_end(ends[1]);
+    const pid_t owner = getpid();
+    supervisor_ = checked(fork());
+    if (supervisor_ == 0) supervise(options, *scratch_, hub, far_end.get(), owner);
+  }
+  try {
+    probe();
+  } catch (const Unavailable&) {
+    finish();
+    throw;
+  }
+}
+
+Sandbox::~Sandbox() {
+  if (supervisor_ != 0) finish();
+}
+
+void Sandbox::be_traced() const {
+  const auto attempt = [](const char* what, auto step) {
+    try {
+      step();
+    } catch (const std::system_error& error) {
+      throw Unavailable(fmt::format("the system refuses {} ({})", what, error.code().message()));
+    }
+  };
+  attempt("ptrace", [&] {
+    prctl(PR_SET_PTRACER, supervisor_);  // Yama would let only an ancestor trace us.
+    const pid_t own = getpid();
+    int error = EPIPE;
+    checked(send(channel_.get(), &own, sizeof own, MSG_NOSIGNAL));
+    checked(recv(channel_.get(), &error, sizeof error, MSG_WAITALL));
+    if (error != 0) fail(error);
+  });
+  attempt("a seccomp filter", install_filter);
+  // The first call is answered for us. The second has its path replaced, and is then made again.
+  namespace messages = detail::sandbox_messages;
+  if (!messages::send(messages::kHello) || access((scratch_->path() / "files").c_str(), F_OK) != 0)
+    throw Unavailable("the system does not let a tracer change a system call");
+}
+
+// So that a refusal comes before anything has started.
+void Sandbox::probe() const {
+  std::array<int, 2> ends{};
+  checked(pipe2(ends.data(), O_CLOEXEC));
+  const Descriptor answer(ends[0]);
+  const pid_t child = fork();
+  if (child == 0) {
+    std::string text = "\n";
+    try {
+      be_traced();
+    } catch (const Unavailable& error) {
+      text = error.what();
+    }
+    _exit(write(ends[1], text.data(), text.size()) < 0 ? 1 : 0);
+  }
+  close(ends[1]);
+  std::array<char, 256> text{};
+  const ssize_t size = read(answer.get(), text.data(), text.size() - 1);
+  if (child > 0) waitpid(child, nullptr, 0);
+  if (size <= 0) throw Unavailable("the system ended the process that tried it");
+  if (size > 1) throw Unavailable(text.data());
+}
+
+void Sandbox::enter() const {
+  try {
+    be_traced();
+  } catch (const Unavailable& error) {
+    std::fprintf(stderr, "opmem: cannot enter the sandbox: %s\n", error.what());
+    _exit(2);
+  }
+  if (hub_port_ >= 0) use_hub_proxy(hub_port_);
+  // LeakSanitizer's check at exit uses ptrace too, and fails the program if it cannot.
+  const char* const own = std::getenv("LSAN_OPTIONS");
+  setenv("LSAN_OPTIONS", fmt::format("{}:detect_leaks=0", own != nullptr ? own : "").c_str(), 1);
+}
+
+Effects Sandbox::finish() {
+  shutdown(channel_.get(), SHUT_WR);
+  std::string bytes;
+  std::array<char, 1 << 16> piece;
+  for (ssize_t size = 0; (size = read(channel_.get(), piece.data(), piece.size())) > 0;)
+    bytes.append(piece.data(), size);
+  waitpid(std::exchange(supervisor_, 0), nullptr, 0);
+  Effects effects = deserialize(bytes);
+  effects.scratch = scratch_;
+  return effects;
+}
+
+}  // namespace opmem::sandbox
