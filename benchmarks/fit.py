@@ -1,6 +1,9 @@
-"""Measures `opmem fit` on unchanged scripts. Usage: fit.py [speed | scripts | sharded | rivals]...
+"""Measures `opmem fit` on unchanged scripts.
 
-Times are CPU seconds, and memory is the largest process's highest resident set.
+Usage: fit.py [speed | sandbox | save | scripts | sharded | rivals]...
+
+Times are CPU seconds, but the sandbox's are by the clock.
+Memory is the largest process's highest resident set.
 """
 
 import json
@@ -17,6 +20,17 @@ EXAMPLES = HERE.parent / "docs/examples"
 GIB = 2**30
 IMPORTS = "from transformers import LlamaForCausalLM, Trainer"
 WARM_UP = "import torch; torch.ones(1).cuda()"
+SAVE_70B = """
+import pathlib, torch, transformers
+config = transformers.LlamaConfig(vocab_size=128256, hidden_size=8192, intermediate_size=28672,
+    num_hidden_layers=80, num_attention_heads=64, num_key_value_heads=8)
+with torch.device("cuda"):
+    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+model.save_pretrained("out")
+torch.save(model.state_dict(), "out/model.pt")
+files = [path.stat() for path in pathlib.Path("out").iterdir()]
+print([sum(file.st_size for file in files), sum(file.st_blocks * 512 for file in files)])
+"""
 SCRIPTS = [
     ("--gpu h100", "trainer.py --checkpointing"),
     ("--gpu a100-40gb", "trainer.py --lora"),
@@ -61,6 +75,27 @@ def speed():
     ratios.show("host memory", [rss / GIB], " GiB", at_most=2)
 
 
+def sandbox():
+    def timed(*flags):
+        command = ["fit", "--gpu", "h200", *flags, "--", sys.executable, EXAMPLES / "trainer.py"]
+        return lambda: ratios.seconds(lambda: cost_of("-m", "opmem", *command))
+
+    # Without it the script is stopped before its save, so it writes nothing.
+    times = ratios.over_baseline(timed("--no-sandbox"), {"time with the sandbox": timed()}, 3)
+    for name, values in times.items():
+        ratios.show(name, values, at_most=1.5)
+
+
+def save():
+    command = ["run", "--virtual-gpu", "h200", "--", sys.executable, "-c", SAVE_70B]
+    output, seconds, rss = cost_of("-m", "opmem", *command)
+    size, disk = json.loads(output)
+    ratios.show("two saves of Llama-3-70B", [size / GIB], " GiB", at_least=260)
+    ratios.show("their disk", [disk / GIB], " GiB", at_most=1)
+    ratios.show("their host memory", [rss / GIB], " GiB", at_most=3)
+    ratios.show("their time", [seconds], " s")
+
+
 def scripts():
     for options, script in SCRIPTS:
         fit(options, script)
@@ -102,6 +137,6 @@ if __name__ == "__main__":
     # Compiles the adapter and the virtual GPU's values, which a user's first run does once.
     cost_of("-m", "opmem", "fit", "--gpu", "t4", "--", sys.executable, "-c", WARM_UP)
     print("| Script | Options | Verdict | Allocated GiB | Reserved GiB | Seconds | Host GiB |")
-    for part in sys.argv[1:] or ["speed", "scripts", "sharded"]:
+    for part in sys.argv[1:] or ["speed", "sandbox", "save", "scripts", "sharded"]:
         globals()[part]()
     ratios.finish()

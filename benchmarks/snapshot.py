@@ -102,8 +102,8 @@ if __name__ == "__main__":
         sys.exit(lengthen(Path(sys.argv[2])))
     with tempfile.TemporaryDirectory() as folder:
         dump = f"{folder}/snapshot.pickle"
-        virtual_gpu = [OPMEM, "run", "--virtual-gpu", "h100", "--", "env", "-u", "OPMEM_RUN_DIR"]
-        train = [*virtual_gpu, sys.executable, "-c", DUMP, dump]
+        virtual_gpu = [OPMEM, "run", "--virtual-gpu", "h100", "--allow-write", dump, "--"]
+        train = [*virtual_gpu, "env", "-u", "OPMEM_RUN_DIR", sys.executable, "-c", DUMP, dump]
         trained = subprocess.run(train, cwd=folder, capture_output=True, text=True)
         assert trained.returncode == 0, trained.stderr
         subprocess.run([sys.executable, __file__, "lengthen", dump], check=True)

@@ -46,7 +46,7 @@ def run_on_virtual_gpu(session, path):
         results = Path(folder) / "results.xml"
         command = [sys.executable, "-m", "pytest", "-pno:cacheprovider", f"--junitxml={results}"]
         child = run(
-            *on_virtual_gpu("h100:2"),
+            *on_virtual_gpu("h100:2", results),
             *command,
             *tests,
             status=None,

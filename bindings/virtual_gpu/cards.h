@@ -9,7 +9,8 @@
 
 namespace opmem::virtual_gpu {
 
-/// How the name of a run's file starts, if it tells of a process that used the card with no profile.
+/// How the name of a run's file starts, if it tells of a process that used the card with no
+/// profile.
 inline constexpr const char* kUnprofiledPrefix = "unprofiled-";
 
 /// Holds CARD:COUNT in every process of a run.

@@ -100,8 +100,10 @@ std::unique_ptr<sandbox::Sandbox> make_sandbox(const std::optional<sandbox::Opti
     return options ? std::make_unique<sandbox::Sandbox>(*options) : nullptr;
   } catch (const sandbox::Unavailable& error) {
     throw std::runtime_error(fmt::format(
-        "the program was not started, as its files cannot be protected: {}. The sandbox needs Linux "
-        "4.8 or later with ptrace and seccomp, and cannot run under a debugger or another sandbox of "
+        "the program was not started, as its files cannot be protected: {}. The sandbox needs "
+        "Linux "
+        "4.8 or later with ptrace and seccomp, and cannot run under a debugger or another sandbox "
+        "of "
         "opmem's. --no-sandbox runs without it, and made-up values can then replace real files",
         error.what()));
   }

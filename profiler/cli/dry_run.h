@@ -19,8 +19,8 @@ std::optional<sandbox::Options> sandbox_options(const SandboxArguments& argument
 /// Null if there are no options. Throws an error that names --no-sandbox if it cannot be made.
 std::unique_ptr<sandbox::Sandbox> make_sandbox(const std::optional<sandbox::Options>& options);
 
-/// Moves what the program wrote into the folder of `-o`, if that is not empty, and says where it is.
-/// A failure is printed, and takes nothing from the run's answer.
+/// Moves what the program wrote into the folder of `-o`, if that is not empty, and says where it
+/// is. A failure is printed, and takes nothing from the run's answer.
 std::filesystem::path keep_files_in(const std::string& folder, const sandbox::Effects& effects);
 
 /// A line for the files, and one for each refusal. `kept` is where the files are now, if anywhere.

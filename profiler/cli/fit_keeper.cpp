@@ -87,8 +87,8 @@ pid_t checked_fork() {
 
 }  // namespace
 
-Ending run_kept(const std::vector<std::string>& command, const sandbox::Sandbox* sandbox, const std::filesystem::path& stop_file,
-                const std::function<void()>& prepare) {
+Ending run_kept(const std::vector<std::string>& command, const sandbox::Sandbox* sandbox,
+                const std::filesystem::path& stop_file, const std::function<void()>& prepare) {
   std::array<int, 2> result{};
   if (pipe2(result.data(), O_CLOEXEC) != 0) {
     throw std::system_error(errno, std::generic_category(), "cannot make a pipe");

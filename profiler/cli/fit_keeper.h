@@ -15,7 +15,7 @@ struct Interrupted {
 
 /// Runs the command until it ends or `stop_file` appears, when the status is 0. No process of its
 /// own is left. `prepare` runs in a child, to set the environment. The sandbox may be null.
-Ending run_kept(const std::vector<std::string>& command, const sandbox::Sandbox* sandbox, const std::filesystem::path& stop_file,
-                const std::function<void()>& prepare);
+Ending run_kept(const std::vector<std::string>& command, const sandbox::Sandbox* sandbox,
+                const std::filesystem::path& stop_file, const std::function<void()>& prepare);
 
 }  // namespace opmem::cli

@@ -123,16 +123,17 @@ void require_program(CLI::App& command, const std::vector<std::string>& program,
 }
 
 std::vector<CLI::Option*> add_sandbox_options(CLI::App& command, SandboxArguments& arguments) {
-  return {command
-              .add_option_function<std::string>(
-                  "--allow-write", [&](const std::string& path) { arguments.writable.push_back(path); },
-                  "Let the program change the real files at this path. It can be repeated")
-              ->trigger_on_parse()
-              ->type_name("PATH"),
-          command.add_flag("--allow-network", arguments.allows_network,
-                           "Let the program connect to other programs and machines"),
-          command.add_flag("--no-sandbox", arguments.is_off,
-                           "Protect nothing from the virtual GPU's made-up values")};
+  return {
+      command
+          .add_option_function<std::string>(
+              "--allow-write", [&](const std::string& path) { arguments.writable.push_back(path); },
+              "Let the program change the real files at this path. It can be repeated")
+          ->trigger_on_parse()
+          ->type_name("PATH"),
+      command.add_flag("--allow-network", arguments.allows_network,
+                       "Let the program connect to other programs and machines"),
+      command.add_flag("--no-sandbox", arguments.is_off,
+                       "Protect nothing from the virtual GPU's made-up values")};
 }
 
 void add_run(CLI::App& app, Action& action, const std::vector<std::string>& program) {
@@ -157,10 +158,12 @@ void add_run(CLI::App& app, Action& action, const std::vector<std::string>& prog
                "Leave out smaller heap blocks (default: 4KiB)")
       ->type_name("SIZE")
       ->needs(heap);
-  CLI::Option* const card = add_optional(*command, "--virtual-gpu", arguments->virtual_gpu,
-               "Run PyTorch's CUDA code with no card, as if on this one: h100, a100:2")
-      ->type_name("CARD[:COUNT]");
-  for (CLI::Option* const each : add_sandbox_options(*command, arguments->sandbox)) each->needs(card);
+  CLI::Option* const card =
+      add_optional(*command, "--virtual-gpu", arguments->virtual_gpu,
+                   "Run PyTorch's CUDA code with no card, as if on this one: h100, a100:2")
+          ->type_name("CARD[:COUNT]");
+  for (CLI::Option* const each : add_sandbox_options(*command, arguments->sandbox))
+    each->needs(card);
   add_optional(*command, "--max-trace", arguments->max_trace,
                "The most that each trace may take (default: 1GiB)")
       ->type_name("SIZE");
@@ -192,7 +195,8 @@ void add_fit(CLI::App& app, Action& action, const std::vector<std::string>& prog
   add_optional(*command, "--largest", arguments->largest,
                "Find the largest number that fits in place of {NAME} in the command")
       ->type_name("NAME=LOW..HIGH");
-  add_optional(*command, "-o,--output", arguments->folder, "Keep the verdict's trace here, and what the program wrote")
+  add_optional(*command, "-o,--output", arguments->folder,
+               "Keep the verdict's trace here, and what the program wrote")
       ->type_name("DIR");
   add_sandbox_options(*command, arguments->sandbox);
   command->add_flag("--json", arguments->as_json,

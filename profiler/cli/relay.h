@@ -18,8 +18,9 @@ struct Ending {
 };
 
 /// Hands the command our descriptors and environment, and waits. If it cannot start, it says why
-/// and ends with a shell's status: 127 or 126. Afterwards stderr is the only inherited descriptor left open, and every signal is
-/// blocked, since a late one was meant for the command. The sandbox may be null.
+/// and ends with a shell's status: 127 or 126. Afterwards stderr is the only inherited descriptor
+/// left open, and every signal is blocked, since a late one was meant for the command. The sandbox
+/// may be null.
 Ending run_command(const std::vector<std::string>& command, const sandbox::Sandbox* sandbox);
 
 /// From now on Ctrl-C calls end_like.

@@ -111,7 +111,8 @@ std::string cgroup_text(const Cgroup& before) {
 }
 
 std::string closing_report(const std::vector<Trace>& traces, const Ending& ending,
-                           const fs::path& folder, const Cgroup& cgroup, const std::string& effects) {
+                           const fs::path& folder, const Cgroup& cgroup,
+                           const std::string& effects) {
   constexpr int kMaxPostMortems = 2;
   std::string text;
   if (ending.signal != 0) {

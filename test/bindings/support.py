@@ -52,8 +52,7 @@ def write_script(path, source):
     return path
 
 
-def on_virtual_gpu(machine):
+def on_virtual_gpu(machine, *writable):
     """The words before a command that runs on the virtual GPU, with no profile of `opmem run`."""
-    # No file counts as an older checkpoint, or pytest could not remove its old folders.
-    settings = ["-u", "OPMEM_RUN_DIR", "OPMEM_VIRTUAL_GPU_STARTED=0"]
-    return [OPMEM, "run", "--virtual-gpu", machine, "--", "env", *settings]
+    allowed = [f"--allow-write={path}" for path in writable]
+    return [OPMEM, "run", "--virtual-gpu", machine, *allowed, "--", "env", "-u", "OPMEM_RUN_DIR"]

@@ -30,5 +30,5 @@ class Dumps:
 @pytest.fixture(scope="session")
 def dumps(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dumps")
-    run(*on_virtual_gpu("t4:2"), sys.executable, SCRIPT, folder, cwd=folder)
+    run(*on_virtual_gpu("t4:2", folder), sys.executable, SCRIPT, folder, cwd=folder)
     return Dumps(folder)

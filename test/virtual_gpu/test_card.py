@@ -7,6 +7,7 @@ from pathlib import Path
 
 import opmem
 import pytest
+from opmem._cache import cache_folder
 from support import OPMEM, REPOSITORY, on_virtual_gpu, run, write_script
 
 CARDS = ["h100", "h200", "a100", "a100-40gb", "l4", "a10g", "t4", "rtx4090"]
@@ -110,10 +111,9 @@ def test_a_checkpoint_is_loaded_with_a_cast_and_generates(tmp_path):
             header[name] = {"dtype": "F16", "shape": tensor.shape, "data_offsets": offsets}
         text = json.dumps(header).encode()
         text += b" " * (-len(text) % 8)
-        with open("llama/part", "wb") as file:  # Sparse, so it takes no disk.
+        with open("llama/model.safetensors", "wb") as file:  # Sparse, so it takes no disk.
             file.write(len(text).to_bytes(8, "little") + text)
             file.truncate(8 + len(text) + end)
-        __import__("os").rename("llama/part", "llama/model.safetensors")
 
         model = transformers.LlamaForCausalLM.from_pretrained("llama", dtype=torch.float32).cuda()
         tokens = model.generate(torch.ones(1, 5, dtype=torch.long).cuda(), max_new_tokens=3)
@@ -182,6 +182,9 @@ def test_compiled_code_fuses_and_its_values_are_guesses(tmp_path):
         print(profile.totals("cuda:0").peak // x.nbytes, *(w.kind for w in profile.warnings))
     """
     caches = {"TORCHINDUCTOR_CACHE_DIR": tmp_path / "cache", "TORCHINDUCTOR_COMPILE_THREADS": 1}
+    caches["TRITON_CACHE_DIR"] = tmp_path / "cache"
     peak, *kinds = run_on("l4", tmp_path, source, env=caches).stdout.split()
     assert peak == "1"
     assert "guess" in kinds
+    assert not (tmp_path / "cache").exists()
+    assert any(cache_folder().glob("virtual-gpu-kernels/triton/*/*.cubin"))

@@ -1,10 +1,11 @@
 """`opmem fit` on PyTorch programs. test_fit_command.py has what needs no framework."""
 
 import json
+import re
 import sys
 
 import opmem
-import pytest
+from sandboxed import contents
 from support import OPMEM, M, run, write_script
 
 
@@ -53,6 +54,7 @@ def test_it_stops_after_whole_cycles_of_every_optimizer_and_runs_no_handler(tmp_
         "steps": 3,
         "largest": None,
         "guesses": answer["guesses"],
+        "written": [],
     }
     assert f"batch 12 {totals.peak}\n" in text
     assert "batch 13" not in text
@@ -82,7 +84,7 @@ def test_a_caught_error_is_no_fit_and_fragmentation_has_its_remedy(tmp_path):
     assert f"{tmp_path}/train.py:10 may catch that error" in text
     assert "expandable_segments:True it fits" in text
     assert "would fit on l4, a10g, rtx4090, a100-40gb, h100, a100, h200; it might on t4" in text
-    assert not (tmp_path / "went on").exists()
+    assert answer["written"] == []
 
 
 def test_a_leak_gets_further_steps_and_its_holder(tmp_path):
@@ -112,17 +114,51 @@ def test_memory_that_is_not_modelled_gives_no_verdict(tmp_path):
     assert f"Cannot tell whether it fits: {tmp_path}/train.py:2 runs a cuDNN RNN" in text
 
 
-@pytest.mark.parametrize(("work", "status"), [("model(model.weight)", 0), ("pass", 2)])
-def test_a_save_gets_a_verdict_only_after_some_work(tmp_path, work, status):
-    source = f"""
-        import torch
-        model = torch.nn.Linear(8, 8).cuda()
-        {work}
-        torch.save(model.state_dict(), "new.pt")
+def test_a_trainer_logs_evaluates_and_saves_among_real_checkpoints(tmp_path):
+    source = """
+        import transformers
+        model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=1, n_embd=48))
+        options = transformers.TrainingArguments(
+            "out", logging_steps=1, eval_strategy="steps", eval_steps=1, save_steps=1,
+            save_total_limit=1, load_best_model_at_end=True, max_steps=2, dataloader_num_workers=1,
+        )
+        data = [{"input_ids": [1, 2, 3], "labels": [1, 2, 3]}] * 16
+        trainer = transformers.Trainer(model, options, train_dataset=data, eval_dataset=data)
+        trainer.train()
+        trainer.save_model()
+        transformers.GPT2LMHeadModel.from_pretrained("out").cuda()
     """
-    _, text = fit(tmp_path, source, status=status)
-    assert "train.py:4, which was about to call torch.save" in text
-    assert not (tmp_path / "new.pt").exists()
+    for name in ("checkpoint-1/optimizer.pt", "checkpoint-500/optimizer.pt", "model.safetensors"):
+        (tmp_path / "out" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "out" / name).write_text("real")
+    before = contents(tmp_path / "out")
+    answer, text = fit(tmp_path, source, status=0)
+    assert contents(tmp_path / "out") == before
+    assert "2 steps, to its end" in text
+    assert f"{tmp_path}/out/checkpoint-500" in answer["written"]
+    assert re.search(
+        r"would have overwritten out/model.safetensors.*; removed out/checkpoint-500", text
+    )
+
+
+def test_saves_cost_no_memory_or_disk_and_what_they_take_on_the_card_counts(tmp_path):
+    source = """
+        import os, resource, safetensors.torch, torch
+        weights = {i: torch.empty(1 << 14, 1 << 13, device="cuda").bfloat16() for i in "01234567"}
+        safetensors.torch.save_file(weights, "model.safetensors")
+        on_host = {name: weight.to("cpu", torch.half).clone() for name, weight in weights.items()}
+        torch.save(on_host, "model.pt")
+        assert torch.load("model.pt", mmap=True)["7"].shape == (1 << 14, 1 << 13)
+        on_host["0"].numpy()[5, 5] = 3
+        assert on_host["0"][:8].float().sum() == 3
+        torch.save(torch.cat(list(weights.values()))[:1].clone(), "gathered.pt")
+        print("disk", sum(os.stat(name).st_blocks * 512 for name in os.listdir()) >> 20)
+        print("rss", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 20)
+    """
+    answer, text = fit(tmp_path, source, status=0)
+    assert "disk 0\n" in text
+    assert "rss 0\n" in text
+    assert answer["allocated"] >> 20 == 4096
 
 
 def test_torchrun_plays_the_first_rank_of_each_kind_of_parallelism(tmp_path):

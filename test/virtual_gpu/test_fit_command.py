@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -68,12 +69,10 @@ def test_a_leak_that_fills_the_card_fits_no_other(tmp_path):
     ],
 )
 def test_the_largest_value_was_run_and_so_was_the_next(tmp_path, need, values, largest, most_runs):
-    source = (
-        f"B = int(sys.argv[1][2:]); print(B, file=open('tried', 'a'), flush=True); take({need})"
-    )
+    source = f"B = int(sys.argv[1][2:]); print('tried', B, flush=True); take({need})"
     command = ["--largest", f"B={values}", "--", *program(tmp_path, source), "B={B}"]
     answer, text = fit(tmp_path, *command, status=0)
-    tried = [int(word) for word in (tmp_path / "tried").read_text().split()]
+    tried = [int(word) for word in re.findall(r"tried (\d+)", text)]
     assert (answer["fits"], answer["largest"]) == (True, largest)
     assert answer["allocated"] == int(eval(need, {"B": largest}) * M)
     assert {largest, min(largest + 1, int(values.split("..")[1]))} <= set(tried)
@@ -110,13 +109,41 @@ def test_a_failure_that_a_shell_hides_is_no_fit(tmp_path):
 
 
 def test_the_stop_ends_every_process_and_tells_of_a_rising_peak(tmp_path):
-    script = 'setsid sleep 500 & echo $! > helper; "$@"; touch "went on"'
+    script = 'setsid sleep 500 & echo helper $!; "$@"; touch "went on"'
     command = program(tmp_path, "while True: take(100); opmem.step()")
     answer, text = fit(tmp_path, "--steps", 4, "--", "sh", "-c", script, "sh", *command, status=0)
     assert (answer["steps"], answer["allocated"]) == (4, 400 * M)
     assert "the card is full by step 11" in text
-    assert not (tmp_path / "went on").exists()
-    assert not Path("/proc", (tmp_path / "helper").read_text().strip()).exists()
+    assert answer["written"] == []
+    assert not Path("/proc", re.search(r"helper (\d+)", text)[1]).exists()
+
+
+def test_each_trial_starts_from_the_real_files_and_the_last_ones_are_kept(tmp_path):
+    source = "os.mkdir('out'); open('out/log', 'w').write('made-up'); os.remove('old'); take(2000)"
+    (tmp_path / "old").touch()
+    answer, text = fit(tmp_path, "-o", "kept", "--", *program(tmp_path, source), status=1)
+    assert answer["written"] == [f"{tmp_path}/old", f"{tmp_path}/out/log"]
+    assert "would have removed old; created out/log. What it wrote is in kept/files.\n" in text
+    assert (tmp_path / "kept/files/out/log").read_text() == "made-up"
+    assert {path.name for path in tmp_path.iterdir()} == {"program.py", "old", "kept"}
+
+
+def test_a_child_with_its_own_pythonpath_is_profiled(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("print('its own')")
+    command = ["sh", "-c", 'PYTHONPATH=. "$@"', "sh", *program(tmp_path, "take(7); take(994)")]
+    answer, text = fit(tmp_path, "--", *command, status=1)
+    assert answer["allocated"] == 1001 * M
+    assert "its own" in text
+
+
+@pytest.mark.parametrize("flag", ["-I", "-S"])
+def test_a_child_that_cannot_be_joined_and_uses_the_card_gives_no_verdict(tmp_path, flag):
+    takes = "import ctypes as c; c.CDLL(None).cudaMalloc(c.byref(c.c_void_p()), c.c_size_t(8))"
+    for source, status in [(takes, 2), ("pass", 0)]:
+        script = f'"$@"; "$1" {flag} -c "{source}"'
+        command = ["sh", "-c", script, "sh", *program(tmp_path, "take(1)")]
+        _, text = fit(tmp_path, "--", *command, status=status)
+        assert ("used the GPU, and is not profiled" in text) == (status == 2)
 
 
 def test_an_interrupt_leaves_no_process_and_no_file(tmp_path):

@@ -9,6 +9,9 @@
 
 namespace opmem::virtual_gpu {
 
+// malloc gives blocks of this size a mapping of their own.
+constexpr std::size_t kLeastHugeBytes = std::size_t{32} << 20;
+
 // NOLINTBEGIN(readability-identifier-naming)
 OPMEM_BEGIN_EXPORTS
 
@@ -21,6 +24,8 @@ void opmem_virtual_gpu_blank(void* address, std::size_t bytes) {
     std::memset(start, 0, bytes);
     return;
   }
+  // A save reads all of it, which then maps one page of zeros for each 2 MiB, not for each 4 KiB.
+  if (bytes >= kLeastHugeBytes && !is_on_card(start)) madvise(start + head, whole, MADV_HUGEPAGE);
   std::memset(start, 0, head);
   std::memset(start + head + whole, 0, bytes - head - whole);
 }

@@ -1,5 +1,5 @@
 // Large weights on the CPU are left as untouched zero pages, since the card would drop their
-// values.
+// values. So are the large tensors that come back from the card, and their copies.
 #pragma once
 
 #include "host.h"

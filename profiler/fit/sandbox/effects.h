@@ -27,8 +27,8 @@ struct Refusal {
 };
 
 struct Effects {
-  std::vector<Change> changes;    ///< Sorted by path. Caches and shared memory are left out.
-  std::vector<Refusal> refusals;  ///< Each once, in order.
+  std::vector<Change> changes;      ///< Sorted by path. Caches and shared memory are left out.
+  std::vector<Refusal> refusals;    ///< Each once, in order.
   std::vector<std::string> killed;  ///< The executables that outlived the command.
   std::shared_ptr<const ScratchFolder> scratch;
 };

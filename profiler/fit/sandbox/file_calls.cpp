@@ -36,7 +36,8 @@ enum class Action {
 struct Signature {
   long number;
   Action action;
-  int folder;  // The descriptor that a relative path starts from, or that is meant if there is none.
+  int folder;  // The descriptor that a relative path starts from, or that is meant if there is
+               // none.
   int path;
   int flags = kNone;
   bool follows = true;  // A link at the path's end, unless the flags say otherwise.

@@ -19,13 +19,13 @@ constexpr std::uint32_t kLastKnownCall = kFchmodat2;
 
 // They would reach files or the network unseen. Their callers do without them.
 constexpr std::array kMissingCalls{SYS_io_uring_setup, SYS_openat2};
-constexpr std::array kForbiddenCalls{SYS_mount,      SYS_umount2,    SYS_move_mount,
-                                     SYS_fsopen,     SYS_chroot,     SYS_pivot_root,
-                                     SYS_setns,      SYS_swapon,     SYS_acct,
-                                     SYS_reboot,     SYS_open_by_handle_at};
+constexpr std::array kForbiddenCalls{
+    SYS_mount, SYS_umount2, SYS_move_mount, SYS_fsopen, SYS_chroot,           SYS_pivot_root,
+    SYS_setns, SYS_swapon,  SYS_acct,       SYS_reboot, SYS_open_by_handle_at};
 constexpr std::array kOtherTracedCalls{
-    SYS_getcwd,  SYS_getdents64, SYS_writev,  SYS_sendfile, SYS_copy_file_range, SYS_bind,
-    SYS_listen,  SYS_connect,    SYS_sendmsg, SYS_sendmmsg, SYS_kill};
+    SYS_getcwd,          SYS_getdents64, SYS_writev, SYS_sendfile,
+    SYS_copy_file_range, SYS_bind,       SYS_listen, SYS_connect,
+    SYS_sendmsg,         SYS_sendmmsg,   SYS_kill,   SYS_pidfd_send_signal};
 
 class FilterProgram {
  public:

@@ -17,8 +17,11 @@ constexpr std::int64_t kFirstPosition = std::int64_t{1} << 30;
 std::string record_of(const std::string& name, const Entry& entry, std::int64_t next) {
   constexpr std::size_t kHeader = offsetof(dirent64, d_name);
   std::string record((kHeader + name.size() + 8) / 8 * 8, '\0');
-  const dirent64 header{entry.inode, next, static_cast<unsigned short>(record.size()),
-                        static_cast<unsigned char>(IFTODT(entry.type)), {}};
+  const dirent64 header{entry.inode,
+                        next,
+                        static_cast<unsigned short>(record.size()),
+                        static_cast<unsigned char>(IFTODT(entry.type)),
+                        {}};
   std::memcpy(record.data(), &header, kHeader);
   return record.replace(kHeader, name.size(), name);
 }

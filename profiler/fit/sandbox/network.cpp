@@ -20,7 +20,7 @@ constexpr std::size_t kMaxRefusals = 100;
 constexpr std::size_t kUnixPathStart = offsetof(sockaddr_un, sun_path);
 
 // libc asks these about hosts and users.
-constexpr std::array kNameServices{"/run/nscd",           "/var/run/nscd",       "/run/nslcd",
+constexpr std::array kNameServices{"/run/nscd",           "/var/run/nscd",        "/run/nslcd",
                                    "/run/systemd/userdb", "/run/systemd/resolve", "/run/samba",
                                    "/var/lib/sss/pipes"};
 

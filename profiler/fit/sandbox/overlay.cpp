@@ -38,6 +38,10 @@ Overlay::Overlay(const std::filesystem::path& scratch)
   hide_real_at(scratch);
 }
 
+void Overlay::keep(const std::string& path) {
+  if (entry_at(path).is_in_place() || access(path.c_str(), F_OK) != 0) allow(path);
+}
+
 bool Overlay::is_allowed(const std::string& path) const {
   for (std::string folder = path;; folder = folder_of(folder)) {
     if (allowed_.contains(folder)) return true;
@@ -136,8 +140,6 @@ std::string Overlay::prepare_to_create(const Entry& entry) {
   if (entry.exists()) fail(EEXIST);
   if (writes_through(entry)) {
     make_real_folders(folder_of(entry.path));
-    // The program removed it before it was allowed, and expects a new one.
-    if (entry.hides_real) ::unlink(entry.path.c_str());
     show_real(entry.path, false);
     return entry.path;
   }
@@ -193,8 +195,8 @@ void Overlay::link(const Entry& from, const Entry& to) {
   const std::string file =
       is_real || is_nameless ? from.path : scratch_path(with_stub(from.path).path);
   if (is_nameless && !is_in_scratch(std::filesystem::read_symlink(file))) fail(EXDEV);
-  checked(linkat(AT_FDCWD, file.c_str(), AT_FDCWD, name.c_str(),
-                 is_nameless ? AT_SYMLINK_FOLLOW : 0));
+  checked(
+      linkat(AT_FDCWD, file.c_str(), AT_FDCWD, name.c_str(), is_nameless ? AT_SYMLINK_FOLLOW : 0));
 }
 
 void Overlay::rename(const Entry& from, const Entry& to) {

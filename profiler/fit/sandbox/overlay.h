@@ -1,9 +1,9 @@
 // The files as the program sees them: the real ones, with its own changes on top.
 //
 // The changes are a tree in the scratch folder, at the paths that the program knows them by. An
-// entry there either has its own contents, or is a *stub*: an empty file or a folder that stands for
-// a real one. So the kernel does every rename and removal, and moving a real file copies nothing.
-// Methods throw the error that the program is to get.
+// entry there either has its own contents, or is a *stub*: an empty file or a folder that stands
+// for a real one. So the kernel does every rename and removal, and moving a real file copies
+// nothing. Methods throw the error that the program is to get.
 #pragma once
 
 #include <sys/stat.h>
@@ -52,6 +52,9 @@ class Overlay {
 
   /// Writes at this path, and beneath it, reach the real files.
   void allow(const std::string& path) { allowed_.insert(path); }
+
+  /// The same for opmem's own output, unless the program has moved or changed a real file there.
+  void keep(const std::string& path);
 
   // Reading, in overlay_lookup.cpp.
 

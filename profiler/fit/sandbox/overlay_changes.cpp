@@ -34,9 +34,9 @@ void Overlay::add_changes(const Entry& folder, std::vector<Change>& changes) {
     const Entry entry = child(folder, each.path().filename());
     if (entry.is_folder()) add_changes(entry, changes);
     const bool is_written = entry.real.empty() && (entry.type == S_IFREG || entry.type == S_IFLNK);
-    const bool is_moved =
-        !entry.real.empty() && entry.real != joined(folder.real, name_of(entry.path)) &&
-        !entry.is_in_place();
+    const bool is_moved = !entry.real.empty() &&
+                          entry.real != joined(folder.real, name_of(entry.path)) &&
+                          !entry.is_in_place();
     if (!is_written && !is_moved) continue;
     struct stat real {};
     struct stat copy {};

@@ -64,7 +64,8 @@ class Registers {
   Word& returned() { return values_.rax; }
   Word& argument(std::size_t index) {
     using All = user_regs_struct;
-    return values_.*std::array{&All::rdi, &All::rsi, &All::rdx, &All::r10, &All::r8, &All::r9}[index];
+    return values_.*
+           std::array{&All::rdi, &All::rsi, &All::rdx, &All::r10, &All::r8, &All::r9}[index];
   }
   void rewind() {
     values_.rip -= 2;

@@ -76,6 +76,12 @@ int Thread::flags_of(int descriptor) const {
   return proc_field(fmt::format("/proc/{}/fdinfo/{}", id, descriptor), "flags:", 8);
 }
 
+pid_t Thread::process_at(int descriptor) const {
+  if (location_of(descriptor).starts_with("/proc/"))
+    return proc_field(link_of(descriptor) + "/status", "Tgid:");
+  return proc_field(fmt::format("/proc/{}/fdinfo/{}", id, descriptor), "Pid:");
+}
+
 mode_t Thread::umask() const { return proc_field(fmt::format("/proc/{}/status", id), "Umask:", 8); }
 
 std::string Thread::executable() const {

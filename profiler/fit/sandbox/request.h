@@ -42,6 +42,8 @@ struct Thread {
   /// A descriptor's "pos", or its "flags".
   std::int64_t position_of(int descriptor) const;
   int flags_of(int descriptor) const;
+  /// The process that a descriptor stands for: a pidfd, or its folder in /proc.
+  pid_t process_at(int descriptor) const;
   mode_t umask() const;
   std::string executable() const;
 };

@@ -16,13 +16,13 @@ namespace opmem::sandbox {
 namespace {
 
 [[noreturn]] void supervise(const Options& options, const ScratchFolder& scratch, HubProxy& hub,
-                            int channel, pid_t owner) {
+                            int channel) {
   try {
     const pid_t group = getpgrp();
     detach({STDERR_FILENO, channel, hub.descriptor(), scratch.lifeline()});
     std::signal(SIGCHLD, SIG_DFL);
     const std::string bytes =
-        serialize(Supervisor(options, scratch.path(), hub, owner, group).serve(channel));
+        serialize(Supervisor(options, scratch.path(), hub, group).serve(channel));
     send(channel, bytes.data(), bytes.size(), MSG_NOSIGNAL);
     _exit(0);
   } catch (const std::exception& error) {
@@ -58,9 +58,8 @@ Sandbox::Sandbox(Options options) : scratch_(std::make_shared<ScratchFolder>()) 
   channel_ = Descriptor(ends[0]);
   {
     const Descriptor far_end(ends[1]);
-    const pid_t owner = getpid();
     supervisor_ = checked(fork());
-    if (supervisor_ == 0) supervise(options, *scratch_, hub, far_end.get(), owner);
+    if (supervisor_ == 0) supervise(options, *scratch_, hub, far_end.get());
   }
   try {
     probe();

@@ -41,12 +41,12 @@ class SparseFile {
   }
 
   void write(std::int64_t position, std::span<const char> bytes) const {
-    // Where the file has a hole already, or ends before, zeros need no writing.
-    if (is_all_zero(bytes) && !has_data(position, bytes.size())) return;
-    while (!bytes.empty()) {
-      const ssize_t count = checked(pwrite(file_.get(), bytes.data(), bytes.size(), position));
-      bytes = bytes.subspan(count);
-      position += count;
+    if (!is_all_zero(bytes)) return write_all(position, bytes);
+    // Zeros need writing only over earlier data.
+    for (const std::int64_t end = position + bytes.size(); has_data(position, end - position);) {
+      const off_t data = checked(lseek(file_.get(), position, SEEK_DATA));
+      position = std::min<std::int64_t>(end, checked(lseek(file_.get(), data, SEEK_HOLE)));
+      write_all(data, bytes.first(position - data));
     }
   }
 
@@ -63,6 +63,14 @@ class SparseFile {
   }
 
  private:
+  void write_all(std::int64_t position, std::span<const char> bytes) const {
+    while (!bytes.empty()) {
+      const ssize_t count = checked(pwrite(file_.get(), bytes.data(), bytes.size(), position));
+      bytes = bytes.subspan(count);
+      position += count;
+    }
+  }
+
   Descriptor file_;
   std::int64_t old_size_;
 };

@@ -17,12 +17,8 @@ constexpr std::chrono::seconds kGrace{1};
 }  // namespace
 
 Supervisor::Supervisor(const Options& options, const std::filesystem::path& scratch, HubProxy& hub,
-                       pid_t owner, pid_t group)
-    : hub_(hub),
-      owner_(owner),
-      group_(group),
-      overlay_(scratch),
-      network_(overlay_, hub, options.allows_network) {
+                       pid_t group)
+    : hub_(hub), group_(group), overlay_(scratch), network_(overlay_, hub, options.allows_network) {
   for (const std::filesystem::path& path : options.writable) overlay_.allow(path);
 }
 
@@ -78,6 +74,7 @@ void Supervisor::handle(Request& request) {
     case SYS_sendmmsg:
       return network_.handle(request);
     case SYS_kill:
+    case SYS_pidfd_send_signal:
       return check_signal(request);
     default:
       if (!take_message(request)) handle_file_call(overlay_, request);
@@ -116,7 +113,7 @@ bool Supervisor::take_message(Request& request) {
   const auto second = [&] { return text.substr(text.find('\n') + 1); };
   if (!takes(messages::kPrefix)) return false;
   if (takes(messages::kKeep)) {
-    overlay_.allow(resolved(request.thread, text));
+    overlay_.keep(resolved(request.thread, text));
   } else if (takes(messages::kRefused)) {
     network_.explain_refusal(request.thread.id, first(), second());
   } else if (takes(messages::kUpload)) {
@@ -128,9 +125,10 @@ bool Supervisor::take_message(Request& request) {
 
 // A launch script may begin with `pkill python`, which must not end the user's real jobs.
 void Supervisor::check_signal(Request& request) const {
-  const pid_t target = request.call.descriptor(0);
+  const int first = request.call.descriptor(0);
+  const pid_t target = request.call.number == SYS_kill ? first : request.thread.process_at(first);
   const bool only_asks = request.call.descriptor(1) == 0;
-  if (only_asks || target == 0 || target == owner_ || target == -group_) return;
+  if (only_asks || target == 0 || target == -group_) return;
   if (target == -1 || !tracer_.has_seen(std::abs(target))) request.result = 0;
 }
 

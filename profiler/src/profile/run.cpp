@@ -51,8 +51,7 @@ void leave_word(const std::filesystem::path& folder, const char* cause) {
   const std::string name = fmt::format("{}-{}", os::host_name(), os::process_id());
   const std::filesystem::path file = folder / (name + settings::kIncomplete);
   detail::sandbox_messages::keep(file.native());
-  std::ofstream(file, std::ios::app)
-      << os::command_line() << " is not profiled: " << cause << '\n';
+  std::ofstream(file, std::ios::app) << os::command_line() << " is not profiled: " << cause << '\n';
 }
 
 template <class Action>

@@ -61,7 +61,10 @@ def after_a_move(path, other):
 def describe(path):
     status = os.lstat(path)
     if stat.S_ISDIR(status.st_mode):
-        return {each.name: (each.is_dir(follow_symlinks=False), describe(each.path)) for each in listing(path)}
+        return {
+            each.name: (each.is_dir(follow_symlinks=False), describe(each.path))
+            for each in listing(path)
+        }
     return os.readlink(path) if stat.S_ISLNK(status.st_mode) else (status.st_mode, read(path))
 
 
@@ -99,7 +102,11 @@ def change(draw, root):
         outcome = actions[name]()
     except OSError as error:
         # Which of two faults a call names first is the kernel's own choice.
-        outcome = "failed" if name in ("rename", "link", "descriptor") else errno.errorcode.get(error.errno)
+        outcome = (
+            "failed"
+            if name in ("rename", "link", "descriptor")
+            else errno.errorcode.get(error.errno)
+        )
     except ValueError:
         outcome = "empty"
     return name, one, other, outcome

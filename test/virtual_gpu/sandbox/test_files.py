@@ -36,7 +36,7 @@ def work(tmp_path):
 def test_random_changes_look_as_they_would_on_the_real_files(tmp_path):
     spec = importlib.util.spec_from_file_location("random_changes", CHANGER)
     spec.loader.exec_module(changer := importlib.util.module_from_spec(spec))
-    seeds = [str(seed) for seed in range(int(os.environ.get("OPMEM_TEST_SEEDS", "40")))]
+    seeds = [str(seed) for seed in range(40)]
     for copy in ("plain", "dry"):
         for seed in seeds:
             (tmp_path / copy / seed / "tree").mkdir(parents=True)
@@ -151,6 +151,9 @@ def test_the_users_other_processes_get_no_signal(work):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as job:
         script = f"kill -9 {job.pid}; sleep 500 & kill $!; wait $! || echo $?"
         assert dry_shell(work, script).stdout == "143\n"
+        dry_python(
+            work, f"import os, signal; signal.pidfd_send_signal(os.pidfd_open({job.pid}), 9)"
+        )
     assert job.returncode == 0
 
 
@@ -228,6 +231,19 @@ def test_opmems_own_traces_and_exports_last(tmp_path):
         assert opmem.load(trace).totals("cuda:0").peak == 100
 
 
+def test_an_export_does_not_replace_a_file_that_the_program_had_set_aside(tmp_path):
+    (tmp_path / "report.json").write_text("real")
+    source = """
+        import opmem, os
+        os.rename("report.json", "last.json")
+        with opmem.profile() as profile:
+            pass
+        profile.export("report.json")
+    """
+    dry_python(tmp_path, source)
+    assert (tmp_path / "report.json").read_text() == "real"
+
+
 def test_a_process_is_profiled_after_the_script_has_cleared_the_folder_of_traces(tmp_path):
     (tmp_path / "out").mkdir()
     (tmp_path / "out/earlier.opmem").write_text("real")
@@ -285,8 +301,9 @@ def test_zeros_take_no_disk_and_read_back(tmp_path):
         shutil.copyfile("weights", "best")
         assert open("best", "rb").read() == expected
         with open("large", "wb") as large:
-            large.write(b"header"), large.write(bytes(1 << 28))
+            large.truncate(1 << 27), large.write(b"header"), large.write(bytes(1 << 28))
         shutil.copyfile("large", "copy")
-        print(os.stat("copy").st_size, (os.stat("large").st_blocks + os.stat("copy").st_blocks) // 2048)
+        blocks = os.stat("large").st_blocks + os.stat("copy").st_blocks
+        print(os.stat("copy").st_size, blocks * 512 >> 20)
     """
     assert dry_python(tmp_path, source).stdout.split() == [str(6 + (1 << 28)), "0"]

@@ -23,8 +23,13 @@ class Recorder(http.server.BaseHTTPRequestHandler):
         if self.path.startswith("/cdn/"):
             self.answer(200, FILES[self.path[5:]], ETag='"of the cdn"')
         elif "/resolve/" in self.path and name in FILES:
-            about = {"X-Repo-Commit": COMMIT, "X-Linked-Etag": hashlib.sha256(FILES[name]).hexdigest()}
-            self.answer(302, Location=f"http://localhost:{self.server.server_port}/cdn/{name}", **about)
+            about = {
+                "X-Repo-Commit": COMMIT,
+                "X-Linked-Etag": hashlib.sha256(FILES[name]).hexdigest(),
+            }
+            self.answer(
+                302, Location=f"http://localhost:{self.server.server_port}/cdn/{name}", **about
+            )
         elif self.path.startswith("/api/models/me/model/tree/main"):
             listed = [{"type": "file", "path": name, "size": 2, "oid": "0"} for name in FILES]
             self.answer(200, json.dumps(listed).encode())

@@ -39,7 +39,9 @@ def confined(*missing):
             os.setgroups([]), os.setgid(NOBODY), os.setuid(NOBODY)
         no_new_privileges, seccomp, a_filter = 38, 22, 2
         assert prctl(no_new_privileges, 1, 0, 0, 0) == 0
-        assert prctl(seccomp, a_filter, struct.pack("HP", len(code), ctypes.addressof(program))) == 0
+        assert (
+            prctl(seccomp, a_filter, struct.pack("HP", len(code), ctypes.addressof(program))) == 0
+        )
 
     return confine
 
@@ -71,7 +73,9 @@ def test_it_protects_files_and_keeps_their_permissions(home):
         ! unshare --user true 2> /dev/null || exit 9
         echo made-up > ckpt/model.pt && mv ckpt ckpt-old && cat ckpt-old/model.pt
         echo made-up > /tmp/$$.opmem-test && cat /tmp/$$.opmem-test && echo $$ >&2
-        for path in read-only /etc/passwd /etc/new; do (echo > $path) 2> /dev/null || echo denied; done
+        for path in read-only /etc/passwd /etc/new; do
+            (echo > $path) 2> /dev/null || echo denied
+        done
         rm -f /etc/passwd 2> /dev/null || echo denied
         mkdir -p locked/in && chmod 0 locked
     """

@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import opmem
-from opmem._cache import cache_folder
 from opmem import _core
+from opmem._cache import cache_folder
 
 _SIZE = 4 << 20
 Finding = tuple[str, str, str]  # "ok", "absent" or "BROKEN"; the part; what to say of it.

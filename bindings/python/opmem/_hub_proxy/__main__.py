@@ -42,7 +42,7 @@ class _Redirects(urllib.request.HTTPRedirectHandler):
     def __init__(self) -> None:
         self.headers: dict[str, str] = {}
 
-    def redirect_request(self, *given: Any) -> urllib.request.Request:  # type: ignore[override]
+    def redirect_request(self, *given: Any) -> urllib.request.Request:
         request, _, _, _, headers, url = given
         self.headers.update({name: headers[name] for name in _ABOUT_THE_FILE if name in headers})
         sent = dict(request.headers)
@@ -50,7 +50,7 @@ class _Redirects(urllib.request.HTTPRedirectHandler):
             sent.pop("Authorization", None)
         return urllib.request.Request(url, headers=sent, method=request.get_method())
 
-    def http_error_308(self, request: Any, body: Any, _: int, *rest: Any) -> Any:  # type: ignore[override]
+    def http_error_308(self, request: Any, body: Any, _: int, *rest: Any) -> Any:
         return self.http_error_302(request, body, 307, *rest)  # Python 3.10 lacks it.
 
 

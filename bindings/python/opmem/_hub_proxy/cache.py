@@ -1,7 +1,7 @@
 """Keeps downloads in the real cache that the program, in its sandbox, believes it is filling.
 
-A repository's folder has `blobs/ETAG`, links to those in `snapshots/COMMIT`, and a commit in each of
-`refs`. The bytes of a blob come only from the Hub. The links and refs are those that the client made.
+A repository's folder has `blobs/ETAG`, links to those in `snapshots/COMMIT`, and a commit in each
+of `refs`. A blob's bytes come only from the Hub. The links and refs are those that the client made.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ class Caches:
 
     def _awaited_blob(self, response: Any) -> Path | None:
         """Where the client will put this file, as its own unfinished download shows."""
-        tag = response.headers.get("X-Linked-Etag") or response.headers.get("ETag", "")
+        tag: str = response.headers.get("X-Linked-Etag") or response.headers.get("ETag", "")
         tag = tag.removeprefix("W/").strip('"')
         if response.status != 200 or not re.fullmatch(r"[\w-]+", tag):
             return None

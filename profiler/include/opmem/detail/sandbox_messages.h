@@ -1,6 +1,7 @@
 // How a process on the virtual GPU talks to its sandbox. Private. _sandbox.py has Python's side.
 //
-// A message is a call of access() on a path that cannot exist, so outside a sandbox it does nothing.
+// A message is a call of access() on a path that cannot exist, so outside a sandbox it does
+// nothing.
 #pragma once
 
 #include <unistd.h>
