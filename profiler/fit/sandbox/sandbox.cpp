@@ -31,20 +31,21 @@ namespace {
   }
 }
 
-void add_to_list(const char* variable, const char* other_spelling, const char* entry) {
-  const char* own = std::getenv(variable);
-  if (own == nullptr) own = std::getenv(other_spelling);
-  if (own != nullptr && std::strcmp(own, "*") == 0) return;
-  const bool has_entries = own != nullptr && *own != '\0';
-  setenv(variable, has_entries ? fmt::format("{},{}", own, entry).c_str() : entry, 1);
+// Clients differ in which spelling they prefer.
+void bypass_web_proxy() {
+  const char* own = std::getenv("no_proxy");
+  if (own == nullptr) own = std::getenv("NO_PROXY");
+  const std::string hosts = own != nullptr ? own : "";
+  if (hosts == "*") return;
+  for (const char* const variable : {"no_proxy", "NO_PROXY"})
+    setenv(variable, (hosts + (hosts.empty() ? "" : ",") + "127.0.0.1").c_str(), 1);
 }
 
 void use_hub_proxy(int port) {
   setenv("HF_ENDPOINT", fmt::format("http://127.0.0.1:{}", port).c_str(), 1);
   setenv("HF_HUB_DISABLE_XET", "1", 1);  // It would connect to servers of its own.
   setenv("HF_HUB_DISABLE_TELEMETRY", "1", 1);
-  add_to_list("no_proxy", "NO_PROXY", "127.0.0.1");
-  add_to_list("NO_PROXY", "no_proxy", "127.0.0.1");
+  bypass_web_proxy();
 }
 
 }  // namespace

@@ -6,6 +6,7 @@ import http.server
 import json
 import socket
 import threading
+from pathlib import Path
 
 import pytest
 from sandboxed import dry_python, dry_shell
@@ -22,6 +23,8 @@ class Recorder(http.server.BaseHTTPRequestHandler):
         name = self.path.split("/", 5)[-1]
         if self.path.startswith("/cdn/"):
             self.answer(200, FILES[self.path[5:]], ETag='"of the cdn"')
+        elif self.command == "GET" and self.path.endswith("/config.json"):
+            self.answer(200, FILES[name])  # As a mirror does, with no tag.
         elif "/resolve/" in self.path and name in FILES:
             about = {
                 "X-Repo-Commit": COMMIT,
@@ -151,6 +154,7 @@ def test_hub_downloads_are_kept_and_uploads_reach_nothing(tmp_path, server):
     source = """
         import huggingface_hub as hub, os
         for cache in (None, "own-cache"):
+            hub.hf_hub_download("me/model", "config.json", cache_dir=cache)
             path = hub.hf_hub_download("me/model", "onnx/weights.bin", cache_dir=cache)
             print(os.path.getsize(path))
         open(path, "w").write("made-up")
@@ -166,7 +170,7 @@ def test_hub_downloads_are_kept_and_uploads_reach_nothing(tmp_path, server):
     result = dry_python(tmp_path, source, env=env)
     size = str(len(FILES["onnx/weights.bin"]))
     assert result.stdout.split() == [size, size, "config.json", "403"]
-    assert "skipped an upload to me/model on the Hub, from <string>:8." in result.stderr
+    assert "skipped an upload to me/model on the Hub, from <string>:9." in result.stderr
     assert {method for method, _, _ in server.requests} == {"GET", "HEAD"}
     for _, path, token in server.requests:
         assert token == (None if path.startswith("/cdn") else "Bearer mine")
@@ -174,9 +178,9 @@ def test_hub_downloads_are_kept_and_uploads_reach_nothing(tmp_path, server):
     import huggingface_hub
 
     for cache in (tmp_path / "home/hub", tmp_path / "own-cache"):
-        kept = huggingface_hub.try_to_load_from_cache("me/model", "onnx/weights.bin", cache)
-        with open(kept, "rb") as file:
-            assert file.read() == FILES["onnx/weights.bin"]
+        for name, data in FILES.items():
+            kept = huggingface_hub.try_to_load_from_cache("me/model", name, cache)
+            assert Path(kept).read_bytes() == data
     assert not list(tmp_path.rglob("*.incomplete"))
 
 

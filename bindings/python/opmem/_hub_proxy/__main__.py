@@ -84,10 +84,18 @@ class _Handler(http.server.BaseHTTPRequestHandler):
                     self.send_header(name, value.replace(_HUB, own) if is_page else value)
             self.end_headers()
             if self.command == "GET":
-                for piece in self.caches.keeping(response):
+                for piece in self.caches.keeping(response, self._tag_of(response)):
                     self.wfile.write(piece)
 
     do_HEAD = do_GET
+
+    def _tag_of(self, response: Any) -> str:
+        """The name of a whole file in the cache. A mirror may give it only to HEAD."""
+        if response.status != 200 or "/resolve/" not in self.path:
+            return ""
+        with self._fetch("HEAD", self.path) as about:
+            tag: str = about.headers.get("X-Linked-Etag") or about.headers.get("ETag", "")
+        return tag.removeprefix("W/").strip('"')
 
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))

@@ -33,20 +33,18 @@ class Caches:
     def _real(self, changed: Path) -> Path:
         return "/" / changed.relative_to(self._changes)
 
-    def _awaited_blob(self, response: Any) -> Path | None:
+    def _awaited_blob(self, tag: str) -> Path | None:
         """Where the client will put this file, as its own unfinished download shows."""
-        tag: str = response.headers.get("X-Linked-Etag") or response.headers.get("ETag", "")
-        tag = tag.removeprefix("W/").strip('"')
-        if response.status != 200 or not re.fullmatch(r"[\w-]+", tag):
+        if not re.fullmatch(r"[\w-]+", tag):
             return None
         for repository in self._repositories():
             if any(repository.glob(f"blobs/{tag}*.incomplete")):
                 return self._real(repository) / "blobs" / tag
         return None
 
-    def keeping(self, response: Any) -> Iterator[bytes]:
+    def keeping(self, response: Any, tag: str) -> Iterator[bytes]:
         """The response's body. A blob is in its place before the client has its last piece."""
-        blob = self._awaited_blob(response)
+        blob = self._awaited_blob(tag)
         if blob is None or blob.exists():
             yield from iter(lambda: response.read(_PIECE), b"")
             return
