@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 #include <opmem/detail/notes.h>
+#include <opmem/detail/secrets.h>
 #include <opmem/detail/switches.h>
 #include <opmem/error.h>
 #include <unistd.h>
@@ -51,7 +52,7 @@ void set_trial_profile(const std::filesystem::path& folder,
   setenv(names::kFolder, folder.c_str(), 1);
   setenv(names::kSwitches, detail::switch_names(options).c_str(), 1);
   setenv(names::kRun, fmt::format("{}-{}", nanoseconds_now(), own_id()).c_str(), 1);
-  setenv(names::kCommand, report::clip(report::join(command, " "), 1000).c_str(), 1);
+  setenv(names::kCommand, report::clip(detail::redacted_command(command), 1000).c_str(), 1);
   setenv(names::kQuiet, "1", 1);
   unsetenv(names::kMaxTraceBytes);
   unsetenv(names::kHeapThreshold);

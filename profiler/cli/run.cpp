@@ -1,4 +1,5 @@
 #include <fmt/chrono.h>
+#include <opmem/detail/secrets.h>
 #include <opmem/detail/size.h>
 #include <opmem/detail/switches.h>
 
@@ -166,7 +167,7 @@ Ending run_and_report(const RunArguments& arguments, const std::vector<std::stri
   }
   Collector collector(folder, !arguments.folder.empty());
   setenv(settings::kRun, collector.run_id().c_str(), 1);
-  setenv(settings::kCommand, report::clip(report::join(program, " "), 1000).c_str(), 1);
+  setenv(settings::kCommand, report::clip(detail::redacted_command(program), 1000).c_str(), 1);
   const Cgroup cgroup = read_cgroup();
 
   const Ending ending = run_command(program, sandbox.get());

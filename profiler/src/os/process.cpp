@@ -10,6 +10,7 @@
 #include <charconv>
 #include <cstdlib>
 #include <ctime>
+#include <fstream>
 #include <string_view>
 
 #include "os/termination.h"
@@ -55,12 +56,14 @@ std::string host_name() {
   return name.data();
 }
 
-std::string command_line() {
-  Page page;
-  std::string line(read_start("/proc/self/cmdline", page));
-  if (line.ends_with('\0')) line.pop_back();
-  std::replace(line.begin(), line.end(), '\0', ' ');
-  return line;
+std::vector<std::string> command_words() {
+  constexpr std::size_t kEnough = 4096;  // In bytes. No word is cut, so that each can be redacted.
+  std::ifstream file("/proc/self/cmdline");
+  std::vector<std::string> words;
+  std::size_t size = 0;
+  for (std::string word; size < kEnough && std::getline(file, word, '\0'); size += word.size() + 1)
+    words.push_back(word);
+  return words;
 }
 
 Resident resident_bytes() noexcept {

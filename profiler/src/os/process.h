@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace opmem::os {
 
@@ -11,8 +12,8 @@ std::int64_t parent_process_id() noexcept;
 std::string host_name();
 /// The processor time that the calling thread has used, in nanoseconds.
 std::int64_t thread_cpu_ns() noexcept;
-/// The program and its arguments, joined by spaces.
-std::string command_line();
+/// The program and its arguments. They may have secrets: see detail::redacted_command.
+std::vector<std::string> command_words();
 
 /// The process's resident set in bytes: now, and the highest since it began.
 struct Resident {

@@ -5,6 +5,7 @@
 #include <opmem/detail/doubts.h>
 #include <opmem/detail/run.h>
 #include <opmem/detail/sandbox_messages.h>
+#include <opmem/detail/secrets.h>
 #include <opmem/detail/switches.h>
 
 #include <array>
@@ -51,7 +52,8 @@ void leave_word(const std::filesystem::path& folder, const char* cause) {
   const std::string name = fmt::format("{}-{}", os::host_name(), os::process_id());
   const std::filesystem::path file = folder / (name + settings::kIncomplete);
   detail::sandbox_messages::keep(file.native());
-  std::ofstream(file, std::ios::app) << os::command_line() << " is not profiled: " << cause << '\n';
+  std::ofstream(file, std::ios::app)
+      << detail::redacted_command(os::command_words()) << " is not profiled: " << cause << '\n';
 }
 
 template <class Action>

@@ -1,6 +1,7 @@
 #include "profile/session.h"
 
 #include <fmt/core.h>
+#include <opmem/detail/secrets.h>
 #include <opmem/detail/switches.h>
 #include <opmem/error.h>
 
@@ -33,7 +34,7 @@ void write_notes(Log& log) {
     log.note(notes::kMmapThreshold, threshold);
   log.note(notes::kProcess, std::to_string(os::process_id()));
   log.note(notes::kHost, os::host_name());
-  log.note(notes::kCommand, os::command_line());
+  log.note(notes::kCommand, detail::redacted_command(os::command_words()));
   log.note(notes::kStarted, std::to_string(os::wall_ns()));
   for (const char* variable : {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"}) {
     if (const char* rank = std::getenv(variable)) return log.note(notes::kRank, rank);
