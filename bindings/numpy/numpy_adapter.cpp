@@ -10,12 +10,15 @@
 
 #include <atomic>
 
+#include "adopted_buffers.h"
+
 namespace opmem::numpy_adapter {
 namespace {
 
 // Set once, before any wrapper is installed. The wrappers may run without the GIL.
 PyDataMemAllocator* handler = nullptr;
 PyDataMemAllocator original;
+bool sees_adoptions = false;
 
 void* reported(void* address, std::size_t size) {
   if (address != nullptr) {
@@ -62,10 +65,18 @@ class NumpyAdapter final : public adapter::Adapter {
   void start(const ProfilerOptions& options) override {
     if (options.profile_memory && profiles_++ == 0) {
       install({nullptr, wrapped_malloc, wrapped_calloc, wrapped_realloc, wrapped_free});
+      watch_adoptions(true);
+    }
+    if (options.profile_memory && !sees_adoptions) {
+      adapter::warn("foreign_allocator",
+                    "with this NumPy, or one that is patched, large unpickled arrays are left out");
     }
   }
   void stop(const ProfilerOptions& options) noexcept override {
-    if (options.profile_memory && --profiles_ == 0) install(original);
+    if (options.profile_memory && --profiles_ == 0) {
+      watch_adoptions(false);
+      install(original);
+    }
   }
 
  private:
@@ -81,6 +92,7 @@ bool attach() {
   if (found == nullptr) return false;
   handler = &static_cast<PyDataMem_Handler*>(found)->allocator;
   original = *handler;
+  sees_adoptions = prepare_adoptions(&PyArray_Type);
   static constinit NumpyAdapter instance;
   adapter::add(instance);
   return true;

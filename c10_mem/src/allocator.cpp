@@ -122,7 +122,8 @@ std::unique_ptr<Fence> Allocator::fence(Stream /*stream*/) { return nullptr; }
 void DataPtr::reset() noexcept {
   if (!*this) return;
   const Allocation allocation = std::exchange(allocation_, {});
-  report_free({allocation.address, allocation.size, allocator_->device()});
+  report_free(
+      {allocation.address, allocation.size, allocator_->device(), false, allocation.nested});
   Allocator::give_back(*allocator_, allocation);
 }
 

@@ -85,3 +85,50 @@ TEST_CASE("blocks from a slab that is older than the profile count as any others
   c10_mem::WrappedAllocator arena = bump_allocator(slab);
   CHECK_THAT(measure([&] { arena.allocate(6000); }), PeaksAt(6000) && Nets(0));
 }
+
+TEST_CASE("a slab is freed with its blocks, even if the first has the slab's address") {
+  const std::size_t first_size = GENERATE(1024, 4096);
+  const std::size_t free_size = GENERATE(0, 4096);
+  const std::uintptr_t stride = GENERATE(0, 0x2000);
+  const Report report = measure([&] {
+    for (std::uintptr_t turn = 0; turn < 10; ++turn) {
+      const std::uintptr_t slab = 0x1000 + turn * stride;
+      OPMEM_RECORD_FUNCTION("request");
+      c10_mem::report_alloc({address(slab), 4096});
+      for (std::uintptr_t offset = 0; offset < 2048; offset += first_size)
+        c10_mem::report_alloc(
+            {.address = address(slab + offset), .size = first_size, .nested = true});
+      OPMEM_RECORD_FUNCTION("release");
+      c10_mem::report_free({address(slab), free_size});
+    }
+  });
+  CHECK_THAT(report, PeaksAt(4096) && Nets(0) && Frees(40960));
+  CHECK_THAT(report, Nets(0).in("request") && PeaksAt(4096).in("request"));
+  CHECK(report.live().blocks.empty());
+  CHECK(warning_kinds(report).empty());
+}
+
+TEST_CASE("a slab stays while its blocks are freed one by one, in either order") {
+  const std::size_t size = GENERATE(0, 1024);
+  const std::uintptr_t first = GENERATE(0, 1024);
+  Profiler profiler;
+  c10_mem::report_alloc({address(0x1000), 4096});
+  for (const std::uintptr_t offset : {0, 1024})
+    c10_mem::report_alloc({.address = address(0x1000 + offset), .size = 1024, .nested = true});
+  c10_mem::report_free({address(0x1000 + first), size});
+  c10_mem::report_free({address(0x1000 + 1024 - first), size});
+  allocate(4);
+  CHECK_THAT(profiler.report(), PeaksAt(4100) && Nets(4096));
+  c10_mem::report_free({address(0x1000)});
+  const Report report = profiler.stop();
+  CHECK_THAT(report, Nets(0));
+  CHECK(warning_kinds(report).empty());
+}
+
+TEST_CASE("an allocator's block that fills its slab is freed alone") {
+  Profiler profiler;
+  const c10_mem::DataPtr slab = allocate(8000);
+  bump_allocator(slab).allocate(8000);
+  allocate(1);
+  CHECK_THAT(profiler.stop(), PeaksAt(8001) && Nets(8000));
+}

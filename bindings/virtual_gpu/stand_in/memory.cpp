@@ -3,10 +3,12 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstdlib>
 #include <map>
 
 #include "exported.h"
+#include "unreported.h"
 
 namespace opmem::virtual_gpu {
 namespace {
@@ -127,14 +129,23 @@ std::size_t free_bytes(int position) {
 
 bool is_on_card(const void* address) { return range_around(address).place == Place::kCard; }
 
+Status take_from_card(void** address, std::size_t bytes, const void* caller) {
+  void* start = nullptr;
+  const Status status = add_range(&start, {bytes, Place::kCard, use_device(), bytes});
+  if (status != kSuccess) return status;
+  note_taken(start, bytes, caller);
+  return give(address, start);
+}
+
 // NOLINTBEGIN(readability-identifier-naming)
 OPMEM_BEGIN_EXPORTS
 
 Status cudaMalloc(void** address, std::size_t bytes) {
-  return add_range(address, {bytes, Place::kCard, use_device(), bytes});
+  return take_from_card(address, bytes, __builtin_return_address(0));
 }
 Status cudaFree(void* address) {
   use_device();
+  note_released(address);
   return remove_range(address);
 }
 Status cudaMemGetInfo(std::size_t* free, std::size_t* total) {
@@ -198,15 +209,22 @@ Status cuMemAddressReserve(void** address, std::size_t bytes) {
 Status cuMemAddressFree(void* address) { return remove_range(address); }
 Status cuMemCreate(Handle* handle, std::size_t bytes, const PhysicalProperties* properties) {
   const int position = position_of(properties->device);
-  const std::lock_guard lock(tables_mutex());
+  std::unique_lock lock(tables_mutex());
   auto& memory = lasting<Memory>();
   if (!has_room(memory, position, bytes)) return kOutOfMemory;
   memory.used[position] += bytes;
   *handle = new_handle();
   memory.physical.emplace(*handle, Range{bytes, Place::kCard, properties->device, bytes});
+  lock.unlock();
+  note_taken(std::bit_cast<const void*>(*handle), bytes, __builtin_return_address(0));
+  return kSuccess;
+}
+Status cuMemMap(void* address, std::size_t /*bytes*/, std::size_t /*offset*/, Handle handle) {
+  note_mapped(std::bit_cast<const void*>(handle), address);
   return kSuccess;
 }
 Status cuMemRelease(Handle handle) {
+  note_released(std::bit_cast<const void*>(handle));
   const std::lock_guard lock(tables_mutex());
   auto& memory = lasting<Memory>();
   const auto node = memory.physical.extract(handle);
@@ -215,6 +233,7 @@ Status cuMemRelease(Handle handle) {
   return kSuccess;
 }
 Status cuMemUnmap(void* address, std::size_t bytes) {
+  note_released(address);
   opmem_virtual_gpu_blank(address, bytes);
   return kSuccess;
 }

@@ -13,11 +13,13 @@ std::size_t free_bytes(int position);
 
 bool is_on_card(const void* address);
 
+/// cudaMalloc, for the code at `caller`.
+Status take_from_card(void** address, std::size_t bytes, const void* caller);
+
 }  // namespace opmem::virtual_gpu
 
 // NOLINTBEGIN(readability-identifier-naming)
 OPMEM_BEGIN_EXPORTS
-opmem::virtual_gpu::Status cudaMalloc(void** address, std::size_t bytes);
 opmem::virtual_gpu::Status cudaFree(void* address);
 OPMEM_END_EXPORTS
 // NOLINTEND(readability-identifier-naming)

@@ -33,7 +33,8 @@ Status cudaDeviceGetDefaultMemPool(Pool** pool, int device) {
 }
 
 Status cudaMallocAsync(void** address, std::size_t bytes) {
-  if (const Status status = cudaMalloc(address, bytes)) return status;
+  if (const Status status = take_from_card(address, bytes, __builtin_return_address(0)))
+    return status;
   const std::lock_guard lock(tables_mutex());
   Pool& pool = lasting<Pools>().of_device[use_device()];
   pool.bytes += bytes;

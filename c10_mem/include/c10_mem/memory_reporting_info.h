@@ -28,6 +28,8 @@ struct FreeEvent {
   std::size_t size = 0;  ///< 0 if unknown. Only a block older than the profile needs it.
   Device device = kCPU;
   bool size_is_guess = false;  ///< Otherwise a size that is not the block's is a warning.
+  /// It is the `nested` block at this address, and not a slab that begins there too.
+  bool nested = false;
 };
 
 /// Every block that begins in this range is about to be released, as when an arena is reset. A slab
@@ -132,8 +134,8 @@ inline void report_alloc(const AllocEvent& event) noexcept {
     detail::dispatch(AllocEvent{address, size, device, requested, pooled, reused, nested});
 }
 inline void report_free(const FreeEvent& event) noexcept {
-  const auto& [address, size, device, size_is_guess] = event;
-  if (is_reporting()) detail::dispatch(FreeEvent{address, size, device, size_is_guess});
+  const auto& [address, size, device, size_is_guess, nested] = event;
+  if (is_reporting()) detail::dispatch(FreeEvent{address, size, device, size_is_guess, nested});
 }
 inline void report_free_range(const FreeRangeEvent& event) noexcept {
   if (is_reporting()) detail::dispatch_copy(event);

@@ -32,6 +32,8 @@ void write_notes(Log& log) {
   }
   if (const char* threshold = std::getenv("MALLOC_MMAP_THRESHOLD_"))
     log.note(notes::kMmapThreshold, threshold);
+  if (const char* machine = std::getenv("OPMEM_VIRTUAL_GPU"))
+    log.note(report::kVirtualGpuNote, machine);
   log.note(notes::kProcess, std::to_string(os::process_id()));
   log.note(notes::kHost, os::host_name());
   log.note(notes::kCommand, detail::redacted_command(os::command_words()));
@@ -202,6 +204,13 @@ void Session::write_status(Log& log) {
     log.warn("lost_events", fmt::format("{} events were lost: there was no memory to record them, "
                                         "or they came from a signal handler",
                                         lost));
+  }
+  if (const auto bytes = static_cast<std::int64_t>(unreported_.bytes());
+      bytes != 0 && !std::exchange(has_warned_of_unreported_, true)) {
+    log.warn("cuda_allocator_unseen",
+             fmt::format("at least {} was taken from the card directly, as by cudaMalloc, and no "
+                         "allocator reported it: it is left out",
+                         format_bytes(bytes)));
   }
   std::vector<c10_mem::Device> devices;
   {

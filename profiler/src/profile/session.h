@@ -3,6 +3,7 @@
 #include <functional>
 #include <set>
 
+#include "os/virtual_card.h"
 #include "record/log.h"
 #include "report/report_data.h"
 #include "trace/chunk_store.h"
@@ -57,6 +58,8 @@ class Session final : private record::Sink {
   trace::ChunkStore store_;
   record::Recording recording_;
   bool attached_ = false;
+  const os::UnreportedCardMemory unreported_;
+  bool has_warned_of_unreported_ = false;
 
   std::mutex replay_mutex_;
   replay::State state_;

@@ -3,6 +3,7 @@
 #include <c10_mem/allocation.h>
 #include <c10_mem/memory_reporting_info.h>
 
+#include "os/virtual_card.h"
 #include "record/fan_out.h"
 #include "record/heap.h"
 #include "record/sampling.h"
@@ -43,14 +44,16 @@ void write_alloc(const c10_mem::AllocEvent& event, Log& log) {
 void write_free(const c10_mem::FreeEvent& event, Log& log) {
   const std::size_t size = is_plausible(event.size, log) ? event.size : 0;
   sample_before_free(log, event.device.is_cpu() ? size : 0);
-  const int flags =
-      (log.is_profiled() ? 0 : Extent::kForeign) | (event.size_is_guess ? Extent::kGuessed : 0);
+  const int flags = (log.is_profiled() ? 0 : Extent::kForeign) |
+                    (event.size_is_guess ? Extent::kGuessed : 0) |
+                    (event.nested ? Extent::kNested : 0);
   log.write<Kind::kFree>(word(event.address), log.extent(size, event.device, flags));
 }
 
 class MemoryHook final : public c10_mem::MemoryReportingInfo {
   [[gnu::flatten]] void on_alloc(const c10_mem::AllocEvent& event) noexcept override {
     if (event.address == nullptr) return;
+    if (!event.device.is_cpu()) os::tell_virtual_card(event.address, event.size);
     for_each_profiled_log([&](Log& log) {
       if (log.options().profile_memory) write_alloc(event, log);
     });
@@ -73,6 +76,7 @@ class MemoryHook final : public c10_mem::MemoryReportingInfo {
   void on_heap(const c10_mem::detail::HeapEvent& event) noexcept override { record_heap(event); }
 
   void on_pool(const c10_mem::PoolEvent& event) noexcept override {
+    if (event.segment_change > 0) os::tell_virtual_card(event.segment, event.segment_change);
     for_each_log([&](Log& log) {
       if (!log.options().profile_memory) return;
       log.write<Kind::kPool>(word(event.pool), log.extent(event.in_use, event.device),

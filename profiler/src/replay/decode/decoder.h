@@ -214,7 +214,8 @@ void Decoder::decode_block(const StreamNames& names, const trace::Record& record
           bytes, record.payload.size() > 2 ? Extent::unpack(record.payload[2]).size : extent.size,
           extent.has(Extent::kPooled), extent.has(Extent::kReused), extent.has(Extent::kNested)});
     case Kind::kFree:
-      return take(records::Free{bytes, extent.has(Extent::kForeign), extent.has(Extent::kGuessed)});
+      return take(records::Free{bytes, extent.has(Extent::kForeign), extent.has(Extent::kGuessed),
+                                extent.has(Extent::kNested)});
     case Kind::kFreeRange:
       return take(records::FreeRange{bytes});
     case Kind::kFound:

@@ -124,6 +124,7 @@ struct Free {
   Bytes bytes;
   bool foreign = false;
   bool size_is_guess = false;
+  bool nested = false;
 };
 struct FreeRange {
   Bytes bytes;

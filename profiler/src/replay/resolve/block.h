@@ -59,15 +59,16 @@ struct Origin {
 
 struct Block {
   /// The numbers are part of the file format.
-  enum Flag : std::uint8_t {
+  enum Flag : std::uint16_t {
     kRoleInferred = 1,
     kPooled = 2,
     kReused = 4,
-    kExposed = 8,     // It can be read with no op.
-    kNested = 16,     // It lies in another block, whose size already counts its bytes.
-    kHasNested = 32,  // It has been that other block.
-    kGone = 64,       // It was live at some past instant, and is no longer.
-    kMapping = 128,   // A mapped file; or with kNested, a weight that borrows a part of one.
+    kExposed = 8,        // It can be read with no op.
+    kNested = 16,        // It lies in another block, whose size already counts its bytes.
+    kHasNested = 32,     // It has been that other block.
+    kGone = 64,          // It was live at some past instant, and is no longer.
+    kMapping = 128,      // A mapped file; or with kNested, a weight that borrows a part of one.
+    kFreedSingly = 256,  // A block nested in it was freed with no size to say so.
   };
 
   std::int64_t size = 0;
@@ -81,7 +82,7 @@ struct Block {
   Id module = 0;  // Its owner, where that is known; otherwise the origin's module applies.
   Id tensor = 0;
   Role role = Role::kOther;
-  std::uint8_t flags = 0;
+  std::uint16_t flags = 0;
 
   bool has(Flag flag) const { return (flags & flag) != 0; }
   bool is_preexisting() const { return ticket == 0; }

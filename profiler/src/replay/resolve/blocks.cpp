@@ -81,12 +81,14 @@ void Blocks::charge_to_employer(Thread& thread, Block& block) {
   const records::Bytes& bytes = alloc.bytes;
   const SourceTraits& traits = traits_of(bytes.source);
   DeviceMemory& device = use_device(bytes.device);
+  if (device.undecided_slab != 0 && !traits.may_vanish) [[unlikely]]
+    decide_slab(at.stamp, bytes, alloc.nested);
   Block block{.size = bytes.size,
               .requested = alloc.requested,
               .ticket = at.stamp.ticket,
               .origin = origin_of(at.thread, bytes),
-              .flags = static_cast<std::uint8_t>((alloc.pooled ? Block::kPooled : 0) |
-                                                 (alloc.reused ? Block::kReused : 0))};
+              .flags = static_cast<std::uint16_t>((alloc.pooled ? Block::kPooled : 0) |
+                                                  (alloc.reused ? Block::kReused : 0))};
   infer_role(at.thread, bytes, block);
   if (at.thread.works_for != 0) [[unlikely]]
     charge_to_employer(at.thread, block);
@@ -122,10 +124,11 @@ void Blocks::remove_unfreed(const At& at, const records::Bytes& bytes, const Blo
 [[gnu::flatten]] void Blocks::apply(const At& at, const records::Free& free) {
   const records::Bytes& bytes = free.bytes;
   DeviceMemory& device = state_.devices[bytes.device];
+  if (device.undecided_slab != 0 && traits_of(bytes.source).is_tensor) [[unlikely]]
+    decide_slab(at.stamp, bytes, true);
   Block* block = find(device, bytes);
-  if (block != nullptr && block->has(Block::kMapping))
-      [[unlikely]]  // A weight goes only with its mapping.
-    block = device.find({bytes.address, bytes.source});
+  if (block != nullptr && block->has(Block::kNested)) [[unlikely]]
+    block = nested_or_slab(at, free, *block);
   if (block == nullptr) [[unlikely]]
     return free_unknown(at, free);
 
@@ -137,11 +140,8 @@ void Blocks::remove_unfreed(const At& at, const records::Bytes& bytes, const Blo
     if (!fits) ++state_.anomalies.wrong_size_frees;
   }
   infer_role_at_free(at.thread, bytes.device, *block);
-  if (block->has(Block::kNested)) [[unlikely]] {
-    tell_of_nested(at, bytes, *block, false);
-    device.nested.erase(bytes.address);
-    return;
-  }
+  if (block->has(Block::kNested)) [[unlikely]]
+    return remove_nested(at, bytes, *block);
   remove(at, device, bytes, *block, true);
 }
 

@@ -2,6 +2,7 @@
 
 #include "replay/resolve/events.h"
 #include "replay/resolve/process_state.h"
+#include "replay/resolve/scopes.h"
 
 namespace opmem::replay {
 
@@ -29,6 +30,8 @@ class Blocks {
   [[gnu::noinline]] void apply(const At& at, const records::Pool& pool);
   [[gnu::noinline]] void apply(const At& at, const records::Segment& segment);
   [[gnu::noinline]] void apply(const At& at, const records::PoolParts& parts);
+  /// slabs.cpp: no later record will show that an undecided slab is still in use.
+  void finish();
   // labels.cpp: what is said of a live block.
   [[gnu::noinline]] void apply(const At& at, const records::Label& label);
   [[gnu::noinline]] void apply(const At& at, const records::Use& use);
@@ -73,6 +76,13 @@ class Blocks {
   [[gnu::noinline]] bool nest(const At& at, const records::Bytes& bytes, Block block);
   [[gnu::noinline]] void tell_of_nested(const At& at, const records::Bytes& bytes,
                                         const Block& block, bool born);
+
+  /// Which a free means: the nested block at its address, or the one around that.
+  [[gnu::noinline]] Block* nested_or_slab(const At& at, const records::Free& free, Block& nested);
+  [[gnu::noinline]] void remove_nested(const At& at, const records::Bytes& bytes,
+                                       const Block& block);
+  /// Frees the device's undecided slab, unless the `next` record `may_use` it and lies in it.
+  [[gnu::noinline]] void decide_slab(Stamp stamp, const records::Bytes& next, bool may_use);
 
   void infer_role(Thread& thread, const records::Bytes& bytes, Block& block) const;
   void infer_role_at_free(const Thread& thread, Id device, Block& block);

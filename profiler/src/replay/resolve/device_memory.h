@@ -86,6 +86,7 @@ struct DeviceMemory {
   /// allocation, so they enter only once someone has asked which of them owns a byte.
   Owners owners;
   bool owners_have_tensors = false;
+  std::uint64_t undecided_slab = 0;  // An address, or 0. See slabs.cpp.
 
   std::map<std::uint64_t, Pool> pools;
   RecentFrees recent_frees;
@@ -124,6 +125,7 @@ struct DeviceMemory {
     field(10, owners_have_tensors);
     field(11, pools);
     field(12, recent_frees.addresses);
+    field(13, undecided_slab);
     field(100, uncounted);
   }
 };

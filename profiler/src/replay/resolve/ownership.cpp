@@ -123,6 +123,7 @@ void Blocks::tell_of_nested(const At& at, const records::Bytes& bytes, const Blo
 void Blocks::apply(const At& at, const records::FreeRange& range) {
   const records::Bytes& bytes = range.bytes;
   DeviceMemory& device = state_.devices[bytes.device];
+  if (device.undecided_slab != 0) decide_slab(at.stamp, bytes, true);
   enter_tensors(device);
   std::vector<std::uint64_t> addresses;
   for (auto inner = device.nested.lower_bound(bytes.address);
@@ -139,7 +140,7 @@ void Blocks::apply(const At& at, const records::FreeRange& range) {
     }
   }
   for (const std::uint64_t address : addresses) {
-    apply(at, records::Free{{.device = bytes.device, .address = address}});
+    apply(at, records::Free{.bytes = {.device = bytes.device, .address = address}, .nested = true});
   }
 }
 

@@ -37,6 +37,7 @@ class Resolver {
 
   /// Ends every open call at the time of the last record.
   void finish() {
+    blocks_.finish();
     for (Thread& thread : state_.threads.values) scopes_.end_all(thread, state_.time);
     while (!state_.captures.empty()) scopes_.release(state_.captures.begin()->first, state_.time);
   }

@@ -1,0 +1,15 @@
+// The card's memory in which no allocator has reported a block, such as a library's own cudaMalloc.
+// A profile asks for it, so that no gate passes without it. None of these may have `tables_mutex`.
+#pragma once
+
+#include <cstddef>
+
+namespace opmem::virtual_gpu {
+
+/// `key` is the memory's address, or its handle until it is mapped. `caller` is in the code that
+/// asked for it.
+void note_taken(const void* key, std::size_t bytes, const void* caller);
+void note_mapped(const void* handle, const void* address);
+void note_released(const void* key);
+
+}  // namespace opmem::virtual_gpu

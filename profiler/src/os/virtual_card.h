@@ -1,0 +1,23 @@
+// The virtual GPU's preloaded library, if this process has it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace opmem::os {
+
+/// What the program has taken from the virtual card from now on, with no allocator to report it.
+class UnreportedCardMemory {
+ public:
+  UnreportedCardMemory() noexcept;
+  /// At least this many; 0 if there is no virtual card.
+  std::size_t bytes() const noexcept;
+
+ private:
+  std::uint64_t mark_ = 0;
+};
+
+/// An allocator has reported these bytes of an accelerator. Needs an UnreportedCardMemory made.
+void tell_virtual_card(const void* address, std::size_t bytes) noexcept;
+
+}  // namespace opmem::os
