@@ -1,6 +1,7 @@
 #include "compare.h"
 
 #include <fmt/core.h>
+#include <opmem/detail/devices.h>
 
 #include <algorithm>
 #include <map>
@@ -91,7 +92,7 @@ std::string role_changes(const MemoryView& before, const MemoryView& after) {
 
 Breakdown allocated_by_row(const Report& report, Device device) {
   Breakdown rows;
-  for (const Row& row : report.key_averages()) {
+  for (const Row& row : report.key_averages({.device = device})) {
     rows.emplace_back(row.key,
                       device.is_cpu() ? row.cpu_memory_allocated : row.device_memory_allocated);
   }
@@ -116,6 +117,8 @@ std::string device_changes(const Pair& pair, const Trace& old_trace, const Trace
   const MemoryView before = comparable_view(pair, old_trace, device);
   const MemoryView after = comparable_view(pair, new_trace, device);
   const std::int64_t change = after.bytes - before.bytes;
+  const bool has_rows = detail::has_rows_of(old_trace.report, device) &&
+                        detail::has_rows_of(new_trace.report, device);
   return fmt::format("{} peak {} -> {} ({})\n", device.str(), format_bytes(before.bytes),
                      format_bytes(after.bytes), change == 0 ? "no change" : signed_bytes(change)) +
          phase_changes(before, after) + role_changes(before, after) +
@@ -123,8 +126,9 @@ std::string device_changes(const Pair& pair, const Trace& old_trace, const Trace
          changes("at the peak, by module", before.by("module"), after.by("module")) +
          changes("at the peak, by line", portable_lines(before.by("line")),
                  portable_lines(after.by("line"))) +
-         changes("allocated in all, by row", allocated_by_row(old_trace.report, device),
-                 allocated_by_row(new_trace.report, device));
+         (has_rows ? changes("allocated in all, by row", allocated_by_row(old_trace.report, device),
+                             allocated_by_row(new_trace.report, device))
+                   : "");
 }
 
 Run latest(const std::vector<Run>& runs, const std::string& path) {

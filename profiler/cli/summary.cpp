@@ -182,7 +182,9 @@ std::string workers_text(const std::vector<Trace>& traces, report::Width width) 
 std::string op_table(const Report& report, c10_mem::Device device, const report::Screen& screen) {
   constexpr std::size_t kRows = 20;
   const char* const key = device.is_cpu() ? "cpu_memory_allocated" : "device_memory_allocated";
-  Rows rows = report.key_averages({true});
+  GroupBy group_by{.group_by_input_shape = true};
+  if (!device.is_cpu() && detail::has_rows_of(report, device)) group_by.device = device;
+  Rows rows = report.key_averages(group_by);
   rows.footer.warnings.clear();  // The screen has them.
   return '\n' +
          rows.table({.sort_by = key, .row_limit = static_cast<int>(screen.top.value_or(kRows))});

@@ -45,6 +45,15 @@ def test_reports_give_rows_totals_views_and_events():
     assert "inner" in prof.events().table()
 
 
+def test_rows_and_events_give_one_accelerators_figures():
+    with opmem.profile() as prof, opmem.record_function("op"):
+        opmem.report_alloc(0x10, 4096, device="cuda:0")
+        opmem.report_alloc(0x10, 100, device="cuda:1")
+    for device, size in {None: 4196, "cuda": 4096, "cuda:1": 100, "cuda:2": 0, "cpu": 0}.items():
+        (row,), (event,) = prof.key_averages(device=device), prof.events(device=device)
+        assert row.device_memory_peak == event.device_memory_in_use == size
+
+
 def test_every_numeric_attribute_of_a_row_is_a_sort_key():
     with opmem.profile() as prof, opmem.record_function("op"):
         pass

@@ -49,6 +49,10 @@ def test_a_trace_gives_the_figures_that_it_was_released_with(name, tmp_path):
     released = json.loads(gzip.decompress((RECORDED / f"{name}.json.gz").read_bytes()))
     assert_holds(json.loads((tmp_path / "now.json").read_text()), released)
 
+    trace = opmem.load(path)
+    if len(accelerators := trace.devices()[1:]) == 1:
+        assert trace.key_averages(device=accelerators[0]).table() == trace.key_averages().table()
+
 
 @pytest.mark.filterwarnings("ignore:the first 2 calls")  # They are behind the checkpoint.
 @pytest.mark.parametrize("name", ["version-1", "version-1-checkpointed"])

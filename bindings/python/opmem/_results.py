@@ -166,15 +166,24 @@ class Results(abc.ABC):
         group_by_stack_n: int = 0,
         group_by_overload_name: bool = False,
         include_python_functions: bool = False,
+        *,
+        device: str | None = None,
     ) -> Rows:
-        """One row for each scope name, or for each name with its input shapes or stack."""
-        lists.warn_of_groupings(group_by_overload_name, include_python_functions)
-        return Rows(*self._report().key_averages(group_by_input_shape, group_by_stack_n))
+        """One row for each scope name, or for each name with its input shapes or stack.
 
-    def events(self) -> Events:
-        """One event for each call of a scope, as far back as the trace holds them."""
-        report = self._report()
-        calls, dropped = report.events()
+        With a device, the `device_` figures are that accelerator's alone.
+        """
+        lists.warn_of_groupings(group_by_overload_name, include_python_functions)
+        name = None if device is None else str(device)
+        return Rows(*self._report().key_averages(group_by_input_shape, group_by_stack_n, name))
+
+    def events(self, *, device: str | None = None) -> Events:
+        """One event for each call of a scope, as far back as the trace holds them.
+
+        With a device, the `device_` figures are that accelerator's alone.
+        """
+        report, name = self._report(), None if device is None else str(device)
+        calls, dropped = report.events(name)
         by_id = {call.id: call for call in calls}
         for call in calls:
             call.cpu_children = []
@@ -182,7 +191,7 @@ class Results(abc.ABC):
             call.parent = call.cpu_parent = by_id.get(call._parent_id)
             if call.parent is not None:
                 call.parent.cpu_children.append(call)
-        events = Events(calls, Rows(*report.key_averages(False, lists.EVERY_FRAME)))
+        events = Events(calls, Rows(*report.key_averages(False, lists.EVERY_FRAME, name)))
         events.dropped = dropped
         if dropped:
             warnings.warn(

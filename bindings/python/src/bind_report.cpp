@@ -122,6 +122,11 @@ void bind_findings(py::module_& module) {
 
 using detail::device_in;
 
+std::optional<Device> device_if_named(const Report& report,
+                                      const std::optional<std::string>& name) {
+  return name ? std::optional(device_in(report, *name)) : std::nullopt;
+}
+
 template <auto Query>
 auto on_device(const Report& report, std::string_view device) {
   return (report.*Query)(device_in(report, device));
@@ -136,20 +141,21 @@ void bind_report(py::module_& module) {
   py::class_<Report>(module, "Report")
       .def(
           "key_averages",
-          [](const Report& report, bool by_shape, int by_stack) {
-            Rows rows = report.key_averages({by_shape, by_stack});
+          [](const Report& report, bool by_shape, int by_stack,
+             const std::optional<std::string>& device) {
+            Rows rows = report.key_averages({by_shape, by_stack, device_if_named(report, device)});
             TableFooter footer = std::move(rows.footer);
             return std::pair<std::vector<Row>, TableFooter>(std::move(rows), std::move(footer));
           },
-          "by_shape"_a, "by_stack"_a)
+          "by_shape"_a, "by_stack"_a, "device"_a = py::none())
       .def(
           "events",
-          [](const Report& report) {
-            Events events = report.events();
+          [](const Report& report, const std::optional<std::string>& device) {
+            Events events = report.events(device_if_named(report, device));
             const std::int64_t dropped = events.dropped;
             return std::pair<std::vector<Event>, std::int64_t>(std::move(events), dropped);
           },
-          ReleaseGil())
+          "device"_a = py::none(), ReleaseGil())
       .def("devices",
            [](const Report& report) {
              py::list names;

@@ -83,7 +83,8 @@ class OPMEM_API Report {
 
   Rows key_averages(const GroupBy& group_by = {}) const;
   /// Reads the trace again. Throws Error if a running profile has since reused that part of a file.
-  Events events() const;
+  /// With a device, it leaves out every other accelerator's bytes.
+  Events events(std::optional<c10_mem::Device> device = {}) const;
 
   /// The CPU, and each accelerator that was used.
   std::vector<c10_mem::Device> devices() const;

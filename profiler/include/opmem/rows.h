@@ -5,13 +5,15 @@
 #include <opmem/api.h>
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 namespace opmem {
 
 /// What a row and a call both have. Times are in microseconds and sizes in bytes. `usage` is net:
-/// allocated less freed. `self` leaves out child scopes, and `device` sums all accelerators.
+/// allocated less freed. `self` leaves out child scopes. `device` is the accelerator that the query
+/// names, or else all of them together.
 struct Figures {
   double cpu_time_total = 0;
   double self_cpu_time_total = 0;
@@ -61,6 +63,7 @@ struct Warning {
 struct GroupBy {
   bool group_by_input_shape = false;
   int group_by_stack_n = 0;  ///< How many of the innermost frames tell rows apart.
+  std::optional<c10_mem::Device> device = {};  ///< Leaves out every other accelerator's bytes.
 };
 
 struct TableOptions {

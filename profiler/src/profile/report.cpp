@@ -23,7 +23,7 @@ Rows Report::key_averages(const GroupBy& group_by) const {
   return report::key_averages(*data_, group_by);
 }
 
-Events Report::events() const { return report::events(*this); }
+Events Report::events(std::optional<Device> device) const { return report::events(*this, device); }
 
 std::vector<Device> Report::devices() const { return report::devices(data_->state); }
 

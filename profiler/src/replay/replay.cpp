@@ -62,8 +62,8 @@ template void announce(Audience&, const AllocationFailed&);
 
 std::int64_t bytes_taken(const State& state) {
   std::size_t bytes =
-      state.tree().nodes.size() *
-          (2 * sizeof(NodeKey) + sizeof(Node) + sizeof(analyses::NodeSums)) +
+      state.tree().nodes.size() * (2 * sizeof(NodeKey) + sizeof(Node)) +
+      state.analyses.rows.bytes() +
       state.process.origins.size() * (2 * sizeof(Origin) + sizeof(analyses::Lifetimes::Ended));
   bytes += state.analyses.gains.sites.size() * sizeof(analyses::Gains::Site);
   for (const auto& links : state.process.links)

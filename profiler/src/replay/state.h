@@ -2,6 +2,7 @@
 #pragma once
 
 #include "replay/analyses/curve.h"
+#include "replay/analyses/device_rows.h"
 #include "replay/analyses/failures.h"
 #include "replay/analyses/gains.h"
 #include "replay/analyses/growth.h"
@@ -11,7 +12,6 @@
 #include "replay/analyses/peak.h"
 #include "replay/analyses/pools.h"
 #include "replay/analyses/retainers.h"
-#include "replay/analyses/rows.h"
 #include "replay/analyses/system_figures.h"
 #include "replay/analyses/totals.h"
 #include "replay/decode/decoder.h"
@@ -23,7 +23,7 @@ namespace opmem::replay {
 /// The analyses that every profile runs. Being listed in `fields` gives one its events and its
 /// section of a checkpoint.
 struct Analyses {
-  analyses::Rows rows;
+  analyses::DeviceRows rows;
   analyses::Totals totals;
   analyses::Peak peak;
   analyses::Curve curve;

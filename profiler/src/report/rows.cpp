@@ -1,5 +1,8 @@
 #include "report/rows.h"
 
+#include <opmem/detail/devices.h>
+#include <opmem/error.h>
+
 #include <utility>
 
 #include "report/text.h"
@@ -11,6 +14,11 @@ namespace opmem {
 const Row* Rows::find(std::string_view key) const {
   const auto found = std::find_if(begin(), end(), [&](const Row& row) { return row.key == key; });
   return found == end() ? nullptr : &*found;
+}
+
+bool detail::has_rows_of(const Report& report, c10_mem::Device device) {
+  const replay::State& state = report.data().state;
+  return state.analyses.rows.has_rows_of(state.dictionary().id_of(device));
 }
 
 namespace report {
@@ -53,8 +61,8 @@ std::vector<std::size_t> assign_groups(const State& state, const GroupBy& by,
 
 // A node inside another of its group adds calls and self figures, but no totals: those are in the
 // outer one's already.
-void sum_groups(const State& state, const std::vector<std::size_t>& group_of,
-                std::vector<Group>& groups) {
+void sum_groups(const State& state, const replay::analyses::Rows& rows,
+                const std::vector<std::size_t>& group_of, std::vector<Group>& groups) {
   const replay::CallTree& tree = state.tree();
   const auto count = static_cast<Id>(tree.nodes.size());
   std::vector<Id> first_child(count);
@@ -65,8 +73,8 @@ void sum_groups(const State& state, const std::vector<std::size_t>& group_of,
   Id node = 0;
   do {  // Depth first, without recursion: scopes may nest deeply.
     Group& group = groups[group_of[node]];
-    const replay::analyses::NodeSums& sums = state.analyses.rows.nodes[node];
-    group.calls += sums.calls;
+    const replay::analyses::NodeSums& sums = rows.nodes[node];
+    group.calls += state.analyses.rows.nodes[node].calls;  // "[memory]" counts every device's.
     group.self.add(sums.self);
     group.top_level |= tree.keys[node].parent == 0;
     if (group.open++ == 0) group.total.add(sums.total);
@@ -110,13 +118,29 @@ Figures figures_of(const replay::analyses::Total& total, const replay::analyses:
           device.peak};
 }
 
+replay::analyses::Rows& rows_of_device(replay::analyses::DeviceRows& rows, const State& state,
+                                       c10_mem::Device device) {
+  const Id id = state.dictionary().id_of(device);
+  if (!state.analyses.rows.has_rows_of(id) || !rows.has_rows_of(id)) {
+    throw Error("the trace has no rows for " + device.str() +
+                " alone: an earlier opmem summed its accelerators, or there are over 64 of them");
+  }
+  return rows.separate(id);
+}
+
 Rows key_averages(const detail::ReportData& data, const GroupBy& group_by) {
   if (group_by.group_by_stack_n < 0) {
     throw std::invalid_argument("group_by_stack_n cannot be negative");
   }
   const State& state = data.state;
   std::vector<Group> groups;
-  sum_groups(state, assign_groups(state, group_by, groups), groups);
+  const std::vector<std::size_t> group_of = assign_groups(state, group_by, groups);
+  if (group_by.device) {
+    replay::analyses::DeviceRows copy = state.analyses.rows;
+    sum_groups(state, rows_of_device(copy, state, *group_by.device), group_of, groups);
+  } else {
+    sum_groups(state, state.analyses.rows, group_of, groups);
+  }
   std::rotate(groups.begin(), groups.begin() + 1, groups.end());  // "[memory]" goes last.
 
   Rows rows;
@@ -124,6 +148,7 @@ Rows key_averages(const detail::ReportData& data, const GroupBy& group_by) {
     if (group.calls != 0) rows.push_back(row_of(state, group, group_by));
   }
   for (const c10_mem::Device device : devices(state)) {
+    if (!device.is_cpu() && group_by.device.value_or(device) != device) continue;
     rows.footer.peaks.push_back(
         {device, DeviceState(state, device).peak_bytes(), planned_at_peak(state, device)});
   }

@@ -4,6 +4,7 @@
 
 #include "replay/checkpoint.h"
 #include "replay/replay.h"
+#include "report/rows.h"
 
 namespace opmem::report {
 
@@ -21,8 +22,10 @@ SecondPass::SecondPass(const detail::ReportData& data)
     state_.process.steps = 0;
 }
 
-void SecondPass::play(const replay::Listener* listener, replay::analyses::CallReader* calls) {
-  state_.analyses.rows.reader = calls;
+void SecondPass::play(const replay::Listener* listener, replay::analyses::CallReader* calls,
+                      std::optional<c10_mem::Device> device) {
+  replay::analyses::DeviceRows& rows = state_.analyses.rows;
+  (device ? rows_of_device(rows, data_.state, *device) : rows).reader = calls;
   bool whole = false;
   try {
     whole = replay::advance(state_, data_.trace, listener);

@@ -14,8 +14,10 @@ class SecondPass {
   const replay::State& state() const { return state_; }
   const Dropped& dropped() const { return dropped_; }
 
-  /// Plays them, once. Throws Error if a running profile has reused their chunks.
-  void play(const replay::Listener* listener, replay::analyses::CallReader* calls = nullptr);
+  /// Plays them, once. Throws Error if a running profile has reused their chunks. With a device,
+  /// the calls leave out every other accelerator's bytes.
+  void play(const replay::Listener* listener, replay::analyses::CallReader* calls = nullptr,
+            std::optional<c10_mem::Device> device = {});
 
  private:
   const detail::ReportData& data_;

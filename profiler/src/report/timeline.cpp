@@ -160,10 +160,10 @@ std::vector<replay::PlacedBlock> older_blocks(const detail::ReportData& data,
 
 }  // namespace
 
-Events events(const Report& report) {
+Events events(const Report& report, std::optional<c10_mem::Device> device) {
   SecondPass pass(report.data());
   EventCollector collector(pass.state());
-  pass.play(nullptr, &collector);
+  pass.play(nullptr, &collector, device);
   Events result = collector.finish();
   result.dropped = pass.dropped().calls;
   return result;

@@ -13,7 +13,7 @@ struct Dropped {
   std::int64_t until = 0;  // Nanoseconds since the start.
 };
 
-Events events(const Report& report);
+Events events(const Report& report, std::optional<c10_mem::Device> device);
 
 struct TimelineReader {
   /// `overlaps` if it does not nest with the other calls of its thread.

@@ -11,4 +11,7 @@ OPMEM_API c10_mem::Device main_device(const Report& report);
 /// As Device::parse, but a type that is neither well known nor in the report is taken for a slip.
 OPMEM_API c10_mem::Device device_in(const Report& report, std::string_view name);
 
+/// Whether `key_averages` can leave out every accelerator but this one.
+OPMEM_API bool has_rows_of(const Report& report, c10_mem::Device device);
+
 }  // namespace opmem::detail

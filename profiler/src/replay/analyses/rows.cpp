@@ -130,6 +130,20 @@ void Rows::on(const NestedChanged& event) {
   if (event.counted_in != 0) calls_[event.counted_in].self.net[side] -= change;
 }
 
+void Rows::clear_accelerators() {
+  const auto clear = [](CallSums& sums) {
+    sums.total.memory[1] = sums.same_row_inside.memory[1] = {};
+    sums.self.net[1] = sums.in_use[1] = 0;
+  };
+  for (NodeSums& node : nodes.values) {
+    node.total.memory[1] = {};
+    node.self.net[1] = 0;
+  }
+  for (CallSums& sums : calls_) clear(sums);
+  for (auto& [parent, child] : waiting_children_) clear(child.sums);
+  live_[1] = 0;
+}
+
 void Rows::charge(CallRef call, Id device, std::int64_t change) {
   const std::size_t side = side_of(device);
   if (call.index != 0) return charge_up_to(call, 0, side, change);

@@ -128,6 +128,9 @@ class Rows {
   void on(const BlockFound& event) { live_[side_of(event.device)] += event.block.size; }
   void on(const UnseenFreed& event) { charge(event.call, event.device, -event.size); }
 
+  /// Makes the sums what they would be had no accelerator been used.
+  void clear_accelerators();
+
   bool restore(const ProcessState& process) {
     calls_.resize(process.calls.entries.size());
     return true;
