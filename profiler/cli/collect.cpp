@@ -13,6 +13,7 @@
 #include "follow_lock.h"
 #include "profile/run_settings.h"
 #include "report/leaks.h"
+#include "report/text.h"
 #include "system.h"
 
 namespace opmem::cli {
@@ -97,6 +98,25 @@ std::vector<Trace> Collector::load_ours() const {
   return traces;
 }
 
+void Collector::name_unprofiled() const {
+  const std::set<fs::path> files = traces_in(folder_);
+  for (const detail::WatchedChild& child : watch_.children()) {
+    const std::string stem = fmt::format("{}-{}", host_name(), child.pid);
+    const bool has_trace = std::any_of(files.begin(), files.end(), [&](const fs::path& path) {
+      const std::string name = path.stem();
+      return !earlier_.contains(path) && (name == stem || name.starts_with(stem + '-'));
+    });
+    const fs::path word = folder_ / (stem + settings::kIncomplete);
+    if ((has_trace && !child.lacks_profiler) || fs::exists(word)) continue;
+    const std::string cause = fmt::format(
+        "`{}` loaded NumPy or PyTorch, and is not profiled: it needs opmem in its Python, the "
+        "OPMEM_RUN variables in its environment, and no -S",
+        report::clip(child.command, 120));
+    std::ofstream(word) << cause << '\n';
+    std::cerr << "opmem: " << cause << '\n';
+  }
+}
+
 std::string Collector::untold(const std::vector<Trace>& traces, const Ending& ending) const {
   if (ending.status == 0) {
     return traces.empty() && has_earlier_traces() ? "a run recorded no trace" : "";
@@ -113,6 +133,7 @@ std::string Collector::untold(const std::vector<Trace>& traces, const Ending& en
 
 std::vector<Trace> Collector::collect(const Ending& ending) const {
   std::vector<Trace> traces = load_ours();
+  if (is_chosen_ || !traces.empty()) name_unprofiled();
   remove_helpers(traces);
   sort_heaviest_first(traces);
   if (const std::string cause = untold(traces, ending); !cause.empty()) {

@@ -1,6 +1,8 @@
 // Gathers the traces of one `opmem run`, and leaves word in their folder of what they do not show.
 #pragma once
 
+#include <opmem/detail/child_watch.h>
+
 #include <set>
 
 #include "relay.h"
@@ -22,6 +24,8 @@ class Collector {
 
  private:
   std::vector<Trace> load_ours() const;
+  /// Leaves a file for each process that loaded a framework and has no trace.
+  void name_unprofiled() const;
   /// Why the traces are not the whole run, if they do not say so themselves.
   std::string untold(const std::vector<Trace>& traces, const Ending& ending) const;
 
@@ -30,6 +34,7 @@ class Collector {
   std::string run_id_;
   std::filesystem::path word_;
   std::set<std::filesystem::path> earlier_;
+  detail::ChildWatch watch_;
 };
 
 }  // namespace opmem::cli

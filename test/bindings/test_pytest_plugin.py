@@ -92,7 +92,17 @@ def test_the_marker_holds_each_test_to_its_own_budget(tmp_path):
         def test_doubted(): opmem._core.warn("no_plan", "temporaries are missing")
         @pytest.mark.opmem(peak_at_most="1G", profile_memory=False)
         def test_blind(): pass
-        def test_overlooked(): opmem.report_alloc(1, 10, device="cuda:1")
+        def test_on_a_card(): opmem.report_alloc(1, 2 << 20, device="cuda:1")
+        @pytest.mark.opmem(net=0)
+        def test_both_markers(): array(2)
+        @pytest.mark.opmem(peak_at_most="2MiB", device="cuda:1")
+        class TestCard:
+            def test_its_own_limit(self): opmem.report_alloc(1, 2 << 20, device="cuda:1")
+            def test_the_cpus_limit(self): array(2), opmem.report_alloc(1, 1, device="cuda:1")
+            def test_fell_back(self): array(1)
+        @pytest.mark.opmem(peak_at_most=1)
+        @pytest.mark.parametrize("n", [pytest.param(3, marks=pytest.mark.opmem(peak_at_most="3M"))])
+        def test_parameter(n): array(n)
         @pytest.mark.opmem("1G")
         def test_unnamed(): pass
         @pytest.mark.opmem(net=0, peak_at_mots=1)
@@ -116,7 +126,10 @@ def test_the_marker_holds_each_test_to_its_own_budget(tmp_path):
         "test_two_markers": "cuda:1 memory: peak is 10 bytes",
         "test_doubted": "cannot be told: temporaries are missing",
         "test_blind": "cannot be told: it was recorded with profile_memory=False",
-        "test_overlooked": "cuda:1 peaked at 10 B",
+        "test_on_a_card": "cuda:1 memory: peak is 2,097,152 bytes",
+        "test_both_markers": "peak is 2,097,152 bytes",
+        "test_the_cpus_limit": "cpu memory: peak is 2,097,152 bytes",
+        "test_fell_back": "cuda:1 was not used, and the memory is on cpu",
         "test_unnamed": "name each argument",
         "test_slip": "peak_at_mots",
         "test_no_such_device": "gpu0",
@@ -129,7 +142,7 @@ def test_the_marker_holds_each_test_to_its_own_budget(tmp_path):
         assert words in failures[name]
     assert "test_it.py:4" in failures["test_over"]
     assert "kept alive at the end by:\ntest_it.py: cache[" in failures["test_leak"]
-    assert "2 passed, 1 xfailed" in output
+    assert "4 passed, 1 xfailed" in output
 
 
 def test_each_tests_peak_is_listed_and_saved_from_xdists_workers(saved):
@@ -158,6 +171,61 @@ def test_a_small_test_cannot_grow_behind_a_large_one(saved):
     assert "4 of the 5 tests in" in output
     pytest_in(folder, *flags, "--opmem-tolerance=50%", SMALL=M + M // 2)
     pytest_in(folder, *flags, "--opmem-tolerance=1KiB", status=1, SMALL=M + 1025)
+
+
+CACHING_SUITE = """
+    import functools, os, numpy, pytest
+    def array(megabytes): return numpy.ones(megabytes << 20, "u1")
+    def scaled(raw): return raw[:32 << 20] * 2
+    @functools.cache
+    def table(): return scaled(array(40))
+    @functools.cache
+    def mask(): return numpy.ones(int(os.environ.get("MASK", 8)) << 20, "u1")
+    held = []
+    def hold(): held.append(numpy.ones(6 << 20, "u1"))
+
+    @pytest.mark.parametrize("n", range(3))
+    def test_table(n): table(); array(int(os.environ.get("OWN", 1)))
+    @pytest.mark.parametrize("n", range(3))
+    def test_mask(n): mask(); array(int(os.environ.get("OWN", 1)))
+    def test_mask_alone(): mask()
+    def test_may_leak(): "LEAK" in os.environ and hold()
+    def test_leaks(): hold()
+"""
+
+
+def test_a_shared_cache_fails_no_test_that_fills_it_and_hides_no_growth(tmp_path):
+    write_script(tmp_path / "test_it.py", CACHING_SUITE)
+    pytest_in(tmp_path, "--opmem-save=peaks.json")
+
+    def grown(*tests, **env):
+        names = [f"test_it.py::{test}" for test in tests]
+        status = 1 if env else 0
+        return failed(
+            pytest_in(tmp_path, "--opmem-baseline=peaks.json", *names, status=status, **env)[1]
+        )
+
+    backwards = [f"test_{kind}[{n}]" for kind in ("table", "mask") for n in (2, 1, 0)]
+    assert not grown(*backwards)
+    assert not grown("test_mask_alone", "test_mask[0]")
+    # The first test's baseline has the table's temporaries, beneath which it may grow.
+    assert grown(*backwards, OWN=2) == set(backwards) - {"test_table[0]"}
+    leaking = ["test_may_leak", "test_leaks"]
+    assert grown("test_mask[1]", *leaking, MASK=9, LEAK=1) == {"test_mask[1]", "test_leaks"}
+
+
+def test_a_baseline_from_the_virtual_gpu_lasts_and_says_so(tmp_path):
+    source = """
+        import os, numpy
+        def test_it():
+            os.fork() or (numpy.empty(1 << 20, "u1"), os._exit(0))
+            os.wait()
+    """
+    write_script(tmp_path / "test_it.py", source)
+    command = [sys.executable, "-m", "pytest", "--opmem-save=new/peaks.json"]
+    run(OPMEM, "run", "--virtual-gpu", "l4", "--", *command, cwd=tmp_path)
+    saved = json.loads((tmp_path / "new/peaks.json").read_text())
+    assert (saved["virtual_gpu"], saved["tests"]) == ("l4", {"test_it.py::test_it": {"cpu": M}})
 
 
 def test_the_baseline_passes_only_on_evidence(saved, tmp_path):

@@ -3,11 +3,12 @@
 import gzip
 import json
 import os
+import pickle
 import re
 import shutil
 import subprocess
 import sys
-import warnings
+from pathlib import Path
 
 import numpy
 import opmem
@@ -229,10 +230,10 @@ def test_a_bad_size_fails_before_the_body_runs(size):
 
 
 def test_assert_memory_fails_on_the_warnings_that_bear_on_it():
-    with assert_memory(net=0):
+    with assert_memory(net=0, device="cpu"):
         opmem._core.warn("no_stacks", "harmless")
         opmem._core.warn("cuda_allocator_unseen", "of another device")
-    for kind, device in [("no_plan", "cpu"), ("new", "cpu"), ("cuda_allocator_unseen", "cuda:0")]:
+    for kind, device in [("no_plan", "cpu"), ("new", "cpu"), ("cuda_allocator_unseen", None)]:
         expected = pytest.raises(AssertionError, match=f"cannot be told: missed .{kind}")
         with expected, assert_memory(peak_at_most="1G", device=device):
             opmem._core.warn(kind, "missed")
@@ -249,16 +250,77 @@ def test_assert_memory_fails_when_the_adapter_cannot_be_built(tmp_path):
     assert "AssertionError: cpu memory: cannot be told: torch is not profiled" in result.stderr
 
 
-def test_assert_memory_names_the_device_that_it_overlooks():
-    def work(**device):
-        with assert_memory(peak_at_most="9M", **device):
-            opmem.report_alloc(1, 8 * M, device="cuda:1")
-            opmem.report_free(1, device="cuda:1")
+def on_card(megabytes, **budget):
+    with assert_memory(**budget):
+        opmem.report_alloc(1, megabytes * M, device="cuda:1")
+        opmem.report_free(1, device="cuda:1")
 
-    for device in ({}, {"device": "cuda:0"}):
-        with pytest.warns(UserWarning, match="cuda:1 peaked at 8.00 MB") as caught:
-            work(**device)
-        assert caught[0].filename == __file__
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        work(device="cuda:1"), work(device="cpu")
+
+def test_with_no_device_named_assert_memory_holds_for_each_that_was_used():
+    on_card(8, peak_at_most="8M", net=0, allocated="8M")
+    with pytest.raises(AssertionError, match="cuda:1 memory: peak is 9,437,184 bytes"):
+        on_card(9, peak_at_most="8M")
+    with pytest.raises(AssertionError, match=r"ambiguous.*cpu, cuda:1"), assert_memory(freed=M):
+        numpy.empty(M, "u1"), on_card(1, net=0)
+
+
+@pytest.mark.parametrize("device", ["cuda:0", "cpu"])
+def test_a_named_device_that_saw_nothing_proves_only_zero(device):
+    on_card(1, peak_at_most=0, net=0, device=device)
+    with pytest.raises(AssertionError, match=f"{device} was not used, and the memory is on cuda:1"):
+        on_card(1, peak_at_most="8M", device=device)
+
+
+@pytest.mark.parametrize("protocol", [2, 4, 5])
+@pytest.mark.parametrize("is_writable", [True, False])
+def test_an_unpickled_array_counts_for_as_long_as_it_lives(protocol, is_writable):
+    original = numpy.ones((2, M), "u1")
+    original.flags.writeable = is_writable
+    pickled = pickle.dumps(original, protocol)
+    with opmem.profile() as prof:
+        view = pickle.loads(pickled)[1]
+        assert prof.live().bytes == 2 * M
+        del view
+    assert (prof.totals().net, prof.warnings) == (0, [])
+
+
+def test_an_array_counts_a_buffer_only_if_it_has_taken_it_over():
+    shared, older = bytes(M), pickle.loads(pickle.dumps(numpy.ones(M, "u1"), 4))
+    with assert_memory(allocated=2 * M, freed=3 * M):
+        numpy.frombuffer(shared, "u1")
+        numpy.frombuffer(bytearray(2 * M), "u1")
+        del older
+
+
+def test_a_gate_counts_its_child_processes_or_is_inconclusive(tmp_path):
+    run(PYTHON, Path(__file__).with_name("gated_children.py"), env={"TMPDIR": tmp_path})
+    assert os.listdir(tmp_path) == []
+
+
+@pytest.mark.parametrize("way", ["env -i {python}", "{python} -S"])
+def test_a_child_that_holds_arrays_and_cannot_be_joined_is_unknown(way, tmp_path):
+    def with_child(folder, source):
+        site = str(Path(numpy.__file__).parents[1])
+        source = f"import sys; sys.path.append({site!r}); {source}"
+        command = [*way.format(python=PYTHON).split(), "-c", source]
+        record(folder, holding(1, f"import subprocess; subprocess.run({command!r}, check=True)"))
+
+    with_child(tmp_path / "arrays", "import numpy; numpy.ones(8 << 20)")
+    assert "loaded NumPy or PyTorch, and is not profiled" in check(tmp_path / "arrays", status=2)
+    with_child(tmp_path / "none", "import json")
+    check(tmp_path / "none", status=0)
+
+
+def test_memory_that_no_allocator_reports_on_the_virtual_gpu_is_unknown(tmp_path):
+    source = """if True:
+        import ctypes, opmem, pytest
+        cuda, address = ctypes.CDLL(None), ctypes.c_void_p()
+        def take(): assert cuda.cudaMalloc(ctypes.byref(address), ctypes.c_size_t(10 << 30)) == 0
+        with pytest.raises(AssertionError, match="10.00 GB was taken from the card directly"):
+            with opmem.testing.assert_memory(peak_at_most="1MiB"):
+                take(), cuda.cudaFree(address)
+        with opmem.testing.assert_memory(allocated=512):
+            take(), opmem.report_alloc(address.value + 512, 512, device="cuda:0")
+    """
+    record(tmp_path, [PYTHON, "-c", source], ["--virtual-gpu", "h100"])
+    assert "cuda_allocator_unseen" in check(tmp_path, status=2)

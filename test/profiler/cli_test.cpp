@@ -63,13 +63,3 @@ TEST_CASE("a matcher does not match a report that may have missed memory") {
   CHECK_FALSE(matcher.in("op").match(warned("overlapping_scopes")));
   CHECK_FALSE(matcher.match(opmem::Profiler({.profile_memory = false}).stop()));
 }
-
-TEST_CASE("a matcher of the CPU names the device that had the memory") {
-  const c10_mem::Device gpu = c10_mem::Device::parse("cuda:1");
-  const opmem::Report report = opmem::testing::measure([&] {
-    c10_mem::report_alloc({address(0x100), 64, gpu});
-  });
-  CHECK_THAT(report, opmem::testing::PeaksAtMost(0));
-  CHECK_THAT(opmem::detail::overlooked_device(report, {}), containing("cuda:1 peaked at 64 B"));
-  CHECK(opmem::detail::overlooked_device(report, gpu).empty());
-}

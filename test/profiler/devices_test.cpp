@@ -1,8 +1,52 @@
 // Accelerators of any type.
+#include <opmem/error.h>
+
+#include <random>
+
 #include "profiling.h"
 
 using namespace opmem;
 using c10_mem::Device;
+
+namespace {
+
+constexpr std::array kCards = {Device::cuda(0), Device::cuda(1), Device::cuda(2)};
+
+// Nested and repeated scopes on the CPU and three cards. With `only`, the other cards stay unused.
+void run_on_cards(unsigned seed, int steps, std::optional<Device> only) {
+  std::mt19937 random(seed);
+  std::vector<std::unique_ptr<RecordFunction>> open;
+  std::map<std::pair<Device, std::uintptr_t>, bool> is_live;
+  for (int step = 0; step < steps; ++step) {
+    const auto choice = random() % 8;
+    if (choice < 2 && open.size() < 4) {
+      open.push_back(std::make_unique<RecordFunction>(random() % 2 == 0 ? "a" : "b"));
+    } else if (choice < 4 && !open.empty()) {
+      open.pop_back();
+    } else if (!open.empty()) {
+      const auto index = random() % (2 + 3 * step / steps);  // The cards come into use one by one.
+      const Device device = index == 0 ? c10_mem::kCPU : kCards[index - 1];
+      const std::uintptr_t slot = 1 + random() % 8;
+      if (!device.is_cpu() && only.value_or(device) != device) continue;
+      (is_live[{device, slot}] ^= true)
+          ? c10_mem::report_alloc({address(slot << 12), slot * 10 + index, device})
+          : c10_mem::report_free({address(slot << 12), 0, device});
+    }
+  }
+  while (!open.empty()) open.pop_back();
+}
+
+std::vector<std::int64_t> bytes_of(const auto& list) {
+  std::vector<std::int64_t> all;
+  for (const Figures& each : list) {
+    all.insert(all.end(),
+               {each.cpu_memory_peak, each.device_memory_allocated, each.device_memory_freed,
+                each.device_memory_peak, each.self_device_memory_usage});
+  }
+  return all;
+}
+
+}  // namespace
 
 TEST_CASE("devices of several types stay apart in a profile, its trace and its table") {
   const TemporaryFolder folder;
@@ -47,6 +91,8 @@ TEST_CASE("a thread may use more devices than a record can number") {
   CHECK(report.devices().size() == 401);
   CHECK(report.totals({"a", 0}).peak == 2);
   CHECK(report.totals({"b", 199}).peak == 800);
+  CHECK(report.key_averages({.device = Device("a", 9)})[0].device_memory_allocated == 20);
+  CHECK_THROWS_AS(report.key_averages({.device = Device("b", 199)}), Error);
 }
 
 TEST_CASE("a device's type and index are checked") {
@@ -57,4 +103,69 @@ TEST_CASE("a device's type and index are checked") {
     CHECK_THROWS_AS(Device(type, 0), std::invalid_argument);
   }
   CHECK_THROWS_AS(Device("xpu", 255), std::invalid_argument);
+}
+
+TEST_CASE("one device's rows and calls are those of a program that used no other accelerator") {
+  const unsigned seed = GENERATE(range(0U, 20U));
+  const Report all = testing::measure([&] { run_on_cards(seed, 300, {}); });
+  for (const Device card : kCards) {
+    const Report alone = testing::measure([&] { run_on_cards(seed, 300, card); });
+    CHECK(bytes_of(all.key_averages({.device = card})) == bytes_of(alone.key_averages()));
+    CHECK(bytes_of(all.events(card)) == bytes_of(alone.events()));
+    CHECK(all.events(card).back().device_memory_in_use ==
+          alone.events().back().device_memory_in_use);
+  }
+}
+
+TEST_CASE("so are its rows in a trace that has dropped its oldest events") {
+  constexpr int kSteps = 900'000;
+  const TemporaryFolder folder;
+  Profiler profiler({.trace = folder / "run.opmem", .max_trace_bytes = 8 << 20});
+  run_on_cards(1, kSteps, {});
+  const Report recorded = profiler.stop();
+  const Report loaded = load(folder / "run.opmem");
+  REQUIRE(loaded.events().dropped > 0);
+  for (const Device card : kCards) {
+    CHECK(bytes_of(loaded.key_averages({.device = card})) ==
+          bytes_of(recorded.key_averages({.device = card})));
+  }
+}
+
+TEST_CASE("a matcher in a scope has each device's own figure") {
+  using namespace testing;
+  const Device npu("npu", 0);
+  const Report report = measure([&] {
+    {
+      OPMEM_RECORD_FUNCTION("op");
+      c10_mem::report_alloc({address(0x1000), 4096, kCards[0]});
+      c10_mem::report_alloc({address(0x1000), 100, kCards[1]});
+    }
+    OPMEM_RECORD_FUNCTION("move");
+    c10_mem::report_alloc({address(0x1000), 4096, npu});
+    c10_mem::report_free({address(0x1000), 4096, kCards[0]});
+  });
+  CHECK_THAT(report, Allocates(100).in("op").on(kCards[1]) && PeaksAt(4096).in("op").on(kCards[0]));
+  CHECK_THAT(report, Nets(4096).in("move").on(npu) && Nets(-4096).in("move").on(kCards[0]));
+  CHECK_FALSE(Nets(0).in("move").on(npu).match(report));
+  CHECK_FALSE(Nets(0).in("move").match(report));
+  CHECK_FALSE(PeaksAtMost(1 << 20).in("op").on(npu).match(report));
+}
+
+TEST_CASE("a matcher fails unless it is clear which device it is about, and that one was used") {
+  using namespace testing;
+  Profiler profiler;
+  c10_mem::report_alloc({address(0x100), 64, kCards[1]});
+  const Report one = profiler.report();
+  CHECK_THAT(one, PeaksAtMost(64) && Allocates(64) && Frees(0) && Allocates(0).on(kCards[0]));
+  for (const BytesMatcher& matcher : {PeaksAtMost(63), Nets(0), PeaksAtMost(64).on(kCards[0]),
+                                      PeaksAtMost(64).on(c10_mem::kCPU)}) {
+    CHECK_FALSE(matcher.match(one));
+    CHECK_THAT(matcher.describe(), containing("on cuda:1"));
+  }
+  c10_mem::report_alloc({address(0x100), 64});
+  const Report two = profiler.stop();
+  CHECK_THAT(two, PeaksAtMost(64) && Allocates(64).on(c10_mem::kCPU));
+  const BytesMatcher exact = Allocates(64);
+  CHECK_FALSE(exact.match(two));
+  CHECK_THAT(exact.describe(), containing("ambiguous") && containing("cpu, cuda:1"));
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import dataclasses
 import gc
@@ -12,10 +13,12 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 from opmem import _core
-from opmem._budget import Budget
+from opmem._children import Children
 from opmem._profile import profile
 
-from _opmem_pytest.baseline import Entry
+from _opmem_pytest.baseline import Entry, Run
+from _opmem_pytest.caches import Key
+from _opmem_pytest.markers import budgets_of
 
 if TYPE_CHECKING:
     from _opmem_pytest.peaks import Peaks
@@ -53,30 +56,7 @@ def _name_of(item: pytest.Item) -> str:
     return item.nodeid
 
 
-def _budgets_of(item: pytest.Item) -> list[Budget]:
-    """A function's markers replace those of its class or module."""
-    found = list(item.iter_markers_with_node("opmem"))
-    markers = [marker for node, marker in found if node is found[0][0]]
-    try:
-        if any(marker.args for marker in markers):
-            raise TypeError('name each argument, as in peak_at_most="20MiB"')
-        budgets = [Budget(**marker.kwargs) for marker in markers]
-        for budget in budgets:
-            profile(**budget.options)
-        return budgets
-    except (TypeError, ValueError) as error:
-        cause = str(error).removeprefix("assert_memory ")
-    pytest.fail(f"the marker opmem(...): {cause}", pytrace=False)
-
-
-def _entry_of(results: profile) -> Entry:
-    report = results._report()
-    peaks = {device: report.totals(device).peak for device in report.devices()}
-    # CUDA memory that is not seen leaves no device in the report.
-    doubts = [cause for each in (*peaks, "cuda:0") for cause in _core.doubts(report, each, True)]
-    return Entry(peaks, list(dict.fromkeys(doubts)))
-
-
+_left_by_tests: collections.Counter[Key] = collections.Counter()  # Blocks, in this process.
 _cannot_start: list[str] = []  # Kept, since each new try may compile for a minute.
 
 
@@ -95,7 +75,7 @@ def measure(item: pytest.Item, peaks: Peaks | None) -> Generator[None, Any, None
     """The body of the hook that wraps the test's call."""
     __tracebackhide__ = True
     vars(item).pop("_opmem", None)  # A plugin may run it again.
-    budgets = _budgets_of(item)
+    budgets = budgets_of(item)
     baseline = None if peaks is None else peaks.baseline
     name = _name_of(item)
     # Older garbage would count as freed, and JAX's is in the peak. Otherwise it is enough that the
@@ -103,25 +83,35 @@ def measure(item: pytest.Item, peaks: Peaks | None) -> Generator[None, Any, None
     gc.collect(2 if budgets or "jax" in sys.modules else 1)
 
     with contextlib.ExitStack() as running:
+        children = running.enter_context(Children())
         # Each marker has its own options, so the flags' figures depend on none of them.
         profiles = [profile(**budget.options) for budget in budgets]
         if peaks is not None:
-            profiles.append(profile(with_stack=baseline is not None))
+            profiles.append(peaks.profile())
         for each in profiles:
             if _start(each):
                 running.push(each)
         yield
 
-    entry = Entry({}, _cannot_start) if _cannot_start else _entry_of(profiles[-1])
+    run = None
+    if peaks is not None and not _cannot_start:
+        run = Run(profiles[-1], children, str(item.path), _left_by_tests)
+    entry = Entry({}, _cannot_start) if run is None else run.entry
     measurement = vars(item)["_opmem"] = Measurement(name, entry)
     for budget, results in zip(budgets, profiles, strict=False):
         try:
             if _cannot_start:
                 measurement.failures.append(f"memory cannot be told: {_cannot_start[0]}")
-            elif failure := budget.failure(results, stacklevel=1):
+            elif failure := budget.failure(results, children):
                 measurement.failures.append(failure)
-        except (ValueError, Warning) as error:
+        except ValueError as error:
             measurement.failures.append(f"the marker opmem(...): {error}")
-    if baseline is not None and (failure := baseline.failure(name, entry, profiles[-1])):
-        measurement.failures.append(failure)
-        measurement.has_grown = True
+    if baseline is not None and name in baseline.entries:
+        if run is None:
+            failure = f"memory cannot be told: {_cannot_start[0]}"
+        else:
+            failure = baseline.failure(name, run, _left_by_tests)
+        if failure:
+            measurement.failures.append(failure)
+            measurement.has_grown = True
+    _left_by_tests.update({each.key: each.count for each in entry.kept})

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import sys
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
 import pytest
 from opmem import _core
+from opmem._profile import profile
 
 from _opmem_pytest import baseline
 from _opmem_pytest.baseline import Baseline, Entry
+from _opmem_pytest.caches import Kept
 from _opmem_pytest.measurement import Measurement
 
 _MAX_NAMES = 10
@@ -69,6 +72,13 @@ class Peaks:
         folder = self._config.invocation_params.dir  # A test may change the current one.
         return Path(os.path.realpath(folder / os.path.expanduser(given)))
 
+    def profile(self) -> profile:
+        """For one test. A baseline knows a cache by its function, and a workspace by its having no
+        tensor. JAX has no such workspace, and would compile its functions again for that option."""
+        has_file = (self._old, self._new) != (None, None)
+        has_workspaces = "torch" in sys.modules and "jax" not in sys.modules
+        return profile(with_stack=has_file, with_tensors=has_file and has_workspaces)
+
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, None]:
         report = (yield).get_result()
@@ -80,7 +90,9 @@ class Peaks:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         sent = getattr(report, "opmem", None)
         if sent is not None and (sent["is_whole"] or not report.skipped):
-            self._measured[sent["name"]] = Measurement(**{**sent, "entry": Entry(**sent["entry"])})
+            kept = [Kept(**each) for each in sent["entry"]["kept"]]
+            entry = Entry(**{**sent["entry"], "kept": kept})
+            self._measured[sent["name"]] = Measurement(**{**sent, "entry": entry})
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if hasattr(self._config, "workerinput") or not self._measured:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import numbers
 import operator
-import warnings
 from typing import Any
 
 from opmem import _core
+from opmem._children import Children
 from opmem._results import Results
 
 # None of these changes a figure, as `with_modules` would.
 _TO_NAME_HOLDERS = ("record_shapes", "with_stack", "with_retainers")
+_FIGURES = {"net": "net", "allocated": "allocated", "freed": "freed", "peak_at_most": "peak"}
 _MAX_RETAINERS = 5
 _MAX_ROWS = 10
 
@@ -35,65 +37,84 @@ def _size(name: str, size: int | str) -> int:
     return count
 
 
+@dataclasses.dataclass
+class _Miss:
+    argument: str
+    text: str
+    child: Results | None
+
+
 class Budget:
     """The arguments of `assert_memory`, checked."""
 
     def __init__(self, *, device: str | None = None, **arguments: Any) -> None:
-        names = ("net", "allocated", "freed", "peak_at_most")
-        given = {name: arguments.pop(name, None) for name in names}
-        self._exact = {name: _size(name, size) for name, size in given.items() if size is not None}
-        if not self._exact:
+        given = {name: arguments.pop(name, None) for name in _FIGURES}
+        self.sizes = {name: _size(name, size) for name, size in given.items() if size is not None}
+        if not self.sizes:
             raise TypeError("assert_memory needs one of net, allocated, freed and peak_at_most")
         if arguments.get("schedule") is not None:
             raise TypeError("assert_memory takes no schedule: it would see only the last cycle")
-        self._limit = self._exact.pop("peak_at_most", None)
-        self._named_device = None if device is None else str(device)
-        self.device = "cpu" if device is None else str(device)
+        self.device = None if device is None else _core.device_name(str(device))
         self.options: dict[str, Any] = dict.fromkeys(_TO_NAME_HOLDERS, True) | arguments
+        self.counts_children = arguments.get("threads") != "this"
+        # By argument, the devices for which another marker speaks.
+        self.exempt: dict[str, list[str]] = {name: [] for name in self.sizes}
 
-    def _misses(self, results: Results) -> dict[str, str]:
-        totals = results.totals(self.device)
-        misses = {
-            name: f"{name} is {spelled_out(figure)}, expected {spelled_out(expected)}"
-            for name, expected in self._exact.items()
-            if (figure := getattr(totals, name)) != expected
-        }
-        if self._limit is not None and totals.peak > self._limit:
-            misses["peak"] = (
-                f"peak is {spelled_out(totals.peak)}, expected at most {spelled_out(self._limit)}"
-            )
-        return misses
-
-    def _retainers(self, results: Results, least: float) -> str:
-        if not (self.options["with_retainers"] or self.options.get("explain")):
-            return ""
-        found = [each for each in results.retainers(self.device) if each.bytes >= least]
-        lines = [repr(each) for each in found[:_MAX_RETAINERS]]
-        return "\n".join(["kept alive at the end by:", *lines]) if lines else ""
-
-    def failure(self, results: Results, stacklevel: int) -> str:
+    def failure(self, results: Results, children: Children) -> str:
         """The message for a stopped profile, or nothing if it proves that the budget held."""
-        report, misses = results._report(), self._misses(results)
-        doubts = _core.doubts(report, self.device, self._limit is not None)
-        if overlooked := _core.overlooked_device(report, self._named_device):
-            warnings.warn(
-                f"assert_memory: {overlooked}: choose with device=", stacklevel=stacklevel + 1
+        traces = children.traces if self.counts_children else []
+        reports = [trace._report() for trace in traces]
+        doubts = list(children.doubts) if self.counts_children else []
+        misses: dict[str, list[_Miss]] = {}  # By device.
+        for name, expected in self.sizes.items():
+            figure = _FIGURES[name]
+            found, causes = _core.judge(
+                results._report(), reports, figure, expected, self.device, self.exempt[name]
             )
-        causes = [*misses.values(), *(f"cannot be told: {cause}" for cause in doubts)]
-        if not causes:
-            return ""
-        parts = [f"{self.device} memory: {'; '.join(causes)}"]
-        if misses.keys() & {"peak", "allocated"}:
-            parts.append(str(results.peak(self.device)))
-        if misses.keys() & {"net", "freed"}:
-            parts += [str(results.live(self.device)), self._retainers(results, least=1)]
-        elif misses:  # What is left at the end explains a peak only if it is a good part of it.
-            parts.append(self._retainers(results, least=results.totals(self.device).peak / 10))
-        kind = "cpu" if self.device == "cpu" else "device"
+            doubts += causes
+            for device, size, index in found:
+                child = None if index is None else traces[index]
+                where = "" if child is None else children.where(child)
+                text = (
+                    f"{figure} is {spelled_out(size)}{where}, "
+                    f"expected {'at most ' if figure == 'peak' else ''}{spelled_out(expected)}"
+                )
+                if all(miss.text != text for miss in misses.setdefault(device, [])):
+                    misses[device].append(_Miss(name, text, child))
+        if not misses and doubts:
+            highest = max(results.devices(), key=lambda device: results.totals(device).peak)
+            misses[self.device or highest] = []
+        parts: list[str] = []
+        for device, of_device in misses.items():
+            causes = [miss.text for miss in of_device]
+            if not parts:
+                causes += [f"cannot be told: {cause}" for cause in dict.fromkeys(doubts)]
+            parts.append(f"{device} memory: {'; '.join(causes)}")
+            own = {miss.argument for miss in of_device if miss.child is None}
+            if own:
+                parts += self._holders(results, device, own)
+            parts += [str(miss.child.peak(device)) for miss in of_device if miss.child][:1]
+        return "\n\n".join(part.rstrip("\n") for part in parts if part)
+
+    def _holders(self, results: Results, device: str, missed: set[str]) -> list[str]:
+        parts = []
+        if missed & {"peak_at_most", "allocated"}:
+            parts.append(str(results.peak(device)))
+        if missed & {"net", "freed"}:
+            parts += [str(results.live(device)), self._retainers(results, device, least=1)]
+        else:  # What is left at the end explains a peak only if it is a good part of it.
+            parts.append(self._retainers(results, device, least=results.totals(device).peak / 10))
+        kind = "cpu" if device == "cpu" else "device"
         bytes_of = operator.attrgetter(f"{kind}_memory_allocated", f"{kind}_memory_freed")
-        rows = results.key_averages(group_by_input_shape=True)
+        rows = results.key_averages(group_by_input_shape=True, device=device)
         rows.sort(key=bytes_of, reverse=True)
         # Rows with no memory stay in the list, since the shares of time are of all of them.
         shown = min(sum(any(bytes_of(row)) for row in rows), _MAX_ROWS)
-        parts.append(rows.table(row_limit=shown) if shown else "")
-        return "\n\n".join(part.rstrip("\n") for part in parts if part)
+        return [*parts, rows.table(row_limit=shown) if shown else ""]
+
+    def _retainers(self, results: Results, device: str, least: float) -> str:
+        if not (self.options["with_retainers"] or self.options.get("explain")):
+            return ""
+        found = [each for each in results.retainers(device) if each.bytes >= least]
+        lines = [repr(each) for each in found[:_MAX_RETAINERS]]
+        return "\n".join(["kept alive at the end by:", *lines]) if lines else ""

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from opmem._budget import Budget
+from opmem._children import Children
 from opmem._profile import profile
 
 __all__ = ["assert_memory"]
@@ -25,8 +26,11 @@ def assert_memory(
 ) -> Iterator[profile]:
     """Asserts the bytes of the block, over all threads, and yields its profile.
 
-    A size is a number of bytes, or a text such as "20MiB". The device is the CPU by default. Any
-    other argument is an option of `opmem.profile`, with shapes, stacks and retainers on.
+    A size is a number of bytes, or a text such as "20MiB". Any other argument is an option of
+    `opmem.profile`, with shapes, stacks and retainers on.
+
+    With no device named, a limit or a zero holds for each device, and another figure is that of the
+    only device that was used. A limit holds for each child process too.
 
     A tensor that is older than the block counts in `freed` and `net` if the block frees it. It is
     in the peak only if `with_modules` or `explain` finds it. JAX's older arrays always are.
@@ -44,8 +48,9 @@ def assert_memory(
         **options,
     )
     gc.collect()  # Older garbage that went during the block would count as freed by it.
-    with profile(**budget.options) as results:
-        results.totals(budget.device)  # Refuses an unknown device before the block runs.
+    with Children() as children, profile(**budget.options) as results:
+        if budget.device is not None:
+            results.totals(budget.device)  # Refuses an unknown device before the block runs.
         yield results
-    if failure := budget.failure(results, stacklevel=3):
+    if failure := budget.failure(results, children):
         raise AssertionError(failure)

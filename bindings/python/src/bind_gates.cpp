@@ -1,5 +1,10 @@
 // Sizes, verdicts, and the ways in which a process under `opmem run` ends.
+#include <opmem/detail/assertion.h>
+#include <opmem/detail/child_watch.h>
+#include <opmem/detail/devices.h>
 #include <opmem/detail/doubts.h>
+#include <opmem/detail/kept_memory.h>
+#include <opmem/detail/notes.h>
 #include <opmem/detail/run.h>
 #include <opmem/detail/size.h>
 
@@ -17,6 +22,56 @@ py::int_ bytes_of_size(const py::object& size, const std::string& name) {
   return py::module_::import("operator").attr("index")(size);
 }
 
+auto judge(const Report& report, const std::vector<Report>& children, const std::string& figure,
+           std::int64_t expected, const std::optional<std::string>& device,
+           const std::vector<std::string>& exempt) {
+  const std::map<std::string, std::int64_t Totals::*> figures = {{"net", &Totals::net},
+                                                                 {"allocated", &Totals::allocated},
+                                                                 {"freed", &Totals::freed},
+                                                                 {"peak", &Totals::peak}};
+  detail::Assertion assertion{figures.at(figure), expected, figure == "peak"};
+  if (device) assertion.device = detail::device_in(report, *device);
+  for (const std::string& name : exempt) assertion.exempt.push_back(c10_mem::Device::parse(name));
+  const detail::Verdict verdict = detail::judge(report, assertion, children);
+  py::list misses;
+  for (const auto& [where, bytes, child] : verdict.misses) {
+    misses.append(py::make_tuple(where.str(), bytes, child));
+  }
+  return std::pair(misses, verdict.doubts);
+}
+
+void bind_child_watch(py::module_& module) {
+  using detail::WatchedChild;
+  py::class_<WatchedChild>(module, "WatchedChild")
+      .def_readonly("pid", &WatchedChild::pid)
+      .def_property_readonly("command",
+                             [](const WatchedChild& of) { return py::bytes(of.command); })
+      .def_readonly("has_worked", &WatchedChild::has_worked)
+      .def_readonly("lacks_profiler", &WatchedChild::lacks_profiler);
+  py::class_<detail::ChildWatch>(module, "ChildWatch")
+      .def(py::init())
+      .def("children", &detail::ChildWatch::children);
+}
+
+void bind_kept_memory(py::module_& module) {
+  using detail::KeptBlocks;
+  using detail::KeptMemory;
+  using py::literals::operator""_a;
+  py::class_<KeptBlocks>(module, "KeptBlocks")
+      .def_readonly("function", &KeptBlocks::function)
+      .def_readonly("size", &KeptBlocks::size)
+      .def_readonly("count", &KeptBlocks::count)
+      .def_readonly("scratch", &KeptBlocks::scratch);
+  py::class_<KeptMemory>(module, "KeptMemory")
+      .def(py::init([](const Report& report, std::string_view device, const py::str& test_file) {
+             return KeptMemory(report, c10_mem::Device::parse(device), text_of(test_file));
+           }),
+           "report"_a, "device"_a, "test_file"_a)
+      .def("groups", &KeptMemory::groups)
+      .def("has_made", &KeptMemory::has_made, "function"_a, "size"_a)
+      .def("peak_without", &KeptMemory::peak_without, "groups"_a, "scratch"_a);
+}
+
 }  // namespace
 
 void bind_gates(py::module_& module) {
@@ -26,17 +81,27 @@ void bind_gates(py::module_& module) {
              "The bytes of an integer, or of a text such as '20MiB'. An error mentions `name`.");
   module.def(
       "doubts",
-      [](const Report& report, std::string_view device, bool is_limit) {
-        return detail::doubts(report, {.device = Device::parse(device), .is_limit = is_limit});
+      [](const Report& report, const std::optional<std::string>& device, bool of_child) {
+        return detail::doubts(
+            report, {.device = device ? std::optional(Device::parse(*device)) : std::nullopt,
+                     .of_child = of_child});
       },
-      "report"_a, "device"_a, "is_limit"_a);
+      "report"_a, "device"_a = py::none(), "of_child"_a = false,
+      "Why the report cannot prove a limit, by default on every device.");
   module.def(
-      "overlooked_device",
-      [](const Report& report, const std::optional<std::string>& device) {
-        return detail::overlooked_device(
-            report, device ? std::optional(Device::parse(*device)) : std::nullopt);
+      "device_name", [](std::string_view device) { return Device::parse(device).str(); },
+      "device"_a);
+  module.def("judge", &judge, "report"_a, "children"_a, "figure"_a, "expected"_a, "device"_a,
+             "exempt"_a,
+             "The misses, each a device, its bytes and a child's index; and the doubts.");
+  module.def(
+      "peak_of_new_blocks",
+      [](const Report& report, std::string_view device) {
+        return detail::peak_of_new_blocks(report, Device::parse(device));
       },
       "report"_a, "device"_a);
+  bind_child_watch(module);
+  bind_kept_memory(module);
   module.def("verdict_table", &detail::verdict_table);
 
   module.def(

@@ -3,11 +3,10 @@
 //   REQUIRE_THAT(measure([&] { run(); }), Allocates(4096) && PeaksAtMost(8192).in("matmul"));
 #pragma once
 
-#include <opmem/detail/doubts.h>
+#include <opmem/detail/assertion.h>
 #include <opmem/profiler.h>
 
 #if __has_include(<catch2/matchers/catch_matchers.hpp>) && !defined(TWOBLUECUBES_SINGLE_INCLUDE_CATCH_HPP_INCLUDED)
-#include <catch2/catch_message.hpp>
 #include <catch2/catch_tostring.hpp>
 #include <catch2/matchers/catch_matchers.hpp>
 #define OPMEM_DETAIL_MATCHER_BASE Catch::Matchers::MatcherBase
@@ -25,67 +24,49 @@ Report measure(Function&& function) {
   return profiler.stop();
 }
 
-/// Matches one figure of a Report: by default, of the whole profile on the CPU. It does not
-/// match a report that may have missed memory.
+/// Matches one figure of a Report, by default of the whole profile. With no device named, a limit
+/// or a zero holds for each device, and another figure is that of the only device that was used.
+/// It does not match a report that may have missed memory.
 class BytesMatcher : public OPMEM_DETAIL_MATCHER_BASE<Report> {
  public:
   BytesMatcher(const char* name, std::int64_t Totals::*figure, std::int64_t expected, bool at_most)
-      : name_(name), figure_(figure), expected_(expected), at_most_(at_most) {}
+      : name_(name), assertion_{figure, expected, at_most} {}
 
   /// Of this scope's row. It fails if the scope never ran.
   BytesMatcher in(std::string scope) const {
     BytesMatcher matcher = *this;
-    matcher.scope_ = std::move(scope);
+    matcher.assertion_.scope = std::move(scope);
     return matcher;
   }
 
-  /// On this device. A row sums all CUDA devices.
+  /// On this device alone. Unless it expects 0, it fails if only other devices were used.
   BytesMatcher on(c10_mem::Device device) const {
     BytesMatcher matcher = *this;
-    matcher.device_ = device;
+    matcher.assertion_.device = device;
     return matcher;
   }
 
   bool match(const Report& report) const override {
-    const std::optional<Totals> totals = totals_of(report);
-    finding_ = totals ? " (it is " + std::to_string(*totals.*figure_) + ")" : " (it never ran)";
-    const std::vector<std::string> doubts = detail::doubts(
-        report, {.device = device(), .is_limit = at_most_, .of_scope = scope_.has_value()});
-    for (const std::string& cause : doubts) finding_ += " (cannot be told: " + cause + ")";
-#ifdef WARN
-    const std::string overlooked = detail::overlooked_device(report, device_);
-    if (!overlooked.empty()) WARN(name_ << expected_ << ": " << overlooked << ": choose with on()");
-#endif
-    return totals && doubts.empty() &&
-           (at_most_ ? *totals.*figure_ <= expected_ : *totals.*figure_ == expected_);
+    verdict_ = detail::judge(report, assertion_);
+    return verdict_.holds();
   }
 
   std::string describe() const override {
-    return name_ + std::to_string(expected_) + " bytes on " + device().str() +
-           (scope_ ? " in '" + *scope_ + "'" : "") + finding_;
+    const std::string scope = assertion_.scope ? " in '" + *assertion_.scope + "'" : "";
+    std::string text = name_ + std::to_string(assertion_.expected) + " bytes";
+    for (const detail::Verdict::Miss& miss : verdict_.misses) {
+      text += " on " + miss.device.str() + scope + " (it is " + std::to_string(miss.bytes) + ")";
+    }
+    if (verdict_.misses.empty())
+      text += (assertion_.device ? " on " + assertion_.device->str() : "") + scope;
+    for (const std::string& cause : verdict_.doubts) text += " (cannot be told: " + cause + ")";
+    return text;
   }
 
  private:
-  c10_mem::Device device() const { return device_.value_or(c10_mem::kCPU); }
-
-  std::optional<Totals> totals_of(const Report& report) const {
-    if (!scope_) return report.totals(device());
-    const Rows rows = report.key_averages();
-    const Row* const row = rows.find(*scope_);
-    if (row == nullptr) return std::nullopt;
-    return device().is_cpu() ? Totals{row->cpu_memory_allocated, row->cpu_memory_freed,
-                                      row->cpu_memory_usage, row->cpu_memory_peak}
-                             : Totals{row->device_memory_allocated, row->device_memory_freed,
-                                      row->device_memory_usage, row->device_memory_peak};
-  }
-
   const char* name_;
-  std::int64_t Totals::*figure_;
-  std::int64_t expected_;
-  bool at_most_;
-  std::optional<std::string> scope_;
-  std::optional<c10_mem::Device> device_;
-  mutable std::string finding_;
+  detail::Assertion assertion_;
+  mutable detail::Verdict verdict_;
 };
 
 // NOLINTBEGIN(readability-identifier-naming): named as Catch2 names its own matchers.

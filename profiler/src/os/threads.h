@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <csignal>
 #include <cstdint>
 
 namespace opmem::os {
@@ -29,6 +30,18 @@ class Unnoticed {
  private:
   int errno_;
   int cancel_state_ = 0;
+};
+
+/// While it lives, this thread takes no signal, and the threads that it starts never do.
+class SignalsBlocked {
+ public:
+  SignalsBlocked() noexcept;
+  SignalsBlocked(const SignalsBlocked&) = delete;
+  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
+  ~SignalsBlocked();
+
+ private:
+  sigset_t before_{};
 };
 
 /// Registers functions that run before fork(), and after it in the parent and in the child.

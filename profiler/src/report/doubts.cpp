@@ -55,6 +55,9 @@ std::vector<Verdicts> verdicts_by_kind() {
 }
 
 bool makes_unknown(std::string_view kind, const Claim& claim) {
+  const bool is_of_ending =
+      kind == "no_stop_record" || kind == "still_running" || kind == "missing_events";
+  if (claim.of_child && is_of_ending) return false;
   for (const Verdicts& verdicts : verdicts_by_kind()) {
     if (std::count(verdicts.kinds.begin(), verdicts.kinds.end(), kind) != 0) {
       return verdicts.include(claim);
@@ -79,7 +82,8 @@ std::vector<std::string> doubts(const Report& report, const Claim& claim) {
   if (claim.device == c10_mem::kCPU && !note_of(report, report::kNoCpuNote).empty()) {
     causes.emplace_back("its file does not hold the CPU's memory");
   }
-  if (const std::string failure = note_of(report, kFailureNote); !failure.empty()) {
+  if (const std::string failure = note_of(report, kFailureNote);
+      !failure.empty() && !claim.of_child) {
     causes.push_back("the process " + failure);
   }
   for (const OutOfMemoryReport& failure : report.out_of_memory()) {
@@ -97,20 +101,6 @@ std::vector<std::pair<std::string, std::string>> verdict_table() {
     for (const std::string_view kind : verdicts.kinds) table.emplace_back(kind, verdicts.words);
   }
   return table;
-}
-
-std::string overlooked_device(const Report& report, std::optional<c10_mem::Device> device) {
-  const c10_mem::Device checked = device.value_or(c10_mem::kCPU);
-  const std::int64_t peak = report.totals(checked).peak;
-  // Whoever names a device means it, unless it is a GPU that was never used.
-  if (device && (checked.is_cpu() || peak != 0)) return "";
-  c10_mem::Device busiest = checked;
-  for (const c10_mem::Device other : report.devices()) {
-    if (report.totals(other).peak > report.totals(busiest).peak) busiest = other;
-  }
-  if (busiest == checked) return "";
-  return fmt::format("this checks {}, which peaked at {}, but {} peaked at {}", checked.str(),
-                     format_bytes(peak), busiest.str(), format_bytes(report.totals(busiest).peak));
 }
 
 }  // namespace opmem::detail

@@ -24,7 +24,7 @@ def _try(part: str, works: str, allocate: Callable[[], Any], device: str = "cpu"
     with opmem.profile(with_stack=True) as results:
         kept = allocate()
     del kept
-    if doubts := _core.doubts(results._report(), device, True):
+    if doubts := _core.doubts(results._report(), device):
         return "BROKEN", part, "\n".join(doubts) + "\nopmem's docs/limits.md lists what it can see."
     if _SIZE not in (block.size for block in results.peak(device).blocks):
         return "BROKEN", part, f"a profile did not see an array of 4 MB on {device}"

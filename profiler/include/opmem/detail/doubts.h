@@ -11,6 +11,7 @@ struct Claim {
   bool is_limit = true;                        ///< "At most", as opposed to "exactly".
   bool of_scope = false;
   bool of_rss = false;
+  bool of_child = false;  ///< Of a test's child process, which the test may end as it likes.
 };
 
 /// The note of a process that ended badly: "exited with status 3".
@@ -21,10 +22,5 @@ OPMEM_API std::vector<std::string> doubts(const Report& report, const Claim& cla
 
 /// Each warning kind that is known, with the verdicts that it makes unknown, in the manual's words.
 OPMEM_API std::vector<std::pair<std::string, std::string>> verdict_table();
-
-/// A warning that most of the memory is on another device than the one that an assertion checks.
-/// Empty if there is no need for one. Without a device, the assertion checks the CPU.
-OPMEM_API std::string overlooked_device(const Report& report,
-                                        std::optional<c10_mem::Device> device);
 
 }  // namespace opmem::detail

@@ -1,0 +1,35 @@
+// One assertion about bytes, as `assert_memory`, pytest's marker and the matchers make it. Private.
+#pragma once
+
+#include <opmem/report.h>
+
+namespace opmem::detail {
+
+struct Assertion {
+  std::int64_t Totals::*figure = &Totals::peak;
+  std::int64_t expected = 0;
+  bool is_limit = false;  ///< "At most", as opposed to "exactly".
+  /// With none, a limit or a zero holds for each device, and another figure is of the only one
+  /// used.
+  std::optional<c10_mem::Device> device = {};
+  std::optional<std::string> scope = {};
+  std::vector<c10_mem::Device> exempt = {};  ///< Devices that have an assertion of their own.
+};
+
+struct Verdict {
+  struct Miss {
+    c10_mem::Device device;
+    std::int64_t bytes = 0;
+    std::optional<std::size_t> child = {};  ///< An index of the children, if the figure is one's.
+  };
+  std::vector<Miss> misses;
+  std::vector<std::string> doubts;  ///< Why the figures prove nothing.
+
+  bool holds() const { return misses.empty() && doubts.empty(); }
+};
+
+/// `children` are the processes that worked for the report's own meanwhile. A limit holds for each.
+OPMEM_API Verdict judge(const Report& report, const Assertion& assertion,
+                        std::span<const Report> children = {});
+
+}  // namespace opmem::detail
