@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "report/text.h"
+#include "report/layout.h"
 #include "system.h"
 
 namespace opmem::cli {
@@ -27,9 +27,10 @@ std::string short_path(const fs::path& given) {
   return report::printable((is_inside ? path.lexically_relative(here) : path).native());
 }
 
-// "removed 12 (ckpt-1, ckpt-2 and 10 more)". The shortest paths say the most.
+// "removed a, b, c and 9 more". The shortest paths say the most.
 std::string change_words(const std::vector<Change>& changes, Change::Kind kind, const char* verb) {
   constexpr std::size_t kMostNamed = 3;
+  constexpr std::size_t kMostColumns = 120;
   std::vector<std::string> paths;
   for (const Change& change : changes) {
     if (change.kind == kind) paths.push_back(short_path(change.path));
@@ -41,6 +42,7 @@ std::string change_words(const std::vector<Change>& changes, Change::Kind kind, 
   std::stable_sort(paths.begin(), paths.end(), [&](auto& a, auto& b) { return rank(a) < rank(b); });
   const std::size_t more = paths.size() - std::min(paths.size(), kMostNamed);
   paths.resize(paths.size() - more);
+  for (std::string& path : paths) path = report::clip_front(path, kMostColumns);
   return fmt::format("{} {}{}", verb, report::join(paths, ", "),
                      more == 0 ? "" : fmt::format(" and {} more", more));
 }

@@ -2,8 +2,6 @@
 
 import os
 
-from opmem import _core
-
 _MACHINE = os.environ.get("OPMEM_VIRTUAL_GPU")
 
 
@@ -17,9 +15,8 @@ def start() -> None:
 
 
 def tell_profiles() -> None:
-    """Tells the running profiles, one of which is new, that the card is virtual."""
+    """Tells the running profiles, one of which is new, of the guesses so far."""
     if _MACHINE is not None:
         from opmem._virtual_gpu import guesses
 
-        _core.note("virtual_gpu", _MACHINE)
         guesses.warn_anew()
