@@ -45,7 +45,10 @@ PyArrayObject* as_array(PyObject* object) { return reinterpret_cast<PyArrayObjec
 // The bytes or bytearray that an array stands on directly; else null.
 PyObject* buffer_of(PyObject* array) {
   PyObject* base = PyArray_BASE(as_array(array));
-  if (base != nullptr && PyMemoryView_Check(base)) base = PyMemoryView_GET_BASE(base);
+  if (base != nullptr && PyMemoryView_Check(base)) {
+    const int flags = reinterpret_cast<PyMemoryViewObject*>(base)->flags;
+    base = (flags & _Py_MEMORYVIEW_RELEASED) != 0 ? nullptr : PyMemoryView_GET_BASE(base);
+  }
   return base != nullptr && (PyBytes_CheckExact(base) || PyByteArray_CheckExact(base)) ? base
                                                                                        : nullptr;
 }
@@ -61,8 +64,8 @@ void adopt(PyObject* array) noexcept {
   try {
     const c10_mem::AllocEvent block = block_of(buffer);
     if (owners().emplace(block.address, array).second) c10_mem::report_alloc(block);
-  } catch (const std::bad_alloc&) {
-    // The program's own next allocation fails too.
+  } catch (const std::exception&) {
+    // There is no memory, so the program's own next allocation fails too.
   }
 }
 

@@ -110,7 +110,7 @@ void Collector::name_unprofiled() const {
     if ((has_trace && !child.lacks_profiler) || fs::exists(word)) continue;
     const std::string cause = fmt::format(
         "`{}` loaded NumPy or PyTorch, and is not profiled: it needs opmem in its Python, the "
-        "OPMEM_RUN variables in its environment, and no -S",
+        "OPMEM_RUN variables in its environment, and no -I, -E or -S",
         report::clip(child.command, 120));
     std::ofstream(word) << cause << '\n';
     std::cerr << "opmem: " << cause << '\n';

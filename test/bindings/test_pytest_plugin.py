@@ -214,6 +214,31 @@ def test_a_shared_cache_fails_no_test_that_fills_it_and_hides_no_growth(tmp_path
     assert grown("test_mask[1]", *leaking, MASK=9, LEAK=1) == {"test_mask[1]", "test_leaks"}
 
 
+def test_the_first_test_to_compile_or_to_need_a_workspace_passes_its_baseline(tmp_path):
+    with_jax = """
+        import functools, jax.numpy as jnp
+        table = functools.cache(lambda: jnp.ones(1 << 20))
+        def test_a(): table().sum()
+        def test_b(): table().sum()
+    """
+    with_torch = """
+        import functools, opmem, torch
+        workspace = functools.cache(lambda: opmem.report_alloc(64, 8 << 20, device="cuda:0"))
+        library = torch.library.Library("mine", "DEF")
+        library.define("product(Tensor x) -> Tensor")
+        library.impl("product", lambda x: (workspace(), x.clone())[1], "CPU")
+        def test_a(): torch.ops.mine.product(torch.ones(3))
+        def test_b(): torch.ops.mine.product(torch.ones(3))
+    """
+    for name, source in {"test_j.py": with_jax, "test_t.py": with_torch}.items():
+        write_script(tmp_path / name, source)
+        pytest_in(tmp_path, name, "--opmem-save=peaks.json")
+        pytest_in(tmp_path, f"{name}::test_b", f"{name}::test_a", "--opmem-baseline=peaks.json")
+    assert [
+        each.function for each in baseline.read(tmp_path / "peaks.json")["test_t.py::test_a"].kept
+    ] == [""]
+
+
 def test_a_baseline_from_the_virtual_gpu_lasts_and_says_so(tmp_path):
     source = """
         import os, numpy

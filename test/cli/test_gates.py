@@ -324,3 +324,22 @@ def test_memory_that_no_allocator_reports_on_the_virtual_gpu_is_unknown(tmp_path
     """
     record(tmp_path, [PYTHON, "-c", source], ["--virtual-gpu", "h100"])
     assert "cuda_allocator_unseen" in check(tmp_path, status=2)
+
+
+def test_a_native_program_is_told_that_its_card_is_virtual_and_what_that_leaves_out(tmp_path):
+    source = """
+        #include <opmem/c_api.h>
+        int cudnnDropoutGetStatesSize(void* handle, size_t* bytes);
+        int main(void) {
+          size_t bytes = 0;
+          cudnnDropoutGetStatesSize(NULL, &bytes);
+          opmem_on_alloc(&bytes, 512, 0);
+        }
+    """
+    package, program = Path(opmem.__file__).parent, tmp_path / "program"
+    flags = [f"-I{package}/include", f"-L{package}/lib", f"-Wl,-rpath,{package}/lib"]
+    libraries = ["-lopmem_profiler", package / "lib/opmem_virtual_gpu/libcuda.so.1"]
+    run("cc", write_script(tmp_path / "program.c", source), "-o", program, *flags, *libraries)
+    output = record(tmp_path / "out", [program], ["--virtual-gpu", "l4"]).stderr
+    assert "on a virtual GPU (l4)" in output
+    assert "random states are left out (not_modelled)" in check(tmp_path / "out", status=2)

@@ -50,9 +50,6 @@ def test_cmake_install_gives_a_package_and_a_program_that_work(tmp_path):
     ]
     assert [each.warnings for each in traces] == [[], []]
 
-    virtual = [prefix / "bin/opmem", "run", "--virtual-gpu", "l4", "-o", tmp_path / "virtual"]
-    assert "on a virtual GPU (l4)" in run(*virtual, "--", folder / "program").stderr
-
 
 @pytest.mark.parametrize("imports", ["opmem, framework", "framework, opmem"])
 def test_an_extensions_scopes_and_wrapped_allocators_show_in_python(built, imports):

@@ -171,7 +171,15 @@ class Baseline:
         lines += [
             f"the baseline has memory on {device}, and this run has none there"
             for device, peak in before.peaks.items()
-            if peak and device != "cpu" and not now.peaks.get(device) and not now.doubts
+            if device != "cpu"
+            and not now.peaks.get(device)
+            and not now.doubts
+            and peak
+            > sum(
+                each.size * each.count
+                for each in before.kept
+                if each.device == device and earlier[each.key]
+            )
         ]
         lines = [f"memory cannot be told: {cause}" for cause in lines]
         lines += self._caches.wrongly_excused(now.kept)

@@ -102,12 +102,13 @@ class Caches:
             for index, each in enumerate(now)
             if each.count > own.get(each.key, 0) and self._is_accounted_for(each)
         }
-        if not filled:
+        if not memory.blocks.is_whole():
             return False
         size = sum(each.size * (each.count - own.get(each.key, 0)) for each in filled.values())
-        scratch = max(known.scratch for each in filled.values() for known in self._by_key[each.key])
-        rest = memory.blocks.peak_without(set(filled), True)
-        if rest > most or memory.peak - size > max(most, rest + scratch):
+        known = [other for each in filled.values() for other in self._by_key[each.key]]
+        scratch = max((each.scratch for each in known), default=0)
+        peak, rest = (memory.blocks.peak_without(groups, True) for groups in (set(), set(filled)))
+        if rest > most or peak - size > max(most, rest + scratch):
             return False
         self._excused.update({each.key: name for each in filled.values()})
         return True

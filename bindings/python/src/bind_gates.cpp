@@ -67,6 +67,7 @@ void bind_kept_memory(py::module_& module) {
              return KeptMemory(report, c10_mem::Device::parse(device), text_of(test_file));
            }),
            "report"_a, "device"_a, "test_file"_a)
+      .def("is_whole", &KeptMemory::is_whole)
       .def("groups", &KeptMemory::groups)
       .def("has_made", &KeptMemory::has_made, "function"_a, "size"_a)
       .def("peak_without", &KeptMemory::peak_without, "groups"_a, "scratch"_a);

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <array>
+#include <atomic>
 #include <bit>
 
 namespace opmem::os {
@@ -12,6 +13,7 @@ struct VirtualCard {
   void (*reported)(const void* address, std::size_t bytes);
   std::uint64_t (*mark)();
   std::size_t (*unreported_since)(std::uint64_t mark);
+  void (*on_doubt)(void (*listener)(int doubt, const char* what));
 };
 
 // The first call is a profile's start, so the loader is never asked inside an allocator.
@@ -19,7 +21,8 @@ const VirtualCard& virtual_card() {
   static const auto card = std::bit_cast<VirtualCard>(
       std::array{dlsym(RTLD_DEFAULT, "opmem_virtual_gpu_reported"),
                  dlsym(RTLD_DEFAULT, "opmem_virtual_gpu_mark"),
-                 dlsym(RTLD_DEFAULT, "opmem_virtual_gpu_unreported_since")});
+                 dlsym(RTLD_DEFAULT, "opmem_virtual_gpu_unreported_since"),
+                 dlsym(RTLD_DEFAULT, "opmem_virtual_gpu_on_doubt")});
   return card;
 }
 
@@ -32,6 +35,18 @@ UnreportedCardMemory::UnreportedCardMemory() noexcept {
 
 std::size_t UnreportedCardMemory::bytes() const noexcept {
   return virtual_card().unreported_since != nullptr ? virtual_card().unreported_since(mark_) : 0;
+}
+
+void listen_to_virtual_card(void (*on_unmodelled)(const char* what)) noexcept {
+  static constinit std::atomic<void (*)(const char*)> listener{nullptr};
+  if (virtual_card().on_doubt == nullptr) return;
+  listener = on_unmodelled;
+  if (dlsym(RTLD_DEFAULT, "Py_IsInitialized") != nullptr) return;
+  dlerror();
+  virtual_card().on_doubt([](int doubt, const char* what) {
+    enum { kMissingBytes = 1, kOtherWorkspace = 2 };  // As virtual_gpu::Doubt.
+    if (doubt == kMissingBytes || doubt == kOtherWorkspace) listener.load()(what);
+  });
 }
 
 void tell_virtual_card(const void* address, std::size_t bytes) noexcept {

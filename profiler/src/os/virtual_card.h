@@ -17,6 +17,10 @@ class UnreportedCardMemory {
   std::uint64_t mark_ = 0;
 };
 
+/// Has the virtual card tell of memory that it cannot size. In Python, which listens by itself and
+/// names the line, this does nothing.
+void listen_to_virtual_card(void (*on_unmodelled)(const char* what)) noexcept;
+
 /// An allocator has reported these bytes of an accelerator. Needs an UnreportedCardMemory made.
 void tell_virtual_card(const void* address, std::size_t bytes) noexcept;
 

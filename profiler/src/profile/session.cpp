@@ -1,6 +1,7 @@
 #include "profile/session.h"
 
 #include <fmt/core.h>
+#include <opmem/detail/adapter.h>
 #include <opmem/detail/secrets.h>
 #include <opmem/detail/switches.h>
 #include <opmem/error.h>
@@ -75,6 +76,8 @@ Session::Session(const ProfilerOptions& options, std::optional<std::size_t> heap
     : store_(options.trace, options.max_trace_bytes), recording_(options, *this) {
   recording_.heap_threshold = heap_threshold;
   announce_file_failure();
+  os::listen_to_virtual_card(
+      [](const char* what) { adapter::warn("not_modelled", std::string("the program ") + what); });
   recording_.step_samples.is_forked = record::fork_count() > 0;
   Log& log = first_log();
   record::sample_cpu(log);

@@ -22,6 +22,14 @@ struct BirthsAndDeaths {
 // A stack's caller, its innermost function, and its line there or 0 for any.
 using FunctionCall = std::tuple<Id, Id, std::int64_t>;
 
+// A process imports a library, or has JAX compile a function, only for the first test that needs
+// it.
+bool is_done_once(const std::string& file, const std::string& function) {
+  const bool is_compiling =
+      function.starts_with("trace_to_") || function == "compile" || function.starts_with("lower_");
+  return function == "<module>" || (is_compiling && file.find("/jax/") != std::string::npos);
+}
+
 class Stacks {
  public:
   Stacks(const replay::State& state, const std::string& test_file)
@@ -49,6 +57,13 @@ class Stacks {
         return std::string(report::base_name(names_.texts[frame(stack).file])) + ':' + function;
     }
     return "";
+  }
+  bool is_first_use(Id stack) const {
+    for (; stack != 0 && frame(stack).library; stack = names_.stacks[stack].caller) {
+      if (is_done_once(names_.texts[frame(stack).file], names_.texts[frame(stack).function]))
+        return users_line(stack) != 0;  // Otherwise the frame is the test runner's own.
+    }
+    return false;
   }
   FunctionCall call(Id stack, bool with_line) const {
     return {names_.stacks[stack].caller, frame(stack).function, with_line ? frame(stack).line : 0};
@@ -120,7 +135,8 @@ KeptMemory::KeptMemory(const Report& report, c10_mem::Device device, const std::
     const Id stack = pass.state().process.origins[block.origin].place.stack;
     const auto [place, is_new] = place_of_stack.try_emplace(stack, places_.size());
     if (is_new)
-      places_.push_back({stacks.test_line(stack), stacks.groups_around(stack, groups_of_call)});
+      places_.push_back({stacks.test_line(stack), stacks.is_first_use(stack),
+                         stacks.groups_around(stack, groups_of_call)});
     sizes_of_stack.emplace(stack, block.size);
     changes_.push_back({sign * block.size, block.ticket, place->second});
     const auto group = group_of_ticket.find(block.ticket);
@@ -153,7 +169,8 @@ std::pair<std::int64_t, std::int64_t> KeptMemory::split(const std::set<std::size
   std::vector<std::uint64_t> scratch_until;  // By place, a ticket.
   for (const Place& place : places_) {
     const bool is_inside = std::any_of(place.groups.begin(), place.groups.end(), is_chosen);
-    scratch_until.push_back(is_inside ? ~std::uint64_t{0} : last_kept[place.test_line]);
+    scratch_until.push_back(is_inside || place.is_first_use ? ~std::uint64_t{0}
+                                                            : last_kept[place.test_line]);
   }
   replay::analyses::Flow temporaries;
   replay::analyses::Flow rest;

@@ -24,19 +24,22 @@ class OPMEM_API KeptMemory {
   /// The test's lines are the outermost frames in `test_file`.
   KeptMemory(const Report& report, c10_mem::Device device, const std::string& test_file);
 
-  /// Empty if the trace no longer holds the whole profile.
+  /// False if the trace no longer holds the whole profile. Nothing below is known then.
+  bool is_whole() const { return is_whole_; }
   const std::vector<KeptBlocks>& groups() const { return groups_; }
   /// Whether the function made a block of this size, kept or not. True if that is unknown.
   bool has_made(const std::string& function, std::int64_t size) const {
     return !is_whole_ || made_.contains({function, size});
   }
-  /// The peak had these groups, by index, existed already; with `scratch`, nor their temporaries.
+  /// The peak had these groups, by index, existed already; with `scratch`, also without their
+  /// temporaries, and those of imports and compilations.
   std::int64_t peak_without(const std::set<std::size_t>& groups, bool scratch) const;
 
  private:
   /// What the blocks of one stack have in common.
   struct Place {
     std::uint32_t test_line = 0;
+    bool is_first_use = false;          // Inside an import or a compilation.
     std::set<std::size_t> groups = {};  // Those whose function's call it is inside.
   };
   struct Change {
