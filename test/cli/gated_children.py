@@ -54,8 +54,8 @@ def main():
         older.apply(take, [1])
         with assert_memory(peak_at_most=0):
             pass
-        with fails("is not profiled"), assert_memory(peak_at_most="4MiB"):
-            older.apply(take, [8])
+        with fails("is not profiled"), assert_memory(peak_at_most="4KiB"):
+            older.apply(take, [1])
 
     with assert_memory(peak_at_most="4MiB"):
         joined = FORK.Pool(1)

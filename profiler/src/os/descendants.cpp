@@ -53,6 +53,11 @@ std::optional<ProcessStatus> status_of(std::int64_t process) {
                        .cpu_ticks = field[14] + field[15]};
 }
 
+std::uint64_t bytes_read_by(std::int64_t process) {
+  const std::string text = read_proc_file(fmt::format("{}/io", process));  // "rchar: 6976 ..."
+  return std::strtoull(text.c_str() + (text.find(' ') + 1), nullptr, 10);
+}
+
 std::string mappings_of(std::int64_t process) {
   return read_proc_file(fmt::format("{}/maps", process));
 }

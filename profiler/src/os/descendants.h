@@ -19,6 +19,8 @@ struct ProcessStatus {
 };
 
 std::optional<ProcessStatus> status_of(std::int64_t process);
+/// From pipes and files, in all. 0 if the system does not say.
+std::uint64_t bytes_read_by(std::int64_t process);
 /// A line for each of the process's mappings, which ends in the file's path.
 std::string mappings_of(std::int64_t process);
 std::string command_line_of(std::int64_t process);

@@ -45,17 +45,21 @@ class ChildWatch::Impl {
   struct Program {
     os::ProcessStatus first;
     bool is_older = false;  // Than the watch; or it is the fork of one that is.
+    std::uint64_t first_bytes_read = 0;
     bool has_framework = false;
     std::uint64_t inspected_bytes = 0;  // What it had mapped when its libraries were last read.
   };
 
-  static bool has_worked(const os::ProcessStatus& before, const os::ProcessStatus& now) {
+  // A short task in memory that is already mapped shows only in its being read from a pipe.
+  static bool has_worked(std::int64_t pid, const Program& program, const os::ProcessStatus& now) {
+    const os::ProcessStatus& before = program.first;
     // A worker that waits still wakes now and then, which may be counted as one tick.
     constexpr std::uint64_t kIdleTicks = 1;
     constexpr std::uint64_t kIdleFaults = 16;
     return now.cpu_ticks > before.cpu_ticks + kIdleTicks ||
            now.page_faults > before.page_faults + kIdleFaults ||
-           now.mapped_bytes > before.mapped_bytes;
+           now.mapped_bytes > before.mapped_bytes ||
+           os::bytes_read_by(pid) > program.first_bytes_read;
   }
 
   void watch() {
@@ -89,6 +93,8 @@ class ChildWatch::Impl {
       if (known != programs_.end() && known->second.first.stack_start == now->stack_start &&
           known->second.first.is_fork == now->is_fork) {
         program = known->second;
+      } else if (program.is_older) {
+        program.first_bytes_read = os::bytes_read_by(pid);
       }
       if (program.is_older || !now->is_fork) inspect(pid, *now, program);
       living[pid] = program;
@@ -109,7 +115,8 @@ class ChildWatch::Impl {
                        found_[pid].lacks_profiler || (has_numpy && !has("/libopmem_profiler."))};
       }
     }
-    if (program.has_framework && has_worked(program.first, now)) found_[pid].has_worked = true;
+    if (program.has_framework && !found_[pid].has_worked)
+      found_[pid].has_worked = has_worked(pid, program, now);
   }
 
   const std::int64_t owner_ = os::process_id();
