@@ -95,6 +95,11 @@ void follow_range_end(const at::RecordFunction& range, ScopeKind kind) noexcept 
   }
 }
 
+// A step that takes a closure runs the model inside it, with gradients on.
+bool is_programs_own_op() noexcept {
+  return thread_pass.open_ops == 1 && (thread_pass.open_steps == 0 || c10::GradMode::is_enabled());
+}
+
 void follow_model_call(const char* name) noexcept {
   ThreadPass& thread = thread_pass;
   if (thread.open_ops != 0) return;

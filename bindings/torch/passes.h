@@ -13,6 +13,10 @@ namespace opmem::torch_adapter {
 void follow_range_start(const Scope& scope) noexcept;
 void follow_range_end(const at::RecordFunction& range, ScopeKind kind) noexcept;
 
+/// Whether the range that began last is an op inside no other, and no part of an optimizer's
+/// update.
+bool is_programs_own_op() noexcept;
+
 /// A module that no other is calling is about to run. With a name, its calls may be steps.
 void follow_model_call(const char* name) noexcept;
 

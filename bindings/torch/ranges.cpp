@@ -8,6 +8,7 @@
 
 #include <bitset>
 
+#include "arguments.h"
 #include "cuda_hooks.h"
 #include "descriptions.h"
 #include "graph_links.h"
@@ -25,6 +26,7 @@ struct OpenRange final : at::ObserverContext {
   GraphLink link;
   ScopeKind kind = ScopeKind::kUser;
   bool entered_op = false;
+  bool has_arguments = false;
 };
 
 // Returns nothing for a range that torch.profiler leaves out too.
@@ -75,6 +77,8 @@ std::unique_ptr<at::ObserverContext> on_range_start(const at::RecordFunction& ra
     open->entered_op =
         scope->name.starts_with("aten::") && range.scope() == at::RecordScope::FUNCTION;
     if (open->entered_op) enter_op();
+    open->has_arguments = scope->kind == ScopeKind::kOperator && is_programs_own_op();
+    if (open->has_arguments) record_arguments(scope->name, range.inputs());
   }
   open->kind = scope->kind;
   return open;
@@ -94,6 +98,7 @@ void on_range_end(const at::RecordFunction& range, at::ObserverContext* context)
   open->link.end();
   if (open->entered_op) leave_op();
   if (is_wanted(wanting_tensors) && !returns_flat_storage(range)) record_outputs(range.outputs());
+  if (open->has_arguments) record_results(range.outputs());
   if (open->entered_op) describe_waiting_if_outside();
   if (range.scope() == at::RecordScope::BACKWARD_FUNCTION && is_wanted(wanting_roles)) {
     record_gradient();

@@ -1,7 +1,7 @@
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, TypeAlias, overload
 
 class Error(Exception): ...
@@ -126,6 +126,7 @@ class Fix:
     peak: int
     saves: int
     text: str
+    results: str
 
 class OutOfMemoryReport:
     device: str
@@ -293,6 +294,20 @@ def set_module(path: bytes) -> None: ...
 def enter_module(module: object, path: bytes, depth: int, /) -> bool: ...
 def attributes_with_type(owner: object, kind: type, /) -> list[tuple[str, Any]]: ...
 def wants_facts() -> bool: ...
+def record_host_random() -> None: ...
+def record_cut_short() -> None: ...
+def record_statement(
+    file: str,
+    function: str,
+    lines: tuple[int, int],
+    feeds_backward: bool,
+    feeds_return: bool,
+    variable: str,
+    read_after: list[tuple[int, int]],
+    read_after_loop: list[tuple[int, int]],
+    /,
+) -> None: ...
+def take_user_code() -> list[CodeType]: ...
 def record_donation(
     function: int, parameters: list[str], temporaries: int, results: int, aliased: int
 ) -> None: ...

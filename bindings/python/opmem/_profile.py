@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Literal
 
-from opmem import _core, _frameworks, _walks
+from opmem import _code, _core, _frameworks, _walks
 from opmem._drop_in.profile import TorchProfile
 from opmem._signals import on_failure
 
@@ -193,9 +193,10 @@ class profile(TorchProfile):
             return
         try:
             if self._attachment is not None:
+                passing, self._passing = self._passing, None
                 if self._options.with_retainers:
-                    passing, self._passing = self._passing, None
                     _core.walk(False, passing)
+                _code.record(is_cut_short=passing is not None)
                 self._attachment.close()
         finally:
             self._attachment = None

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from opmem import _cells, _core, _frameworks, _virtual_gpu
+from opmem import _cells, _code, _core, _frameworks, _virtual_gpu
 from opmem._import_watch import ImportWatch
 
 _FIRST_PROCESS = os.getpid()
@@ -27,6 +27,7 @@ def attach() -> None:
         uncaught = _note_uncaught_exception()
         if options.with_retainers:
             _core.walk(False, uncaught)
+        _code.record(is_cut_short=uncaught is not None)
         attachment.close()
         _core.stop_run()
 
@@ -72,6 +73,7 @@ def _exit_after_stopping(real: Callable[[int], NoReturn], status: int) -> NoRetu
     # A loader's workers come and go with each epoch, and hold too little to be worth a walk.
     if _core.bytes_to_explain() > (0 if os.getpid() == _FIRST_PROCESS else 64 << 20):
         _core.walk(False)
+        _code.record(is_cut_short=True)
     _core.stop_run()
     real(status)
 

@@ -5,8 +5,36 @@
 #include <opmem/report.h>
 
 #include "bindings.h"
+#include "cell_names.h"
+#include "user_code.h"
 
 namespace opmem::python {
+namespace {
+
+using Range = std::pair<std::uint32_t, std::uint32_t>;
+
+std::vector<adapter::Lines> lines_of(const std::vector<Range>& ranges) {
+  std::vector<adapter::Lines> lines;
+  lines.reserve(ranges.size());
+  for (const auto& [first, last] : ranges) lines.push_back({first, last});
+  return lines;
+}
+
+void record_statement(const py::str& file, const py::str& function, Range lines,
+                      bool feeds_backward, bool feeds_return, const py::str& variable,
+                      const std::vector<Range>& read_after,
+                      const std::vector<Range>& read_after_loop) {
+  adapter::record_statement({shown_file(text_of(file)),
+                             text_of(function),
+                             {lines.first, lines.second},
+                             feeds_backward,
+                             feeds_return,
+                             text_of(variable),
+                             lines_of(read_after),
+                             lines_of(read_after_loop)});
+}
+
+}  // namespace
 
 void bind_advice(py::module_& module) {
   using py::literals::operator""_a;
@@ -16,6 +44,7 @@ void bind_advice(py::module_& module) {
       .def_readonly("peak", &Fix::peak)
       .def_readonly("saves", &Fix::saves)
       .def_readonly("text", &Fix::text)
+      .def_readonly("results", &Fix::results)
       .def("__repr__", [](const Fix& fix) { return fix.text; });
   module.def(
       "advice",
@@ -27,6 +56,15 @@ void bind_advice(py::module_& module) {
       "report"_a, "device"_a, "budget"_a, py::call_guard<py::gil_scoped_release>());
 
   module.def("wants_facts", &adapter::wants_facts);
+  module.def("record_host_random", [] { adapter::state_fact({}, {adapter::Fact::kHostRandom}); });
+  module.def("record_cut_short", [] { adapter::note(adapter::kCutShortNote, "1"); });
+  module.def("record_statement", &record_statement);
+  module.def("take_user_code", [] {
+    py::list all;
+    for (PyObject* const code : take_user_code())
+      all.append(py::reinterpret_steal<py::object>(code));
+    return all;
+  });
   module.def(
       "record_donation",
       [](std::uint32_t function, const std::vector<py::str>& parameters, std::int64_t temporaries,

@@ -102,10 +102,12 @@ py::dict attributes_of(py::handle object) {
 bool enter_module(py::handle module, const py::bytes& path, std::uint32_t depth) {
   static PyObject* const training = PyUnicode_InternFromString("training");
   static PyObject* const batch_first = PyUnicode_InternFromString("batch_first");
+  static PyObject* const checkpointing = PyUnicode_InternFromString("gradient_checkpointing");
   const py::dict own = attributes_of(module);
   adapter::set_module(path);
   return adapter::enter_module({path, depth, PyDict_GetItem(own.ptr(), training) == Py_True,
-                                PyDict_GetItem(own.ptr(), batch_first) == Py_False});
+                                PyDict_GetItem(own.ptr(), batch_first) == Py_False,
+                                PyDict_GetItem(own.ptr(), checkpointing) == Py_True});
 }
 
 // The names and values of those whose type is exactly `type`.

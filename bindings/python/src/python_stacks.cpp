@@ -5,6 +5,7 @@
 
 #include "cell_names.h"
 #include "library_files.h"
+#include "user_code.h"
 
 #if PY_VERSION_HEX >= 0x030A0000 && PY_VERSION_HEX < 0x030F0000 && !defined(Py_GIL_DISABLED)
 
@@ -123,6 +124,7 @@ class PythonStacks final : public adapter::StackSource {
     adapter::FrameInfo info{utf8_of(code->co_filename), utf8_of(code->co_name),
                             PyCode_Addr2Line(code, static_cast<int>(frame.offset))};
     info.library = is_library_file(info.file);
+    if (!info.library) list_user_code(reinterpret_cast<PyObject*>(code));
     info.file = shown_file(info.file);
     return info;
   }
@@ -146,6 +148,7 @@ bool provide_stacks(std::vector<std::string> library_folders) {
   // We cannot hold references without the GIL, so we count the code objects that die.
   free_code_object = PyCode_Type.tp_dealloc;
   PyCode_Type.tp_dealloc = [](PyObject* code) {
+    if (keep_if_listed(code)) return;
     freed_code_objects.fetch_add(1, std::memory_order_relaxed);
     free_code_object(code);
   };

@@ -17,6 +17,9 @@ struct Fix {
   std::int64_t peak = 0;   ///< Predicted, in bytes. After a failed allocation, the least it can be.
   std::int64_t saves = 0;  ///< With a budget, on top of the fixes before it.
   std::string text;        ///< What to write, what it costs, and where the peak then is.
+  /// "same" if the trace shows that the program then computes the same, but for rounding. Else
+  /// "changed", and `text` says why.
+  std::string results;
 };
 
 }  // namespace opmem

@@ -137,7 +137,8 @@ Json advice_json(const Report& report, c10_mem::Device device) {
                     {"target", fix.target},
                     {"peak", fix.peak},
                     {"saves", fix.saves},
-                    {"text", fix.text}});
+                    {"text", fix.text},
+                    {"results", fix.results}});
   }
   return list;
 }

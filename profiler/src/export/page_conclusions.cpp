@@ -32,8 +32,11 @@ void add_peak_rows(const MemoryView& peak, Json& screen) {
 void add_fixes(const report::Advice& advice, Json& screen) {
   screen["fixes"] = Json::array();
   for (const report::Advice::Row& row : advice.rows) {
-    screen["fixes"].push_back(
-        {{"change", row.change}, {"how", row.how}, {"cost", row.cost}, {"peak", row.fix.peak}});
+    screen["fixes"].push_back({{"change", row.change},
+                               {"how", row.how},
+                               {"cost", row.cost},
+                               {"peak", row.fix.peak},
+                               {"results", row.fix.results}});
   }
   screen["fix_notes"] = advice.notes;
   screen["fixes_are_bounds"] = advice.is_lower_bound;

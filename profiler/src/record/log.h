@@ -90,6 +90,14 @@ class Log {
     writer_.write_ticketed<K>(0, payload...);
   }
 
+  /// The same for one of any length, whose payload `fill` appends to an empty list.
+  template <class Fill>
+  void write_words(trace::Kind kind, Fill fill) {
+    words_.clear();
+    fill(words_);
+    writer_.write_words(kind, words_);
+  }
+
   /// The extent word of a record that is about to be written.
   trace::Word extent(std::uint64_t size, c10_mem::Device device, int flags = 0,
                      trace::Source source = trace::Source::kObserved) {
@@ -178,6 +186,7 @@ class Log {
   Definitions definitions_;
   std::vector<c10_mem::Device> devices_;  // By number, from 1.
   std::vector<EnteredSpan> entered_;      // Outermost first.
+  std::vector<trace::Word> words_;        // Kept, so that write_words seldom allocates.
   JoinedTag tag_;
   bool tagged_ = false;
   bool warned_of_limit_ = false;

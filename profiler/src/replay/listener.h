@@ -37,11 +37,11 @@ class ListenerOf {
   std::tuple<Method<Events>...> methods_;
 };
 
-using Listener =
-    ListenerOf<WalkWent, BlockBorn, BlockDied, BytesTaken, NestedChanged, BlockFound, UnseenFreed,
-               BlockUsed, FactStated, GraphLinked, ModuleEntered, ModuleLeft, BlockLabelled,
-               CallBegan, CallEnded, CallsMovedUp, CallClosed, SetupEnded, StepEnded,
-               ResidentSampled, FunctionCompiled, records::Private, SegmentChanged, PoolsChanged,
-               PoolsListed, SystemSampled, AllocationFailed>;
+using Listener = ListenerOf<WalkWent, BlockBorn, BlockDied, BytesTaken, NestedChanged, BlockFound,
+                            UnseenFreed, BlockUsed, FactStated, ArgumentsGiven, records::Statement,
+                            GraphLinked, ModuleEntered, ModuleLeft, BlockLabelled, CallBegan,
+                            CallEnded, CallsMovedUp, CallClosed, SetupEnded, StepEnded,
+                            ResidentSampled, FunctionCompiled, records::Private, SegmentChanged,
+                            PoolsChanged, PoolsListed, SystemSampled, AllocationFailed>;
 
 }  // namespace opmem::replay

@@ -18,6 +18,11 @@ std::string padded(const std::string& text, std::size_t width) {
   return text + std::string(width - std::min(width, display_width(text)), ' ');
 }
 
+std::string cost_cell(const Advice::Row& row) {
+  if (row.keeps_results) return row.cost;
+  return row.cost.empty() ? "may change results" : row.cost + ", may change results";
+}
+
 // Where the costs leave no room for the changes, each cost goes with what to write.
 std::string fix_table(const Advice& advice, const std::string& title, std::size_t width) {
   constexpr std::size_t kNarrowestChange = 40;
@@ -26,7 +31,7 @@ std::string fix_table(const Advice& advice, const std::string& title, std::size_
   std::size_t cost_width = 0;
   for (const Advice::Row& row : advice.rows) {
     change_width = std::max(change_width, 2 + display_width(row.change));
-    cost_width = std::max(cost_width, 2 + std::max<std::size_t>(display_width(row.cost), 5));
+    cost_width = std::max(cost_width, 2 + std::max<std::size_t>(display_width(cost_cell(row)), 5));
   }
   const bool has_costs =
       std::min(change_width, kNarrowestChange) + peak_width + cost_width <= width;
@@ -47,8 +52,9 @@ std::string fix_table(const Advice& advice, const std::string& title, std::size_
   std::string text = lines(0, title, "peak", "costs");
   for (const Advice::Row& row : advice.rows) {
     text += lines(2, row.change, (advice.is_lower_bound ? ">= " : "") + format_bytes(row.fix.peak),
-                  row.cost);
-    text += indented(row.how + (has_costs ? "" : " It costs " + row.cost + '.'), 6, width);
+                  cost_cell(row));
+    text += indented(row.how + (has_costs || row.cost.empty() ? "" : " It costs " + row.cost + '.'),
+                     6, width);
   }
   return text;
 }

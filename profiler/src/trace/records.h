@@ -59,13 +59,16 @@ enum class Kind : std::uint8_t {
   kHolds = 202,   // address, Extent (bytes in use, with adapter::PathFlags), path | reference << 32
   kWalked = 203,  // the walk is whole
   kCall = 208,    // text: a model or a compiled function is about to run
-  kResident = 209,      // anonymous resident bytes less the profile's own, malloc's free bytes
-  kCompiled = 210,      // text: a function has been compiled; the first figure of a kResident
-  kPrivate = 211,       // the figures of an os::PrivateBytes
-  kModuleCall = 216,    // path text | depth << 32, flags (1 training, 2 batch second)
+  kResident = 209,  // anonymous resident bytes less the profile's own, malloc's free bytes
+  kCompiled = 210,  // text: a function has been compiled; the first figure of a kResident
+  kPrivate = 211,   // the figures of an os::PrivateBytes
+  kModuleCall =
+      216,  // path text | depth << 32, flags (1 training, 2 batch second, 4 checkpointing)
   kModuleReturn = 217,  // depth | it raised << 32
   kFact = 218,          // address, Extent whose flags are an adapter::Fact, text | number << 32
-  kUncounted = 224,     // address, Extent: an older block that a pool lists, which no figure counts
+  kArguments = 219,  // 1 for the open op's results, else 0; then an ArgumentHead and more for each
+  kStatement = 220,  // file text | function text << 32, lines, variable text | flags << 32, ranges
+  kUncounted = 224,  // address, Extent: an older block that a pool lists, which no figure counts
 };
 
 constexpr bool is_ticketed(Kind kind) { return (static_cast<unsigned>(kind) & kTicketedBit) != 0; }
@@ -142,6 +145,22 @@ struct Extent {
   static constexpr Extent unpack(Word word) {
     return {static_cast<std::int64_t>(word & kMaxSize), static_cast<std::uint8_t>(word >> 48),
             static_cast<std::uint8_t>(word >> 56 & 0x3F), static_cast<Source>(word >> 62)};
+  }
+};
+
+/// An op's argument. A double follows, and for a tensor its address, Extent, sizes and strides.
+struct ArgumentHead {
+  std::uint8_t type = 0;
+  std::uint8_t position = 0;
+  std::uint8_t item_size = 0;
+  std::uint8_t words = 0;  // That follow the double.
+
+  constexpr Word pack() const {
+    return Word{type} | Word{position} << 8 | Word{item_size} << 16 | Word{words} << 24;
+  }
+  static constexpr ArgumentHead unpack(Word word) {
+    return {static_cast<std::uint8_t>(word), static_cast<std::uint8_t>(word >> 8),
+            static_cast<std::uint8_t>(word >> 16), static_cast<std::uint8_t>(word >> 24)};
   }
 };
 

@@ -11,10 +11,20 @@ void StreamWriter::write_long(Kind kind, std::uint32_t argument, std::size_t wor
   reserve(time_, head + words);
   Word* const start = &chunk_->words[length_];
   start[head - 1] = words;
-  start[0] = Header{kind, length, 0, argument}.pack();
   std::fill_n(start + head, words, 0);
   fill(start + head);
+  if (is_ticketed(kind)) {  // As in write_ticketed.
+    const std::uint64_t ticket = tickets_->fetch_add(1, std::memory_order_acq_rel);
+    ticket_after_own_ = ticket + 1;
+    argument = low_half(ticket);
+  }
+  start[0] = Header{kind, length, 0, argument}.pack();
   commit(head + words);
+}
+
+void StreamWriter::write_words(Kind kind, std::span<const Word> payload) {
+  write_long(kind, 0, payload.size(),
+             [&](Word* into) { std::copy(payload.begin(), payload.end(), into); });
 }
 
 void StreamWriter::define(const Definition& definition) {

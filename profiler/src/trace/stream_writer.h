@@ -51,6 +51,9 @@ class StreamWriter {
     commit(1 + sizeof...(payload));
   }
 
+  /// A ticketed record of any length, with the time of the one before.
+  void write_words(Kind kind, std::span<const Word> payload);
+
   /// Whether another stream has taken a ticket since this one's last.
   bool is_behind() const { return tickets_->load(std::memory_order_relaxed) != ticket_after_own_; }
 

@@ -24,7 +24,7 @@ def of_kind(fixes, kind):
 
 
 def fields(fixes):
-    return [(fix.kind, fix.target, fix.peak, fix.saves, fix.text) for fix in fixes]
+    return [(fix.kind, fix.target, fix.peak, fix.saves, fix.text, fix.results) for fix in fixes]
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +45,41 @@ def test_each_kind_gives_its_peak(case, device):
 def test_a_convolutions_scratch_shrinks_with_the_batch():
     before, fix, after = programs.follow("micro_batch", None, programs.infer, ResNet, "cpu")
     assert fix.peak == pytest.approx(after, abs=0.02 * before)
+
+
+class Clips(torch.utils.data.Dataset):
+    def __len__(self):
+        return 32
+
+    def __getitem__(self, index):
+        return torch.ones(3, 512, 384)
+
+
+def prefetched(loader):
+    waiting = []
+    for batch in loader:
+        waiting.append(batch.clone())
+        del batch
+        if len(waiting) > 2:
+            yield waiting.pop(0)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("queue", [iter, prefetched])
+def test_batches_that_are_made_outside_the_model_shrink_too(queue, device):
+    def train(size):
+        model = nn.Sequential(nn.Conv2d(3, 8, 8, 8), nn.ReLU()).to(device)
+        with opmem.profile(explain=True) as results:
+            for clips in queue(torch.utils.data.DataLoader(Clips(), size)):
+                model(clips.to(device)).mean().backward()
+        return results
+
+    before = train(8)
+    for each in {"cpu", device}:
+        fix = of_kind(before.advice(each), "micro_batch")
+        after = train(int(fix.target)).peak(each).bytes
+        assert fix.peak == pytest.approx(after, abs=0.02 * before.peak(each).bytes)
+        assert fix.results == "same"
 
 
 def test_fixes_are_ranked_and_say_what_they_cost_and_where_the_peak_then_is(prof):
@@ -189,6 +224,7 @@ def test_a_trainer_is_told_its_arguments_and_halves_its_peak_in_one_try(tmp_path
     checkpointed = of_kind(before.advice(), "checkpoint").peak
     (fix,) = before.advice(budget=peak // 2)
     assert "per_device_train_batch_size=1 and gradient_accumulation_steps=8" in fix.text
+    assert fix.results == "same"  # It divides by the targets of all of an update's batches.
     del before
 
     _, halved = train(per_device_train_batch_size=1, gradient_accumulation_steps=8)

@@ -1,12 +1,13 @@
 """Advice leaves out what would break the program, save nothing, or is done already."""
 
 import functools
+import sys
 
 import opmem
 import pytest
 import torch
 import transformers
-from support import M
+from support import OPMEM, M, run, write_script
 from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
@@ -167,3 +168,146 @@ def test_a_profile_that_records_too_little_has_no_advice_and_says_what_to_do():
         training(blocks())()
     assert prof.advice() == prof.advice(budget=1) == []
     assert "explain=True" in str(prof)
+
+
+def test_a_budget_keeps_the_results_if_it_can_and_says_when_it_cannot():
+    with opmem.profile(explain=True) as prof:
+        training(blocks(), loss_of=torch.sum)()
+    alone = {fix.kind: fix for fix in prof.advice()}
+    assert alone["micro_batch"].peak < alone["checkpoint"].peak
+    assert "sums over the batch" in alone["micro_batch"].text
+    assert "costs little" not in alone["micro_batch"].text
+    assert "may change results" in str(prof)
+    (fix,) = prof.advice(budget=alone["checkpoint"].peak + 20_000)
+    assert (fix.kind, fix.results) == ("checkpoint", "same")
+    plan = prof.advice(budget=alone["micro_batch"].peak + 20_000)
+    assert ("micro_batch", "changed") in [(fix.kind, fix.results) for fix in plan]
+
+
+class Viewer(nn.Linear):
+    def forward(self, x):
+        self.shown = super().forward(x)
+        return self.shown.sum()
+
+    def show(self):
+        return self.shown
+
+
+def test_an_attribute_that_a_method_may_read_is_not_dropped():
+    assert "drop" not in kinds_for(lambda: Viewer(16, 4096)(torch.ones(256, 16)).backward())
+
+
+def test_a_tensor_that_is_deleted_later_is_dropped_sooner():
+    def work():
+        spare = torch.ones(M)
+        total = spare.sum()
+        torch.ones(2 * M)
+        del spare
+        return total
+
+    assert [(fix.kind, fix.results) for fix in advice_for(work)] == [("drop", "same")]
+
+
+def test_a_result_beside_the_loss_is_dropped_unless_the_code_reads_it():
+    def forward(model):
+        logits = model(torch.ones(256, 16))
+        return logits, functional.cross_entropy(logits, torch.zeros(256, dtype=torch.long))
+
+    def unread(model):
+        _logits, loss = forward(model)
+        loss.backward()
+
+    def read(model):
+        logits, loss = forward(model)
+        loss.backward()
+        return logits.shape
+
+    assert "drop" in kinds_for(lambda: unread(nn.Linear(16, 4096)))
+    assert "drop" not in kinds_for(lambda: read(nn.Linear(16, 4096)))
+
+
+def test_a_run_that_was_cut_short_drops_nothing_that_outlives_its_steps():
+    def work(is_cut_short):
+        _validation = torch.ones(M)
+        training(blocks())()
+        if is_cut_short:
+            raise KeyboardInterrupt
+
+    assert "drop" in kinds_for(lambda: work(False))
+    with pytest.raises(KeyboardInterrupt), opmem.profile(explain=True) as prof:
+        work(True)
+    assert "drop" not in {fix.kind for fix in prof.advice()}
+
+
+def test_a_scripts_own_code_is_read_at_exit(tmp_path):
+    source = """
+        import sys, torch
+        validation = torch.ones(1 << 20)
+        spare = torch.ones(1 << 20)
+        torch.ones(1 << 21)
+        if len(sys.argv) > 1:
+            print([each.mean() for each in validation.split(1000)])
+    """
+    run(
+        OPMEM,
+        "run",
+        "-o",
+        tmp_path / "traces",
+        "--",
+        sys.executable,
+        write_script(tmp_path / "job.py", source),
+    )
+    (fix,) = opmem.load(next((tmp_path / "traces").glob("*.opmem"))).advice()
+    assert (fix.kind, fix.target, fix.results) == ("drop", f"{tmp_path}/job.py:3", "same")
+
+
+def test_views_that_together_use_their_buffer_are_not_copied():
+    class Shards:
+        def __init__(self):
+            flat = torch.ones(4 * M)
+            self.query, self.key, self.value, self.output = (
+                flat.narrow(0, 0, M // 8),
+                *flat[M // 8 :].chunk(3),
+            )
+
+    with opmem.profile(explain=True) as prof:
+        kept = [Shards() for _ in range(3)]
+        torch.ones(4 * M)
+    assert "copy" not in {fix.kind for fix in prof.advice()}
+    del kept
+
+
+def frozen_llama(device):
+    sizes = {"hidden_size": 64, "intermediate_size": 256, "num_attention_heads": 4}
+    config = transformers.LlamaConfig(vocab_size=100, num_hidden_layers=4, use_cache=False, **sizes)
+    model = transformers.LlamaForCausalLM(config).to(device).requires_grad_(False).eval()
+    model.activation_checkpointing_enable()
+    return model
+
+
+def tune_prompt(model, tokens):
+    prompt = torch.ones(1, tokens, 64, device=model.device, requires_grad=True)
+    model(inputs_embeds=prompt).logits.mean().backward()
+
+
+def test_checkpointing_that_eval_mode_ignores_is_said_to_be_on():
+    model = frozen_llama("cpu")
+    with opmem.profile(explain=True) as before:
+        tune_prompt(model, 256)
+    (fix,) = (each for each in before.advice() if each.kind == "checkpoint")
+    assert "It is on, but eval mode ignores it" in fix.text
+    for layer in model.model.layers:
+        layer.training = True
+    with opmem.profile(explain=True) as after:
+        tune_prompt(model, 256)
+    assert fix.peak == pytest.approx(after.peak().bytes, abs=0.02 * before.peak().bytes)
+
+
+@pytest.mark.gpu
+def test_a_forward_that_ran_out_of_memory_is_not_told_to_use_no_grad():
+    model = frozen_llama("cuda:0")
+    with opmem.profile(explain=True) as prof, pytest.raises(torch.OutOfMemoryError):
+        tune_prompt(model, 1 << 23)
+    texts = {fix.kind: fix.text for fix in prof.advice()}
+    assert "no_grad" not in texts
+    assert "eval mode ignores it" in texts["checkpoint"]

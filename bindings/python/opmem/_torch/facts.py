@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
+import random
+import sys
 from typing import Any
 
 import torch
@@ -11,6 +14,19 @@ from opmem._torch import library, private
 
 _BATCH, _RETURNED, _ATTRIBUTE = 1, 2, 3  # As in adapter::Fact.
 _PLAIN = (torch.Tensor,)
+_MT19937_BYTES = 625 * 4  # Its key and its position.
+
+
+def host_random_state() -> object:
+    """Changes with each draw from Python's or NumPy's global generator, which no op shows."""
+    current = getattr(sys.modules.get("numpy.random"), "get_bit_generator", None)
+    if current is None:
+        return random.getstate()
+    generator = current()
+    if type(generator).__name__ != "MT19937":
+        return random.getstate(), repr(generator.state)
+    # Its `state` would allocate an array, which the profile would count.
+    return random.getstate(), ctypes.string_at(generator.ctypes.state_address, _MT19937_BYTES)
 
 
 class Facts:

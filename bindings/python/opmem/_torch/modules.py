@@ -15,7 +15,7 @@ from torch.optim import Optimizer
 
 from opmem import _core
 from opmem._torch import library, private
-from opmem._torch.facts import Facts
+from opmem._torch.facts import Facts, host_random_state
 from opmem._torch.hooks import GlobalHooks
 from opmem._torch.paths import Models, PathTable, modules_of
 from opmem._torch.roles import Roles
@@ -30,6 +30,7 @@ class _Call:
     joins: int  # A profile that has joined since did not see this call begin.
     outermost: bool
     first: bool
+    random_state: object = None  # Of an outermost call that is recorded.
 
 
 class _Calls(threading.local):
@@ -92,6 +93,8 @@ class ModuleWatch(GlobalHooks):
             self._adopt(module, path, is_own=not open_calls or bool(self._paths.get(module)))
         open_calls.append(_Call(weakref.ref(module), path, joins, outermost, known is None))
         calls.are_recorded = is_recorded = _core.enter_module(module, path, len(open_calls) - 1)
+        if is_recorded and outermost:
+            open_calls[-1].random_state = host_random_state()
         # This hook gets no keyword arguments, so the batch may show only further in.
         if is_recorded and (outermost or calls.lack_batch):
             calls.lack_batch = not self._facts.record_batch(args)
@@ -124,6 +127,8 @@ class ModuleWatch(GlobalHooks):
                 self._facts.record_attributes(tensors)
             if call.outermost:
                 self._facts.record_returned(kwargs_and_output[-1:])
+                if call.random_state not in (None, host_random_state()):
+                    _core.record_host_random()
             _core.leave_module(depth, len(kwargs_and_output) < 2)
         if not call.outermost:
             return

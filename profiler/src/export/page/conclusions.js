@@ -42,7 +42,9 @@ function fixesSection(device) {
     fixes.length > 0 && [
       row("today", "today", device.peak.bytes, bytes(device.peak.bytes), ""),
       fixes.map((fix) => row("fix", [el("strong", {}, fix.change), el("p", { class: "note" }, fix.how)], fix.peak,
-        (areBounds ? "≥ " : "") + bytes(fix.peak), `costs ${fix.cost}`)),
+        (areBounds ? "≥ " : "") + bytes(fix.peak),
+        [fix.cost && `costs ${fix.cost}`, fix.results === "same" ? "same results" : "may change results"]
+          .filter(Boolean).join(", "))),
     ],
     notes.map((note) => el("p", { class: "note" }, note)));
 }

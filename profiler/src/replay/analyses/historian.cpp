@@ -67,6 +67,7 @@ void Historian::balance() {
 }
 
 void Historian::on(const BlockBorn& event) {
+  storages_[event.device].erase(event.address);
   if (!is_writing_ || !is_ours(event.device)) return;
   const Tick now = tick();
   if (source_of(event.block) != Source::kHeap) {
@@ -81,6 +82,7 @@ void Historian::on(const BlockBorn& event) {
 }
 
 void Historian::on(const BlockDied& event) {
+  storages_[event.device].erase(event.address);
   if (!is_ours(event.device)) return;
   const Tick now = tick();
   if (const Index index = life_at(event.device, event.address, source_of(event.block))) {
@@ -116,6 +118,7 @@ void Historian::on(const FactStated& event) {
   if (!is_writing_) return;
   const records::Fact& fact = event.fact;
   const Index call = module_on(event.thread.id);
+  if (fact.fact == adapter::Fact::kHostRandom && call != 0) history_.calls[call].host_random = true;
   if (fact.fact == adapter::Fact::kBatch && call != 0) {
     std::int64_t& batch = history_.calls[history_.calls[call].root].batch;
     if (batch == 0) {
@@ -136,6 +139,33 @@ void Historian::on(const FactStated& event) {
   const Index op = op_of(event.call);
   history_.uses.push_back({tick(), index, op, fact.text});
   if (op != 0) history_.ops[op].function = fact.number;
+}
+
+void Historian::on(const ArgumentsGiven& event) {
+  const Index op = is_writing_ ? op_of(event.call) : 0;
+  if (op == 0) return;
+  (event.arguments.are_results ? history_.ops[op].results : history_.ops[op].arguments) = {
+      static_cast<Index>(history_.arguments.size()),
+      static_cast<Index>(event.arguments.all.size())};
+  for (const records::Argument& given : event.arguments.all) {
+    History::Argument& added = history_.arguments.emplace_back(
+        History::Argument{.type = given.type,
+                          .position = given.position,
+                          .item_size = given.item_size,
+                          .rank = static_cast<std::uint8_t>(given.layout.size() / 2),
+                          .layout = static_cast<Index>(history_.layouts.size()),
+                          .number = given.number});
+    if (given.type != adapter::Argument::Type::kTensor) continue;
+    Index& storage = storages_[given.device][given.address];
+    if (storage == 0) storage = ++last_storage_;
+    added.storage = storage;
+    const BlockTable& blocks =
+        process_.devices[given.device].blocks[static_cast<std::size_t>(Source::kObserved)];
+    if (const auto block = blocks.find(given.address); block != blocks.end())
+      added.role = block->second.role;
+    added.life = life_at(given.device, given.address, Source::kObserved);
+    history_.layouts.insert(history_.layouts.end(), given.layout.begin(), given.layout.end());
+  }
 }
 
 void Historian::on(const CallBegan& event) {
@@ -197,6 +227,7 @@ void Historian::on(const ModuleEntered& event) {
        .begin = tick(),
        .time = -event.time,
        .training = event.call.training,
+       .checkpointing = event.call.checkpointing,
        .in_backward = process_.calls.node_of(event.thread.call()).phase == Phase::kBackward});
   if (event.call.batch_second) history_.calls[root].batch = -1;
   open_modules_[event.thread.id].push_back(index);

@@ -32,6 +32,8 @@ class Historian {
   void on(const BlockFound& event);
   void on(const BlockUsed& event);
   void on(const FactStated& event);
+  void on(const ArgumentsGiven& event);
+  void on(const records::Statement& statement) { history_.statements.push_back(statement); }
   void on(const CallBegan& event);
   void on(const CallEnded& event);
   void on(const GraphLinked& event);
@@ -72,6 +74,8 @@ class Historian {
   bool has_stopped_ = false;
   std::int64_t level_ = 0;  // What the history's bytes sum to just now.
   tsl::robin_map<std::uint64_t, Index, AddressHash> live_;
+  ById<tsl::robin_map<std::uint64_t, Index, AddressHash>> storages_;  // By device and address.
+  Index last_storage_ = 0;
   ById<OpenOp> open_ops_;
   std::map<std::uint32_t, std::vector<Index>> open_modules_;  // By thread.
   Index last_op_ = 0;

@@ -33,6 +33,26 @@ struct History {
     bool returned = false;
   };
 
+  /// An argument or a result of an outer op, on any device. See adapter::Argument.
+  struct Argument {
+    adapter::Argument::Type type = {};
+    std::uint8_t position = 0;
+    std::uint8_t item_size = 0;
+    std::uint8_t rank = 0;
+    Role role = Role::kOther;
+    Index storage =
+        0;             // Numbers a tensor's memory, from 1. An address that is reused gets another.
+    Index life = 0;    // If it is on the history's device.
+    Index layout = 0;  // Where `layouts` has its sizes, and then its strides.
+    double number = 0;
+  };
+
+  /// A part of `arguments`.
+  struct Arguments {
+    Index first = 0;
+    Index count = 0;
+  };
+
   /// A call of an operator or a scope.
   struct Op {
     Id node = 0;
@@ -42,6 +62,8 @@ struct History {
     Index backward = 0;  // The outer op that first ran the autograd node which this one made.
     bool recorded = false;  // It made such a node.
     bool has_inputs = false;
+    Arguments arguments = {};
+    Arguments results = {};
     std::uint32_t function =
         0;  // For a compiled function's execution, the adapter's number for it.
     Tick begin = 0;
@@ -68,7 +90,9 @@ struct History {
     std::int64_t batch = 0;
     bool training = false;
     bool returned = false;
-    bool in_backward = false;  // A checkpoint is being recomputed.
+    bool checkpointing = false;  // Its switch for that is on.
+    bool host_random = false;    // See adapter::Fact.
+    bool in_backward = false;    // A checkpoint is being recomputed.
   };
 
   /// Each in order of its beginning, but for the lives of blocks that are older than the profile.
@@ -76,6 +100,9 @@ struct History {
   std::vector<Op> ops{1};
   std::vector<Use> uses;
   std::vector<ModuleCall> calls{1};
+  std::vector<Argument> arguments;
+  std::vector<std::int64_t> layouts;
+  std::vector<records::Statement> statements;
   std::vector<Tick> steps;  // Where each ended.
   /// Changes in the device's other bytes, such as the heap's.
   std::vector<std::pair<Tick, std::int64_t>> background;

@@ -1,5 +1,7 @@
 #include "replay/decode/decoder.h"
 
+#include <bit>
+
 #include "replay/decode/utf8.h"
 
 namespace opmem::replay {
@@ -38,6 +40,51 @@ records::OfWalk Decoder::decode_walk(const StreamNames& names, const trace::Reco
   return records::Holds{
       names.device(extent.device), extent.source == Source::kPlanned, first,       extent.size,
       low_half(word(record, 2)),   high_half(word(record, 2)),        extent.flags};
+}
+
+records::Arguments Decoder::decode_arguments(const StreamNames& names,
+                                             const trace::Record& record) {
+  using Type = adapter::Argument::Type;
+  arguments_.clear();
+  for (std::size_t at = 1; at < record.payload.size();) {
+    const auto head = trace::ArgumentHead::unpack(record.payload[at]);
+    const std::size_t end = at + 2 + head.words;
+    if (end > record.payload.size()) malformed();
+    records::Argument& added = arguments_.emplace_back(
+        records::Argument{std::min(static_cast<Type>(head.type), Type::kOpaque), head.position,
+                          head.item_size, std::bit_cast<double>(record.payload[at + 1])});
+    if (added.type == Type::kTensor) {
+      if (head.words < 2 || head.words % 2 != 0) malformed();
+      added.address = record.payload[at + 2];
+      added.device = names.device(trace::Extent::unpack(record.payload[at + 3]).device);
+      added.layout = record.payload.subspan(at + 4, head.words - 2U);
+    }
+    at = end;
+  }
+  return {arguments_, word(record, 0) != 0};
+}
+
+records::Statement Decoder::decode_statement(const StreamNames& names,
+                                             const trace::Record& record) {
+  using trace::high_half, trace::low_half;
+  const auto text = [&](std::uint32_t id) {
+    return names.lookup(id, trace::DefinitionType::kText);
+  };
+  const auto lines = [&](std::size_t at) {
+    return adapter::Lines{low_half(word(record, at)), high_half(word(record, at))};
+  };
+  records::Statement statement{text(low_half(word(record, 0))),
+                               text(high_half(word(record, 0))),
+                               lines(1),
+                               text(low_half(word(record, 2))),
+                               (high_half(word(record, 2)) & 1) != 0,
+                               (high_half(word(record, 2)) & 2) != 0};
+  std::size_t at = 4;
+  for (std::uint32_t left = low_half(word(record, 3)); left > 0; --left)
+    statement.read_after.push_back(lines(at++));
+  for (std::uint32_t left = high_half(word(record, 3)); left > 0; --left)
+    statement.read_after_loop.push_back(lines(at++));
+  return statement;
 }
 
 void Decoder::define(StreamNames& names, std::span<const trace::Word> words) {

@@ -80,6 +80,10 @@ class Decoder {
 
   [[gnu::noinline]] static records::OfWalk decode_walk(const StreamNames& names,
                                                        const trace::Record& record);
+  [[gnu::noinline]] records::Arguments decode_arguments(const StreamNames& names,
+                                                        const trace::Record& record);
+  [[gnu::noinline]] static records::Statement decode_statement(const StreamNames& names,
+                                                               const trace::Record& record);
   [[gnu::noinline]] void define(StreamNames& names, std::span<const trace::Word> words);
   [[gnu::noinline]] void name_device(StreamNames& names, std::size_t number,
                                      std::span<const trace::Word> words);
@@ -89,6 +93,8 @@ class Decoder {
     ++skipped;
     return Role::kOther;
   }
+
+  std::vector<records::Argument> arguments_;  // Of the last such record.
 };
 
 template <class Take>
@@ -131,7 +137,8 @@ void Decoder::decode(StreamNames& names, const trace::Record& record, Take&& tak
       return decode_block(names, record, take);
     case Kind::kModuleCall:
       return take(records::EntersModule{text(low_half(number(0))), high_half(number(0)),
-                                        (number(1) & 1) != 0, (number(1) & 2) != 0});
+                                        (number(1) & 1) != 0, (number(1) & 2) != 0,
+                                        (number(1) & 4) != 0});
     case Kind::kModuleReturn:
       return take(records::LeavesModule{low_half(number(0)), high_half(number(0)) != 0});
     case Kind::kFact:
@@ -139,6 +146,10 @@ void Decoder::decode(StreamNames& names, const trace::Record& record, Take&& tak
                                 static_cast<adapter::Fact>(extent(1).flags),
                                 text(low_half(number(2))),
                                 high_half(number(2))});
+    case Kind::kArguments:
+      return take(decode_arguments(names, record));
+    case Kind::kStatement:
+      return take(decode_statement(names, record));
     case Kind::kPass:
       if (word(record, 0) > static_cast<trace::Word>(Pass::kInference)) break;
       return take(records::InPass{static_cast<Pass>(word(record, 0))});

@@ -107,6 +107,11 @@ struct FactStated {
   CallRef call;
 };
 
+struct ArgumentsGiven {
+  const records::Arguments& arguments;
+  CallRef call;
+};
+
 /// The running op makes a node of autograd's graph, or runs one.
 struct GraphLinked {
   std::uint64_t link;

@@ -104,6 +104,12 @@ class Resolver {
   void apply(Thread& thread, const Stamp&, const records::Fact& record) {
     announce(audience_, FactStated{record, thread, {state_.calls, thread.call()}});
   }
+  void apply(Thread& thread, const Stamp&, const records::Arguments& record) {
+    announce(audience_, ArgumentsGiven{record, {state_.calls, thread.call()}});
+  }
+  void apply(Thread&, const Stamp&, const records::Statement& record) {
+    announce(audience_, record);
+  }
   void apply(Thread& thread, const Stamp& stamp, const records::EntersModule& record) {
     announce(audience_, ModuleEntered{record, thread, stamp.time});
   }

@@ -80,14 +80,21 @@ Advice::Row row_of(const Program& program, const Prescribed& chosen, std::int64_
   const Dose& dose = chosen.remedy->doses[chosen.dose];
   const std::string place = ceiling_at(program, chosen.peak.tick);
   const bool is_bound = program.history.failure != 0;
-  std::string text = fmt::format("{}: peak {}{}, from {}. {} It costs {}.", dose.change,
-                                 is_bound ? "at least " : "", format_bytes(chosen.peak.bytes),
-                                 format_bytes(before), dose.how, dose.cost);
+  const Remedy& remedy = *chosen.remedy;
+  const bool is_same = remedy.keeps_results();
+  const std::string how = is_same ? dose.how : dose.how + ' ' + remedy.changes;
+  const std::string cost = is_same || remedy.cost > Cost::kMoreCalls ? dose.cost : "";
+  std::string text =
+      fmt::format("{}: peak {}{}, from {}. {}", dose.change, is_bound ? "at least " : "",
+                  format_bytes(chosen.peak.bytes), format_bytes(before), how);
+  if (!cost.empty()) text += fmt::format(" It costs {}.", cost);
   if (!place.empty() && !is_bound) text += fmt::format(" The peak is then{}.", place);
-  return {{chosen.remedy->kind, dose.target, chosen.peak.bytes, before - chosen.peak.bytes, text},
+  return {{remedy.kind, dose.target, chosen.peak.bytes, before - chosen.peak.bytes, text,
+           is_same ? "same" : "changed"},
           dose.change,
-          dose.cost,
-          dose.how};
+          cost,
+          how,
+          is_same};
 }
 
 std::string why_nothing(const Search& search) {
@@ -117,6 +124,10 @@ void add_notes(const Search& search, c10_mem::Device device, std::optional<std::
     advice.notes.push_back(fmt::format("a budget of {} is out of reach: these changes get to {}",
                                        format_bytes(*budget), format_bytes(after)));
   }
+  if (budget && !std::all_of(advice.rows.begin(), advice.rows.end(),
+                             std::mem_fn(&Advice::Row::keeps_results)))
+    advice.notes.emplace_back(
+        "this plan may change the results: the fixes that keep them are not enough");
   const auto names_time = [](const Advice::Row& row) { return row.cost.ends_with(kForwardTime); };
   if (!device.is_cpu() && std::any_of(advice.rows.begin(), advice.rows.end(), names_time))
     advice.notes.emplace_back("forward time is the host's: the kernels' share may be far from it");
@@ -199,6 +210,10 @@ Advice from_trace(const Report& report, const DeviceState& held,
 std::string more_forward_time(std::int64_t time, std::int64_t forward_time) {
   const double share = static_cast<double>(time) / std::max(static_cast<double>(forward_time), 1.0);
   return fmt::format("{:.0f}% {}", std::clamp(100 * share, 1.0, 100.0), kForwardTime);
+}
+
+std::string results_may_change(std::string_view why) {
+  return why.empty() ? "" : fmt::format("The results may change: {}.", why);
 }
 
 }  // namespace advice

@@ -10,8 +10,10 @@ struct Advice {
   struct Row {
     Fix fix;
     std::string change;  // "batches of 2 with 4 accumulation steps, in place of 8"
-    std::string cost;    // "nothing", "little", "31% more forward time"
-    std::string how;     // What to write, in one or two sentences.
+    std::string cost;  // "nothing", "little", "31% more forward time". Empty if the changed results
+                       // are all that it costs.
+    std::string how;   // What to write, and why the results may change.
+    bool keeps_results = false;
   };
 
   std::vector<Row> rows;

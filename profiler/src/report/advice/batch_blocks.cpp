@@ -55,14 +55,6 @@ class BatchFollower {
                         [&](const History::Use& use) { return program_.accumulates(use.op); });
   }
 
-  // A product of two matrices that both come from the batch pairs its samples, or sums over them.
-  bool mixes_samples(Index index) const {
-    const Index maker = program_.maker_of(index);
-    const auto inputs = program_.inputs_of(maker);
-    return program_.name_of(maker) == "aten::mm" && !program_.is_backward(maker) &&
-           inputs.size() == 2 && follows_[inputs[0].life] && follows_[inputs[1].life];
-  }
-
   /// A convolution's scratch is mostly its tensors in another layout, of which the weight stays.
   std::int64_t convolved_weight_bytes(Index index) const {
     const Index maker = program_.maker_of(index);
@@ -105,6 +97,48 @@ class BatchFollower {
   std::set<std::int64_t> activation_sizes_;
 };
 
+// A loader makes batches on its own threads and ahead of their rounds, and holds a fixed number of
+// them. So these are known by their code, which goes on making blocks of the batch's extent as it
+// frees earlier ones.
+std::vector<Index> loaded_batches(const Program& program, const std::vector<Round>& rounds,
+                                  std::int64_t batch) {
+  std::map<Id, std::vector<Index>> by_origin;
+  for (const Index life : program.born_in(0, kNever)) {
+    const History::Life& block = program.life(life);
+    const Extents shape = program.shape_of(life);
+    const Role role = block.block.role;
+    if (!shape.empty() && shape.front() == batch && program.op(block.op).module == 0 &&
+        !program.is_backward(block.op) && (role == Role::kInput || role == Role::kOther))
+      by_origin[block.block.origin].push_back(life);
+  }
+  std::vector<Index> found;
+  for (const auto& [origin, lives] : by_origin) {
+    const Tick last_born = program.life(lives.back()).born;
+    const bool is_renewed =
+        last_born > rounds.front().begin &&
+        std::any_of(lives.begin(), lives.end(), [&](Index life) {
+          return program.life(life).died < std::max(last_born, rounds.back().begin);
+        });
+    const bool is_in_update = program.frame_in(program.state.process.origins[origin].place.stack,
+                                               "/torch/optim/") != nullptr;
+    if (is_renewed && !is_in_update) found.insert(found.end(), lives.begin(), lives.end());
+  }
+  return found;
+}
+
+// There are fewer of the samples that a smaller batch is stacked from, if they are made for it.
+void add_samples(const Program& program, Index stacked, BatchBlocks& found) {
+  const Index maker = program.op(program.life(stacked).op).outer;
+  if (program.name_of(maker) != "aten::stack") return;
+  const std::span<const Index> later = program.outer_ops_in(program.op(maker).end, kNever);
+  const auto next = std::find_if(later.begin(), later.end(),
+                                 [&](Index op) { return program.op(op).module != 0; });
+  for (const History::Use& sample : program.inputs_of(maker)) {
+    if (next != later.end() && program.life(sample.life).died < program.op(*next).begin)
+      found.batch_of[sample.life] = found.batch_of[stacked];
+  }
+}
+
 }  // namespace
 
 BatchBlocks batch_blocks(const Program& program, const std::vector<Round>& rounds) {
@@ -130,7 +164,6 @@ BatchBlocks batch_blocks(const Program& program, const std::vector<Round>& round
       if (!follower.follow(life, round.batch)) continue;
       found.batch_of[life] = round.batch;
       found.fixed_bytes[life] = follower.convolved_weight_bytes(life);
-      found.mixes_samples |= follower.mixes_samples(life);
       if (place + 1 < rounds.size())
         (program.life(life).died > rounds[place + 1].end ? piling : renewed).insert(site_of(life));
     }
@@ -142,6 +175,15 @@ BatchBlocks batch_blocks(const Program& program, const std::vector<Round>& round
       const bool piles = piling.contains(site_of(life)) && program.life(life).died > round.end;
       if (piles || (is_input && !renewed.contains(site_of(life)))) found.batch_of[life] = 0;
     }
+  }
+  if (program.loop() == Loop::kTrainer) return found;
+  const std::int64_t batch =
+      std::max_element(rounds.begin(), rounds.end(), [](const Round& a, const Round& b) {
+        return a.batch < b.batch;
+      })->batch;
+  for (const Index life : loaded_batches(program, rounds, batch)) {
+    found.batch_of[life] = batch;
+    add_samples(program, life, found);
   }
   return found;
 }

@@ -16,9 +16,7 @@ struct Round {
 struct BatchBlocks {
   /// By life: its round's batch size, or 0 if it does not shrink with that.
   std::vector<std::int64_t> batch_of;
-  /// Samples meet each other, as in a contrastive loss, so a smaller batch is another objective.
   std::vector<std::int64_t> fixed_bytes;  // By life: the part of it that does not shrink.
-  bool mixes_samples = false;
 };
 
 BatchBlocks batch_blocks(const Program& program, const std::vector<Round>& rounds);

@@ -5,6 +5,7 @@
 
 #include "report/advice/recomputation.h"
 #include "report/advice/remedy.h"
+#include "report/advice/rerun.h"
 #include "report/text.h"
 
 namespace opmem::report::advice {
@@ -39,15 +40,33 @@ struct Family {
   bool is_transformers = false;
   bool has_new_names = false;  // transformers now calls it activation checkpointing.
   bool is_unsafe = false;
-  bool has_batch_norm = false;
+  bool is_in_eval_mode = false;
+  bool is_switched_on = false;  // And yet it saves its activations.
+  std::string why_changed;
 };
 
-void add_call(const Program& program, const History::ModuleCall& call, Family& family) {
+// A layer's own dropout follows the mode that transformers' checkpointing needs.
+std::string why_mode_matters(const Program& program, const History::ModuleCall& call) {
+  for (const Index index : program.outer_ops_in(call.begin, call.end)) {
+    const OpCall op(program, index);
+    if (&program.call(program.op(index).module) == &call && op.name.ends_with("dropout") &&
+        op.number_at(1) > 0)
+      return op_and_line(program, index) + " is then switched on";
+  }
+  return "";
+}
+
+void add_call(const Program& program, const History::ModuleCall& call, Reruns& reruns,
+              Family& family) {
   Recomputation recomputation(program, call, family.is_transformers);
   family.is_unsafe |= recomputation.changes_input;
   if (recomputation.forward.bytes == 0) return;  // It is checkpointed already, or saves nothing.
+  family.is_in_eval_mode |= !call.training;
+  family.is_switched_on |= call.checkpointing || program.call(call.parent).checkpointing;
+  if (family.why_changed.empty()) family.why_changed = reruns.why_recomputation_differs(call);
+  if (family.why_changed.empty() && family.is_transformers && !call.training)
+    family.why_changed = why_mode_matters(program, call);
   for (const Index op : program.recorded_in(call.begin, call.end)) {
-    family.has_batch_norm |= call.training && program.name_of(op).ends_with("batch_norm");
     family.has_new_names |=
         family.is_transformers && family.layers.empty() &&
         program.frame_in(program.stack_of(op), "/modeling_layers.py") != nullptr &&
@@ -65,6 +84,7 @@ std::map<std::string, Family> families_at(const Program& program, int depth,
                                           const std::set<Index>& roots) {
   std::map<std::string, Family> families;
   std::map<Id, std::string> patterns;
+  Reruns reruns(program);
   for (const History::ModuleCall& call : program.history.calls) {
     if (!roots.contains(call.root) || call.in_backward ||
         call.path == program.call(call.parent).path)
@@ -78,7 +98,7 @@ std::map<std::string, Family> families_at(const Program& program, int depth,
     Family& family = families[is_transformers ? pattern.substr(0, pattern.find('.')) : pattern];
     family.is_transformers = is_transformers;
     const std::size_t known_layers = family.layers.size();
-    add_call(program, call, family);
+    add_call(program, call, reruns, family);
     if (family.layers.size() > known_layers &&
         std::find(family.patterns.begin(), family.patterns.end(), pattern) == family.patterns.end())
       family.patterns.push_back(pattern);
@@ -91,8 +111,14 @@ std::string how_to_checkpoint(const Program& program, const Family& family, std:
       family.has_new_names ? "activation_checkpointing" : "gradient_checkpointing";
   const bool is_all = count == family.layers.size();
   std::string how;
-  if (!family.is_transformers) {
-    how = fmt::format(
+  if (family.is_switched_on && family.is_in_eval_mode) how = "It is on, but eval mode ignores it. ";
+  if (family.is_transformers && family.is_in_eval_mode) {
+    if (how.empty()) how = fmt::format("Call model.{}_enable(), which eval mode ignores. ", name);
+    how += fmt::format(
+        "Set layer.training = True for each of {}. model.train() would also switch on dropout.",
+        is_all ? "them" : "those");
+  } else if (!family.is_transformers) {
+    how += fmt::format(
         "For each of {}, set layer.forward = functools.partial(checkpoint, layer.forward, "
         "use_reentrant=False), with `checkpoint` from torch.utils.checkpoint.",
         is_all ? "them" : "those");
@@ -104,7 +130,6 @@ std::string how_to_checkpoint(const Program& program, const Family& family, std:
         "Call model.{}_enable(){}.", name,
         is_all ? "" : ", then set layer.gradient_checkpointing = False in the later layers");
   }
-  if (family.has_batch_norm) how += " Batch norm then updates its running statistics twice a step.";
   return how;
 }
 
@@ -114,6 +139,7 @@ Remedy checkpoints_of(const Program& program, const std::shared_ptr<const Family
   const std::string all = join(family->patterns, ", ");
   Remedy remedy{"checkpoint", Cost::kRecomputesLayers, Stage::kRecomputation, {}, layers - 1,
                 layers - 1};
+  remedy.changes = results_may_change(family->why_changed);
   std::int64_t time = 0;
   for (std::size_t count = 1; count <= layers; ++count) {
     time += family->layers[count - 1].time;

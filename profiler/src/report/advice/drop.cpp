@@ -29,6 +29,7 @@ struct Release {
   Tick tick = kNever;  // kNever if the user cannot drop it.
   Id statement = 0;    // The last to use it, or 0 for backward.
   bool after_loop = false;
+  bool is_code_known = false;  // It shows that no branch reads the block later.
 };
 
 class Droppable {
@@ -52,6 +53,77 @@ class Droppable {
   }
 
   Release release_of(Index life) const {
+    Release release = release_by_trace(life);
+    if (release.tick == kNever || outlives_unfinished_run(life)) return {};
+    const std::optional<bool> is_read = code_may_read(life, release);
+    release.is_code_known = is_read.has_value();
+    return is_read.value_or(false) ? Release{} : release;
+  }
+
+ private:
+  using Site = std::tuple<Id, Id, std::string_view>;
+
+  // The part of the program that never ran may be all that the block is for.
+  bool outlives_unfinished_run(Index life) const {
+    const bool is_unfinished =
+        program_.is_cut_short() || !program_.state.process.note(adapter::kCutShortNote).empty();
+    const std::vector<Tick>& steps = program_.history.steps;
+    if (!is_unfinished || steps.empty()) return false;
+    const std::vector<Index>& calls = program_.model_calls();
+    const History::Life& block = program_.life(life);
+    return block.born < (calls.empty() ? steps.front() : program_.call(calls.front()).begin) &&
+           block.died > steps.back();
+  }
+
+  // Goes out through the functions that the block outlives. Nothing if their code is not known.
+  // Where that shows no variable, anything may have the block.
+  std::optional<bool> code_may_read(Index life, const Release& release) const {
+    const History::Life& block = program_.life(life);
+    const Id origin = program_.origin(life).place.stack;
+    Index last = block.op;
+    for (const History::Use& use : program_.uses_of(life)) {
+      if (!program_.is_backward(use.op)) last = use.op;
+    }
+    const auto [shared, used] = statements_.shared(origin, stack_of_use(life, last));
+    if (shared == 0) return {};
+    bool is_inner = true;  // Its variables are gone by the last use, but for attributes.
+    bool has_variable = false;
+    for (Id made = statements_.shared(origin, origin).first; made != 0;) {
+      if (!program_.code.is_known(made)) return {};
+      is_inner &= made != shared;
+      bool stays_here = false;
+      for (const UserCode::Statement* const variable : program_.code.variables_at(made)) {
+        const bool has_dot = program_.text(variable->variable).starts_with('.');
+        if (is_inner && !has_dot) continue;
+        if (program_.code.may_read(*variable, made == shared ? used : made, release.after_loop))
+          return true;
+        has_variable = true;
+        stays_here |= has_dot || !variable->feeds_return;
+      }
+      made = statements_.caller_of(made);
+      if (!is_inner &&
+          (stays_here || block.died < next_op_after(statements_.end_of(made, block.born))))
+        break;
+    }
+    return !has_variable;
+  }
+
+  // A model needs its result until it returns, so only its caller can let go of that.
+  Id stack_of_use(Index life, Index op) const {
+    const History::Life& block = program_.life(life);
+    const History::ModuleCall& model =
+        program_.call(program_.call(program_.op(block.op).module).root);
+    const bool is_inside = block.returned && model.stack != 0 && program_.op(op).begin < model.end;
+    return is_inside ? model.stack : program_.stack_of(program_.op(op).outer);
+  }
+
+  // A function's variables die as it returns, which is after its last op.
+  Tick next_op_after(Tick tick) const {
+    const std::span<const Index> later = program_.outer_ops_in(tick, kNever);
+    return later.empty() ? kNever : program_.op(later.front()).begin;
+  }
+
+  Release release_by_trace(Index life) const {
     if (!is_the_users(life) || is_saved(life)) return {};
     if (has_fewer_uses(life) || (may_be_read_later(life) && !is_spent_result(life))) return {};
     const History::Life& block = program_.life(life);
@@ -63,7 +135,7 @@ class Droppable {
       const bool frees = freeing_rounds_.contains(statements_.round_at(uses.back().tick));
       return {frees && !is_a_librarys(life) ? program_.outer(last).end : kNever, 0};
     }
-    const Id stack = program_.stack_of(program_.op(last).outer);
+    const Id stack = stack_of_use(life, last);
     const Id statement = statements_.shared(program_.origin(life).place.stack, stack).second;
     Tick tick = std::max(statements_.end_of(statement, program_.outer(last).begin),
                          program_.end_of_callers(life, last));
@@ -79,9 +151,6 @@ class Droppable {
            !most_uses_.contains(site_of(life));
   }
 
- private:
-  using Site = std::tuple<Id, Id, std::string_view>;
-
   bool outlives_statement(Index life) const {
     const Id stack = program_.origin(life).place.stack;
     const History::Life& block = program_.life(life);
@@ -94,7 +163,7 @@ class Droppable {
     return others != most_uses_.end() && program_.uses_of(life).size() < others->second;
   }
 
-  // A model's result, once backward has begun. What still reads it, such as a metric, can move.
+  // A model's result, once backward has begun.
   bool is_spent_result(Index life) const {
     return program_.life(life).returned &&
            program_.is_backward(program_.life(program_.history.failure).op);
@@ -159,7 +228,7 @@ struct Dropping {
   Deaths deaths;
   Index largest = 0;
   Release release;  // The largest's.
-  bool may_be_read_later = false;
+  bool is_code_known = true;
 };
 
 Dose drop_dose(const Search& search, const std::string& line, Dropping dropping) {
@@ -191,7 +260,6 @@ Dose drop_dose(const Search& search, const std::string& line, Dropping dropping)
       : largest.returned       ? "a variable with the model's result"
                                : "a variable",
       when);
-  if (dropping.may_be_read_later) how += " If the rest of the step reads it, move that up first.";
   dropping.deaths.add_inherited(program);
   return {line, fmt::format("drop {} (from {}) {}", name, made_at, when), std::move(how), "nothing",
           std::move(dropping.deaths)};
@@ -217,7 +285,7 @@ void find_drops(Search& search) {
       continue;
     Dropping& dropping = by_line[program.line_of_life(life)];
     dropping.deaths.add(program, life, tick);
-    dropping.may_be_read_later |= droppable.may_be_read_later(life);
+    dropping.is_code_known &= release.is_code_known;
     if (block.block.size < program.life(dropping.largest).block.size) continue;
     dropping.largest = life;
     dropping.release = release;
@@ -228,9 +296,13 @@ void find_drops(Search& search) {
   });
   lines.resize(std::min(lines.size(), kMostLines));
   for (auto& [line, dropping] : lines) {
+    std::string changes = results_may_change(
+        dropping.is_code_known
+            ? ""
+            : "the trace lacks the code that follows, so check that nothing reads it later");
     Dose dose = drop_dose(search, line, std::move(dropping));
     if (dose.edit.target<Deaths>()->bytes >= search.least())
-      search.add("drop", Cost::kNothing, std::move(dose));
+      search.add("drop", Cost::kNothing, std::move(dose), std::move(changes));
   }
 }
 

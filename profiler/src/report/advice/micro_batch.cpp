@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "report/advice/batch_blocks.h"
+#include "report/advice/batch_split.h"
 #include "report/advice/remedy.h"
 
 namespace opmem::report::advice {
@@ -168,6 +168,18 @@ Dose inference_dose(const Program& program, std::int64_t batch, std::int64_t siz
           {}};
 }
 
+// For a smaller batch cuDNN may pick other algorithms, whose workspaces the trace does not
+// foretell. For a single sample it is most likely to.
+bool has_cudnn_workspace(const Search& search, const BatchBlocks& blocks) {
+  const Program& program = search.program;
+  for (Index life = 1; life < blocks.fixed_bytes.size(); ++life) {
+    if (blocks.fixed_bytes[life] != 0 && program.origin(life).device != replay::kCpu &&
+        program.life(life).block.size >= search.least())
+      return true;
+  }
+  return false;
+}
+
 void find_smaller(Search& search, bool training) {
   constexpr std::int64_t kUsualParts = 8;
   constexpr std::int64_t kMostParts = 4096;
@@ -179,26 +191,27 @@ void find_smaller(Search& search, bool training) {
     batch = std::max(batch, round.batch);
   }
   if (batch < 2) return;
+  const std::int64_t today = rounds_per_step(program, rounds);
+  const BatchSplit split = batch_split(program, rounds, training, today);
+  if (split.pairs_samples) return;
   const auto blocks = std::make_shared<const BatchBlocks>(batch_blocks(program, rounds));
-  if (blocks->mixes_samples) return;
   const auto sums =
       std::make_shared<const Accumulation>(program, training ? rounds : std::vector<Round>());
   const bool is_normed = has_batch_norm(program, rounds);
 
-  Remedy remedy{
-      "micro_batch", is_normed ? Cost::kChangesResults : Cost::kMoreCalls, Stage::kSizes, {}};
+  const bool has_workspace = has_cudnn_workspace(search, *blocks);
+
+  Remedy remedy{"micro_batch", Cost::kMoreCalls, Stage::kSizes, {}};
+  remedy.changes = is_normed ? "Batch norm then sees smaller batches, which changes the results."
+                             : results_may_change(split.why_changed);
   if (training) remedy.gradients = Remedy::Gradients::kKept;
-  const std::int64_t today = rounds_per_step(program, rounds);
   for (std::int64_t parts = 2; parts <= std::min(batch / (is_normed ? 2 : 1), kMostParts);
        ++parts) {
     if (batch % parts != 0) continue;
     const std::int64_t size = batch / parts;
     Dose dose = training ? training_dose(program, batch, size, today)
                          : inference_dose(program, batch, size);
-    if (is_normed) {
-      dose.how += " Batch norm then sees smaller batches, which changes the results.";
-      dose.cost = "other results from batch norm";
-    }
+    if (has_workspace) dose.how += " cuDNN may then pick a workspace of another size.";
     dose.edit = [blocks, sums, size](Spans& spans) {
       for (Span& span : spans) {
         const std::int64_t whole = blocks->batch_of[span.life];
@@ -208,7 +221,8 @@ void find_smaller(Search& search, bool training) {
       sums->older(spans);
       spans.insert(spans.end(), sums->sums.begin(), sums->sums.end());
     };
-    if (parts <= kUsualParts) remedy.last_usual = remedy.doses.size();
+    if (parts <= kUsualParts && (size > 1 || !has_workspace))
+      remedy.last_usual = remedy.doses.size();
     remedy.doses.push_back(std::move(dose));
   }
   if (!remedy.doses.empty()) search.remedies.push_back(std::move(remedy));

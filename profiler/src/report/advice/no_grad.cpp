@@ -1,6 +1,8 @@
 // `no_grad`: a graph that no backward runs is not built.
 #include <fmt/format.h>
 
+#include <set>
+
 #include "report/advice/remedy.h"
 
 namespace opmem::report::advice {
@@ -10,6 +12,7 @@ struct GraphSite {
   Deaths deaths;
   bool is_needed = false;
   bool is_known_unused = false;
+  bool has_returned = false;
 };
 
 // Whether autograd, and no variable, is what keeps a block of the call or of the loss after it.
@@ -40,11 +43,13 @@ void find_unused_graphs(Search& search) {
   if (!program.obscured_by().empty()) return;
   const std::vector<Index>& calls = program.model_calls();
   std::map<Id, GraphSite> sites;  // By stack.
+  std::set<Id> trained;           // The models that were, so far, in training mode.
   for (std::size_t place = 0; place < calls.size(); ++place) {
     const History::ModuleCall& call = program.call(calls[place]);
     if (program.recorded_in(call.begin, call.end).empty()) continue;
     GraphSite& site = sites[call.stack];
-    site.is_needed |= program.is_trained(call);
+    if (call.training && program.is_trained(call)) trained.insert(call.path);
+    site.is_needed |= program.is_trained(call) || program.code.may_feed_backward(call.stack);
     if (site.is_needed) continue;
     // What follows the call is part of its graph, until an op whose node is run.
     Tick end = call.end;
@@ -60,15 +65,20 @@ void find_unused_graphs(Search& search) {
       site.deaths.add(program, life, tick);
       was_freed |= program.life(life).died > call.end && program.life(life).died != kNever;
     }
-    // Where the program was cut short, backward may have been about to run.
-    site.is_known_unused |=
-        !call.training || (call.returned && (was_freed || !program.is_cut_short()));
+    // Where the program was cut short, backward may have been about to run. Eval mode alone does
+    // not rule that out: a frozen model passes gradients to its input.
+    const bool evaluates = !call.training && (site.has_returned || trained.contains(call.path));
+    site.is_known_unused |= evaluates || (call.returned && (was_freed || !program.is_cut_short()));
+    site.has_returned |= call.returned;
   }
 
   std::map<std::string, Deaths> by_line;
+  std::set<std::string> lacking_code;
   for (auto& [stack, site] : sites) {
     if (site.is_needed || !site.is_known_unused || stack == 0) continue;
     site.deaths.add_inherited(program);
+    if (!program.code.is_known(search.statements.shared(stack, stack).first))
+      lacking_code.insert(line_of(program.state, 0, stack));
     Deaths& deaths = by_line[line_of(program.state, 0, stack)];
     deaths.sooner.insert(deaths.sooner.end(), site.deaths.sooner.begin(), site.deaths.sooner.end());
     deaths.bytes += site.deaths.bytes;
@@ -83,7 +93,11 @@ void find_unused_graphs(Search& search) {
                {line, fmt::format("run {} under torch.no_grad()", short_line(line)),
                 "Autograd saves that call's tensors for a backward, and none in the profile uses "
                 "them. Put it in `with torch.no_grad():`.",
-                "nothing", std::move(deaths)});
+                "nothing", std::move(deaths)},
+               results_may_change(lacking_code.contains(line)
+                                      ? "the trace lacks the code that follows, so check that no "
+                                        "later backward needs them"
+                                      : ""));
   }
 }
 

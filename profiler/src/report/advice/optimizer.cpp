@@ -127,12 +127,16 @@ void find_update_options(Search& search) {
 void find_zeroed_gradients(Search& search) {
   const Program& program = search.program;
   Spans gaps;
+  bool is_any_unused = false;  // An update took a gradient that was still zero.
   for (Index index = 1; index < program.history.lives.size(); ++index) {
     if (program.life(index).block.role != Role::kGradient) continue;
     Span gap{-program.life(index).block.size, kNever, program.life(index).died};
     for (const History::Use& use : program.uses_of(index)) {
       const bool zeroes = program.name_of(program.op(use.op).outer).ends_with("zero_");
       if (zeroes) gap.born = std::min(gap.born, use.tick);
+      is_any_unused |= gap.born != kNever && !zeroes && !program.is_backward(use.op) &&
+                       program.frame_in(program.stack_of(use.op), "/torch/optim/") != nullptr &&
+                       !program.name_of(program.op(use.op).outer).starts_with("aten::detach");
       if (gap.born == kNever || !program.accumulates(use.op)) continue;
       gaps.push_back({gap.size, std::exchange(gap.born, kNever), program.outer(use.op).end});
     }
@@ -142,9 +146,11 @@ void find_zeroed_gradients(Search& search) {
   search.add(
       "optimizer", Cost::kNothing,
       {"set_to_none=True", "call zero_grad(set_to_none=True)",
-       "Gradients are then freed, not zeroed. The optimizer skips a parameter that gets "
-       "none, which changes results if some are unused.",
-       "nothing", [gaps](Spans& spans) { spans.insert(spans.end(), gaps.begin(), gaps.end()); }});
+       "Gradients are then freed, not zeroed.", "nothing",
+       [gaps](Spans& spans) { spans.insert(spans.end(), gaps.begin(), gaps.end()); }},
+      results_may_change(is_any_unused
+                             ? "some parameters get no gradient, and the optimizer would skip them"
+                             : ""));
 }
 
 void find_late_zeroing(Search& search) {

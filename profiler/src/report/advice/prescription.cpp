@@ -49,6 +49,31 @@ Course in_turn(const Search& search, Course waiting, std::int64_t before) {
   return course;
 }
 
+// Takes remedies in their order until the budget is met.
+Course cheapest_first(const Search& search, Course offered, std::int64_t budget) {
+  Course course;
+  std::int64_t reached = search.peak.bytes;
+  for (auto next = offered.begin(); next != offered.end() && reached > budget; ++next) {
+    Course longer = course;
+    const bool keeps = next->remedy->gradients == Remedy::Gradients::kKept;
+    std::erase_if(longer, [&](const Prescribed& each) {
+      return keeps && each.remedy->gradients == Remedy::Gradients::kFreed;
+    });
+    longer.push_back(*next);
+    const std::int64_t peak = peak_of(search, longer).bytes;
+    if (keeps && longer.size() <= course.size() && peak > reached) continue;
+    course = std::move(longer);
+    reached = peak;
+  }
+  if (reached > budget) {  // The gradients that accumulation keeps may be what is in the way.
+    std::erase_if(offered, [](const Prescribed& each) {
+      return each.remedy->gradients == Remedy::Gradients::kKept;
+    });
+    if (peak_of(search, offered).bytes < reached) return offered;
+  }
+  return course;
+}
+
 }  // namespace
 
 std::int64_t Search::peak_with(const Dose& dose) const {
@@ -80,31 +105,18 @@ std::vector<Prescribed> within_budget(const Search& search, std::int64_t before,
   for (const Remedy& remedy : search.remedies)
     offered.push_back({&remedy, remedy.doses.size() - 1});
   std::stable_sort(offered.begin(), offered.end(), [](const Prescribed& a, const Prescribed& b) {
-    return a.remedy->cost < b.remedy->cost;
+    return std::pair(!a.remedy->keeps_results(), a.remedy->cost) <
+           std::pair(!b.remedy->keeps_results(), b.remedy->cost);
   });
+  Course harmless = offered;
+  std::erase_if(harmless, [](const Prescribed& each) { return !each.remedy->keeps_results(); });
+  const bool has_others = harmless.size() < offered.size();
 
-  Course course;
-  std::int64_t reached = search.peak.bytes;
-  for (auto next = offered.begin(); next != offered.end() && reached > budget; ++next) {
-    Course longer = course;
-    const bool keeps = next->remedy->gradients == Remedy::Gradients::kKept;
-    std::erase_if(longer, [&](const Prescribed& each) {
-      return keeps && each.remedy->gradients == Remedy::Gradients::kFreed;
-    });
-    longer.push_back(*next);
-    const std::int64_t peak = peak_of(search, longer).bytes;
-    if (keeps && longer.size() <= course.size() && peak > reached) continue;
-    course = std::move(longer);
-    reached = peak;
-  }
-  if (reached > budget) {  // The gradients that accumulation keeps may be what is in the way.
-    std::erase_if(offered, [](const Prescribed& each) {
-      return each.remedy->gradients == Remedy::Gradients::kKept;
-    });
-    if (const std::int64_t peak = peak_of(search, offered).bytes; peak < reached) {
-      course = std::move(offered);
-      reached = peak;
-    }
+  Course course = cheapest_first(search, std::move(harmless), budget);
+  std::int64_t reached = peak_of(search, course).bytes;
+  if (reached > budget && has_others) {
+    course = cheapest_first(search, std::move(offered), budget);
+    reached = peak_of(search, course).bytes;
   }
   // A prediction can be a little low, so room is left where there is any.
   const auto limit = [&] {
@@ -112,7 +124,7 @@ std::vector<Prescribed> within_budget(const Search& search, std::int64_t before,
                              : reached + search.least() - 1;
   };
   for (std::size_t place = course.size(); place-- > 0;) {
-    if (course[place].remedy->mends_leak) continue;
+    if (course[place].remedy->mends_leak && course[place].remedy->keeps_results()) continue;
     Course without = course;
     without.erase(without.begin() + static_cast<std::ptrdiff_t>(place));
     const std::int64_t peak = peak_of(search, without).bytes;

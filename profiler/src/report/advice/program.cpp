@@ -47,6 +47,7 @@ Program::UseLists::UseLists(const std::vector<History::Use>& all, std::size_t ke
 Program::Program(const State& of_pass, History written)
     : state(of_pass),
       history(std::move(written)),
+      code(state.dictionary(), history.statements),
       by_life_(history.uses, history.lives.size(), &History::Use::life),
       by_op_(history.uses, history.ops.size(), &History::Use::op),
       loop_(loop_in(state.dictionary())),
@@ -75,6 +76,10 @@ std::span<const Index> Program::recorded_in(Tick begin, Tick end) const {
   return between(recorded_, begin, end, [&](Index index) { return op(index).begin; });
 }
 
+std::span<const Index> Program::outer_ops_in(Tick begin, Tick end) const {
+  return between(outer_ops_, begin, end, [&](Index index) { return op(index).begin; });
+}
+
 const std::string& Program::name_of(Index index) const {
   return text(state.tree().nodes[op(index).node].name);
 }
@@ -94,7 +99,8 @@ bool Program::is_trained(const History::ModuleCall& of) const {
 
 bool Program::is_in_training(const History::ModuleCall& of) const {
   const bool is_in_last_step = history.steps.empty() || history.steps.back() < of.begin;
-  return is_trained(of) || (history.failure != 0 && is_in_last_step && of.training &&
+  return is_trained(of) || (history.failure != 0 && is_in_last_step &&
+                            (of.training || code.may_feed_backward(of.stack)) &&
                             !recorded_in(of.begin, of.end).empty());
 }
 

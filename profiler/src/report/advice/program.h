@@ -2,6 +2,7 @@
 #pragma once
 
 #include "replay/analyses/history.h"
+#include "report/advice/user_code.h"
 #include "report/attribution.h"
 
 namespace opmem::report::advice {
@@ -22,6 +23,7 @@ class Program {
 
   const State& state;
   const History history;
+  const UserCode code;
 
   const History::Life& life(Index index) const { return history.lives[index]; }
   const History::Op& op(Index index) const { return history.ops[index]; }
@@ -39,6 +41,7 @@ class Program {
   std::span<const Index> born_in(Tick begin, Tick end) const;
   std::span<const Index> recorded_in(Tick begin, Tick end) const;
   const std::vector<Index>& outer_ops() const { return outer_ops_; }
+  std::span<const Index> outer_ops_in(Tick begin, Tick end) const;
   /// The outermost calls of modules, but for those in backward.
   const std::vector<Index>& model_calls() const { return model_calls_; }
 
@@ -49,7 +52,8 @@ class Program {
   bool accumulates(Index op) const;
   /// Whether backward ran a node that the call made.
   bool is_trained(const History::ModuleCall& call) const;
-  /// The same; or it is in training mode, and memory ran out before its backward could.
+  /// The same; or memory ran out before its backward could, and its mode or the code shows
+  /// training.
   bool is_in_training(const History::ModuleCall& call) const;
 
   /// The innermost op that took tensors and was running at its birth.

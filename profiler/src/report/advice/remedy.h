@@ -23,7 +23,6 @@ enum class Cost : std::uint8_t {
   kMoreCalls,
   kRecomputesHead,
   kRecomputesLayers,
-  kChangesResults,
 };
 
 /// The order in which edits apply: a later one also acts on the spans that an earlier one adds.
@@ -41,6 +40,11 @@ struct Remedy {
   enum class Gradients : std::uint8_t { kAsTheyAre, kFreed, kKept } gradients = {};
   /// Without it, the peak would go on rising after the steps that were recorded.
   bool mends_leak = false;
+  /// Sentences that say why the program may then compute something else. Empty only if the trace
+  /// shows that it does not.
+  std::string changes = {};
+
+  bool keeps_results() const { return changes.empty(); }
 };
 
 /// What the kinds are given, and add to.
@@ -55,13 +59,17 @@ struct Search {
   /// A smaller saving is not worth a change.
   std::int64_t least() const { return std::max<std::int64_t>(peak.bytes / 100, 1); }
   std::int64_t peak_with(const Dose& dose) const;
-  void add(const char* kind, Cost cost, Dose dose) {
+  void add(const char* kind, Cost cost, Dose dose, std::string changes = {}) {
     remedies.push_back({kind, cost, Stage::kLifetimes, {std::move(dose)}});
+    remedies.back().changes = std::move(changes);
   }
 };
 
 /// "31% more forward time", for `time` nanoseconds more in the calls of models that are trained.
 std::string more_forward_time(std::int64_t time, std::int64_t forward_time);
+
+/// Remedy::changes for a reason, which is a clause. Empty if that is.
+std::string results_may_change(std::string_view why);
 
 void find_drops(Search& search);
 void find_checkpoints(Search& search);
