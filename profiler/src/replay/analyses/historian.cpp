@@ -120,6 +120,7 @@ void Historian::on(const FactStated& event) {
   const Index call = module_on(event.thread.id);
   if (fact.fact == adapter::Fact::kHostRandom && call != 0) history_.calls[call].host_random = true;
   if (fact.fact == adapter::Fact::kBatch && call != 0) {
+    storages_[fact.bytes.device][fact.bytes.address].batch = true;
     std::int64_t& batch = history_.calls[history_.calls[call].root].batch;
     if (batch == 0) {
       batch = fact.number;
@@ -156,9 +157,10 @@ void Historian::on(const ArgumentsGiven& event) {
                           .layout = static_cast<Index>(history_.layouts.size()),
                           .number = given.number});
     if (given.type != adapter::Argument::Type::kTensor) continue;
-    Index& storage = storages_[given.device][given.address];
-    if (storage == 0) storage = ++last_storage_;
-    added.storage = storage;
+    Storage& storage = storages_[given.device][given.address];
+    if (storage.number == 0) storage.number = ++last_storage_;
+    added.storage = storage.number;
+    added.batch = storage.batch;
     const BlockTable& blocks =
         process_.devices[given.device].blocks[static_cast<std::size_t>(Source::kObserved)];
     if (const auto block = blocks.find(given.address); block != blocks.end())

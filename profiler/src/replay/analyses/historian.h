@@ -64,6 +64,11 @@ class Historian {
     Index op = 0;
   };
 
+  struct Storage {
+    Index number = 0;
+    bool batch = false;
+  };
+
   const Wanted wanted_;
   const Dictionary& dictionary_;
   const ProcessState& process_;
@@ -74,7 +79,7 @@ class Historian {
   bool has_stopped_ = false;
   std::int64_t level_ = 0;  // What the history's bytes sum to just now.
   tsl::robin_map<std::uint64_t, Index, AddressHash> live_;
-  ById<tsl::robin_map<std::uint64_t, Index, AddressHash>> storages_;  // By device and address.
+  ById<tsl::robin_map<std::uint64_t, Storage, AddressHash>> storages_;  // By device and address.
   Index last_storage_ = 0;
   ById<OpenOp> open_ops_;
   std::map<std::uint32_t, std::vector<Index>> open_modules_;  // By thread.

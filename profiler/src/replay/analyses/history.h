@@ -40,6 +40,7 @@ struct History {
     std::uint8_t item_size = 0;
     std::uint8_t rank = 0;
     Role role = Role::kOther;
+    bool batch = false;  // A module has been given it.
     Index storage =
         0;             // Numbers a tensor's memory, from 1. An address that is reused gets another.
     Index life = 0;    // If it is on the history's device.

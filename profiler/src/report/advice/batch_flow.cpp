@@ -68,7 +68,7 @@ void BatchFlow::seed(const Operand& operand) {
   if (known.kind != FlowKind::kNone || operand.rank() == 0 || operand.sizes[0] != batch_ ||
       operand.byte_stride(0) <= 0)
     return;
-  if (!program_.life(operand.argument->life).batch &&
+  if (!operand.argument->batch && !program_.life(operand.argument->life).batch &&
       (!known.is_data || known.is_from_model || varies_along(operand, 0)))
     return;
   known.kind = FlowKind::kPerSample;
