@@ -33,6 +33,7 @@ opmem_headers(json nlohmann/json.hpp nlohmann/json v3.11.2 single_include)
 opmem_headers(robin_map tsl/robin_map.h Tessil/robin-map v1.2.1 include)
 opmem_headers(xxhash xxhash.h Cyan4973/xxHash v0.8.1 .)
 opmem_headers(protozero protozero/pbf_writer.hpp mapbox/protozero v1.7.1 include)
+opmem_headers(zstd zstd.h facebook/zstd v1.5.4 lib)  # The library is loaded on first use.
 opmem_headers(cli11 CLI/CLI.hpp CLIUtils/CLI11 v2.1.2 include)
 
 # Defines opmem_<name> for a C library that is built from the listed sources.

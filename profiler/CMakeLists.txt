@@ -10,7 +10,7 @@ include(src/export/page/embed.cmake)
 target_compile_options(opmem_stages PUBLIC -fwrapv)
 target_link_libraries(opmem_stages PUBLIC
   opmem::c10_mem opmem_fmt opmem_json opmem_protozero opmem_robin_map opmem_utf8proc opmem_xxhash
-  opmem_zlib Threads::Threads ${CMAKE_DL_LIBS})
+  opmem_zlib opmem_zstd Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(opmem_profiler SHARED)
 opmem_library(opmem_profiler profiler)

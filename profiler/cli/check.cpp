@@ -203,7 +203,8 @@ int check(const CheckArguments& arguments) {
     }
     if (!max_peak) continue;
     for (const auto& [device, peak] : trace.peaks) {
-      if (device.is_cpu() && trace.lacks_cpu) continue;
+      // A snapshot's pinned memory can break the limit, but is too little to show that it holds.
+      if (device.is_cpu() && trace.lacks_cpu && peak.bytes <= *max_peak) continue;
       limit_peak(trace, device.str() + " peak", peak.bytes, *max_peak, "--max-peak", gate);
     }
   }

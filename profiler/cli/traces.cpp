@@ -118,7 +118,7 @@ class Search {
 
   // Other tools' downloads have this ending too, but no pid before it.
   const std::regex gap_name_{fmt::format(R"(-\d+\{}(\.gz)?$)", profile::run_settings::kIncomplete)};
-  const std::regex dump_name_{R"(\.(pickle|pt\.trace\.json)(\.gz)?$)"};
+  const std::regex dump_name_{R"(\.(pickle|pt\.trace\.json)(\.gz|\.zst)?$)"};
   Omissions& omissions_;
   std::vector<fs::path> dumps_;  // Other tools' files in the latest folder.
   std::vector<fs::path> files_;

@@ -1,6 +1,7 @@
 """torch.profiler's traces, as it exports them on the virtual GPU."""
 
 import codecs
+import ctypes
 import gzip
 import json
 import random
@@ -81,6 +82,48 @@ def test_the_form_with_no_addresses_pairs_frees_by_size(dumps, tmp_path):
     assert results.peak("cuda:1").by("op") == {"aten::empty": 3 * M}
     assert results.peak(GPU).bytes == opmem.load(dumps["plain"]).totals(GPU).freed
     assert "no_addresses" in kinds_of(results)
+
+
+def zstd(data):
+    library, room = ctypes.CDLL("libzstd.so.1"), ctypes.create_string_buffer(len(data) + 1000)
+    sizes = [ctypes.c_size_t(len(each)) for each in (room, data)]
+    return room[: library.ZSTD_compress(room, sizes[0], data, sizes[1], 3)]
+
+
+def test_zstd_is_read_in_a_folder_and_refused_if_cut(dumps, tmp_path):
+    data = dumps["profiled"].read_bytes()
+    path = tmp_path / "rank0.pt.trace.json.zst"
+    path.write_bytes(zstd(data[:999]) + zstd(data[999:]))
+    assert opmem.load(path).summary() == opmem.load(dumps["profiled"]).summary()
+    assert "cuda:0 peak" in run(OPMEM, "report", tmp_path).stdout
+    path.write_bytes(zstd(data)[:-9])
+    with pytest.raises(opmem.Error, match="zstd data is damaged or cut short"):
+        opmem.load(path)
+
+
+@pytest.mark.parametrize(
+    ("written", "name"),
+    [
+        (rb"C:\users\new\x", r"C:\users\new\x"),
+        (rb"torch\nn\functional.py(9): relu", r"torch\nn\functional.py(9): relu"),
+        (b"ends in \\", "ends in \\"),
+        (b"a\x01\tb\n\xff", "a\x01\tb\n\\xff"),
+        (b'say "hi" twice', 'say "hi" twice'),
+        (rb"valid \\ \"a\", \n \u00e9", 'valid \\ "a", \n é'),
+    ],
+)
+def test_what_older_releases_left_unescaped_is_read(dumps, tmp_path, written, name):
+    data = json.dumps(json.loads(dumps["profiled"].read_text())).encode()
+    data = data.replace(b"my forward", written)
+    data = data.replace(
+        b'"args": {', b'"args": {"a": inf, "b": -inf, "c": -nan, "d": 1e-3, "e": [NaN], '
+    ).replace(b", }", b"}")
+    (tmp_path / "old.json").write_bytes(data)
+    clean, old = opmem.load(dumps["profiled"]), opmem.load(tmp_path / "old.json")
+    assert str(old.peak(GPU)) == str(clean.peak(GPU))
+    assert (
+        rows_of(old)[name].device_memory_usage == rows_of(clean)["my forward"].device_memory_usage
+    )
 
 
 def shuffled(text):

@@ -174,6 +174,10 @@ class Reconstruction {
     if (std::next(place) != held_.end()) end = std::min(end, std::next(place)->first);
     const auto room =
         static_cast<std::int64_t>(std::min<std::uint64_t>(end - block.address, segment->size));
+    if (dump_.is_host) {
+      block.size = std::max(room, block.size);
+      return;
+    }
     block.size = block_size(place->second.requested, room, *segment, snapshot_.settings);
     block.may_be_larger =
         is_older && block.size < room && may_be_unsplit(block.size, *segment, snapshot_.settings);

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "import/json_mender.h"
 #include "import/pickle.h"
 #include "report/text.h"
 
@@ -52,10 +53,7 @@ class JsonEvents {
   }
 
   void check_stretch() const {
-    constexpr std::uint64_t kMaxStretch = std::uint64_t{16} << 20;
-    if (input_.offset() - last_scalar_ <= kMaxStretch) return;
-    throw trace::FormatError(
-        fmt::format("its JSON has a single value or a gap of more than {} MiB", kMaxStretch >> 20));
+    if (input_.offset() - last_scalar_ > JsonMender::kMaxStretch) JsonMender::fail_at_stretch();
   }
 
  private:
@@ -86,46 +84,33 @@ class JsonEvents {
   std::uint64_t last_scalar_ = 0;
 };
 
-// The input's units, for the parser. All iterators of one input are at the same place.
-template <class Unit>
-struct UnitIterator {
+// The mended bytes, for the parser. All iterators of one input are at the same place.
+struct ByteIterator {
   using iterator_category = std::input_iterator_tag;
-  using value_type = Unit;
+  using value_type = char;
   using difference_type = std::ptrdiff_t;
-  using pointer = const Unit*;
-  using reference = Unit;
+  using pointer = const char*;
+  using reference = char;
 
-  Unit operator*() const {
-    Unit unit;
-    std::memcpy(&unit, input->ahead().data(), sizeof unit);
-    if constexpr (sizeof unit == 2) return is_big_endian ? __builtin_bswap16(unit) : unit;
-    return unit;
-  }
-  UnitIterator& operator++() {
-    input->take(sizeof(Unit));
-    if (input->offset() % 65'536 == 0) events->check_stretch();
+  char operator*() const { return bytes->byte(); }
+  ByteIterator& operator++() {
+    bytes->advance();
+    events->check_stretch();
     return *this;
   }
-  bool operator==(const UnitIterator& /*end*/) const { return !input->has(sizeof(Unit)); }
+  bool operator==(const ByteIterator& /*end*/) const { return !bytes->has_byte(); }
 
-  Input* input;
+  JsonMender* bytes;
   const JsonEvents* events;
-  bool is_big_endian = false;
 };
 
 }  // namespace
 
 void walk_json(Input& input, JsonReader& reader) {
   JsonEvents events(input, reader);
-  const bool is_big_endian = input.ahead().starts_with("\xFE\xFF");
-  if (is_big_endian || input.ahead().starts_with("\xFF\xFE")) {
-    input.take(2);
-    const UnitIterator<char16_t> units{&input, &events, is_big_endian};
-    nlohmann::json::sax_parse(units, units, &events);
-  } else {
-    const UnitIterator<char> units{&input, &events};
-    nlohmann::json::sax_parse(units, units, &events);
-  }
+  JsonMender mender(input);
+  const ByteIterator bytes{&mender, &events};
+  nlohmann::json::sax_parse(bytes, bytes, &events);
 }
 
 }  // namespace opmem::imports

@@ -29,7 +29,7 @@ class JsonReader {
   ~JsonReader() = default;
 };
 
-/// Takes UTF-8, and UTF-16 with a byte-order mark. Throws trace::FormatError.
+/// Takes what JsonMender does. Throws trace::FormatError.
 void walk_json(Input& input, JsonReader& reader);
 
 }  // namespace opmem::imports

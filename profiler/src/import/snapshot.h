@@ -55,6 +55,7 @@ struct DeviceDump {
   // These two are as they were when the snapshot was taken.
   std::vector<Segment> segments;
   std::vector<FinalBlock> blocks;  // Those that are not free.
+  bool is_host = false;            // Pinned memory, where a block takes its whole segment.
 };
 
 /// An end of one of the user's `record_function`s.
@@ -75,7 +76,7 @@ struct MemorySnapshot {
   Texts texts;
   Stacks stacks;
   std::deque<Entry> entries;
-  std::vector<DeviceDump> devices;  // By index.
+  std::vector<DeviceDump> devices;  // By index; then the host, if the file has it.
   std::vector<Annotation> annotations;
   AllocatorSettings settings;
   // Only opmem's own export has these two. Its entries have their blocks' sizes.

@@ -19,9 +19,10 @@ inline constexpr auto kSnapshotWords = std::to_array<std::string_view>(
      // Keys.
      "action", "addr", "address", "allocator_settings", "blocks", "device", "device_free",
      "device_traces", "device_type", "expandable_segments", "external_annotations", "filename",
-     "frames", "history", "is_expandable", "line", "max_split_size", "name", "pool_id", "real_size",
-     "requested_size", "roundup_power2_divisions", "segment_pool_id", "segments", "size", "stage",
-     "state", "time_us", "total_size", "user_metadata", "virtual_gpu", "1"});
+     "frames", "history", "host_segments", "host_traces", "is_expandable", "line", "max_split_size",
+     "name", "pool_id", "real_size", "requested_size", "roundup_power2_divisions",
+     "segment_pool_id", "segments", "size", "stage", "state", "time_us", "total_size",
+     "user_metadata", "virtual_gpu", "1"});
 
 /// A word's id, looked up as the program is compiled.
 struct Word {

@@ -31,7 +31,7 @@ class SnapshotFolder final : public Folder {
     return add(Shape::kSnapshot, roots_,
                {dict["segments"], dict["device_traces"], dict["external_annotations"],
                 dict.index("allocator_settings", Shape::kSettings), dict.text("device_type"),
-                dict.text("virtual_gpu")});
+                dict.text("virtual_gpu"), dict["host_segments"], dict["host_traces"]});
   }
 
   Value fold_list(std::span<const Value> items) override {
@@ -66,8 +66,9 @@ class SnapshotFolder final : public Folder {
       device(index++).trace = take(folded(Shape::kList, list), Shape::kEntry, "device_traces");
     }
     for (const std::uint32_t id : take(root.segments, Shape::kSegment, "segments")) {
-      add_segment(segments_[id]);
+      add_segment(segments_[id], device(segments_[id].device));
     }
+    add_host(root);
     for (const auto id : take(root.annotations, Shape::kAnnotation, "external_annotations")) {
       out_.annotations.push_back(annotations_[id]);
     }
@@ -93,6 +94,8 @@ class SnapshotFolder final : public Folder {
     std::uint32_t settings = 0;
     TextId device_type = 0;
     TextId virtual_gpu = 0;
+    Value host_segments = {};
+    Value host_trace = {};
   };
 
   template <class Table>
@@ -205,8 +208,16 @@ class SnapshotFolder final : public Folder {
     return out_.devices[index];
   }
 
-  void add_segment(const ListedSegment& listed) {
-    DeviceDump& dump = device(listed.device);
+  void add_host(const Root& root) {
+    DeviceDump& host = out_.devices.emplace_back();
+    host.is_host = true;
+    host.trace = take(root.host_trace, Shape::kEntry, "host_traces");
+    for (const std::uint32_t id : take(root.host_segments, Shape::kSegment, "host_segments"))
+      add_segment(segments_[id], host);
+    if (host.trace.empty() && host.segments.empty()) out_.devices.pop_back();
+  }
+
+  void add_segment(const ListedSegment& listed, DeviceDump& dump) {
     dump.segments.push_back(listed.segment);
     std::uint64_t next = listed.segment.address;  // Old files give no block an address.
     for (const std::uint32_t id : take(listed.blocks, Shape::kBlock, "segments")) {

@@ -13,7 +13,8 @@ namespace opmem::imports {
 namespace {
 
 c10_mem::Device device_of(const MemorySnapshot& snapshot, std::size_t index) {
-  if (snapshot.device_type == "cpu" && index == 0) return c10_mem::kCPU;
+  if (snapshot.devices[index].is_host || (snapshot.device_type == "cpu" && index == 0))
+    return c10_mem::kCPU;
   try {
     return {snapshot.device_type.empty() ? "cuda" : snapshot.device_type, static_cast<int>(index)};
   } catch (const std::invalid_argument&) {
@@ -141,7 +142,9 @@ trace::Snapshot trace_of(MemorySnapshot snapshot, const Progress& progress) {
   const bool has_cpu = snapshot.device_type == "cpu";
   const bool has_ops = scopes.has_ops();
   std::vector<std::string> lacks = {"roles, shapes, modules and what holds each block"};
-  if (!has_cpu) lacks.emplace_back("the CPU's memory");
+  const bool has_pinned = !snapshot.devices.empty() && snapshot.devices.back().is_host;
+  if (!has_cpu)
+    lacks.emplace_back(has_pinned ? "the CPU's memory that is not pinned" : "the CPU's memory");
   if (!scopes.has_lines()) {
     lacks.emplace_back("lines");
   } else if (scopes.lacks_lines()) {

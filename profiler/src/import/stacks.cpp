@@ -19,14 +19,30 @@ bool is_compiled_source(std::string_view file) {
                      [&](std::string_view ending) { return file.ends_with(ending); });
 }
 
-// With no debug information, a C++ frame may have its binary as the file, and an offset as the
-// line. A Python script need have no ending.
-bool is_pythons(std::string_view file, std::string_view function) {
+bool is_binary(std::string_view name) {
+  constexpr auto kEndings =
+      std::to_array<std::string_view>({".so", ".o", ".a", ".obj", ".dll", ".pyd", ".exe"});
+  return contains(name, ".so.") || name.starts_with("python") ||
+         std::any_of(kEndings.begin(), kEndings.end(),
+                     [&](std::string_view ending) { return name.ends_with(ending); });
+}
+
+// With no debug information, a C++ frame may have its binary or object file as the file, and 0 or
+// an offset as the line. A Python script need have no ending.
+bool is_pythons(std::string_view file, std::string_view function, std::uint32_t line) {
   if (file.ends_with(".py") || file.starts_with('<')) return true;
-  const std::string_view name = file.substr(file.rfind('/') + 1);
-  return !name.empty() && name != "??" && name != "op" && !is_compiled_source(name) &&
-         !name.ends_with(".so") && !contains(name, ".so.") && !name.starts_with("python") &&
-         function.find_first_of(":(?") == std::string_view::npos && function != "_start";
+  const std::string_view name = file.substr(file.find_last_of("/\\") + 1);
+  return line != 0 && !name.empty() && name != "??" && name != "op" && !is_compiled_source(name) &&
+         !is_binary(name) && function.find_first_of(":(?") == std::string_view::npos &&
+         function != "_start";
+}
+
+// Every stack ends in these, so their lines say nothing.
+bool starts_thread(std::string_view function) {
+  return function.starts_with("__libc_") || function.starts_with("__clone") ||
+         function.starts_with("__GI_") || function == "clone" || function == "clone3" ||
+         function == "start_thread" || function == "_start" ||
+         function == "execute_native_thread_routine";
 }
 
 // What lies between the two, if the text begins with one and goes on to the other.
@@ -53,6 +69,13 @@ std::string_view without_overload(std::string_view op) {
 
 }  // namespace
 
+std::string with_forward_slashes(std::string_view file) {
+  std::string path(file);
+  const bool has_drive = file.size() > 2 && file[1] == ':';
+  if (has_drive || !contains(file, "/")) std::replace(path.begin(), path.end(), '\\', '/');
+  return path;
+}
+
 bool is_library_path(std::string_view file) {
   // torch.profiler cuts each path down to its package.
   constexpr std::array<std::string_view, 19> kPackages = {
@@ -62,7 +85,7 @@ bool is_library_path(std::string_view file) {
       "triton",     "trl",      "transformers", "vllm"};
   const std::string_view top = file.substr(0, file.find('/'));
   return std::count(kPackages.begin(), kPackages.end(), top) != 0 || file == "contextlib.py" ||
-         contains(file, "-packages/") || contains(file, "-packages\\") ||
+         contains(file, "-packages/") || contains(file, "/Lib/") ||
          contains(file, "/lib/python3") || contains(file, "/torchinductor_") ||
          contains(file, "/torch/") || contains(file, "/aten/") || contains(file, "/c10/") ||
          contains(file, "/include/") || file.starts_with("<frozen ") ||
@@ -72,7 +95,7 @@ bool is_library_path(std::string_view file) {
 Stacks::Known Stacks::classify(const Frame& frame, Texts& texts) {
   const std::string_view file = texts[frame.file];
   const std::string_view function = texts[frame.function];
-  if (is_pythons(file, function)) {
+  if (is_pythons(file, function, frame.line)) {
     if (function == "_call_impl" && file.ends_with("module.py")) return {frame, Kind::kModule};
     if (function == "wrapper" && file.ends_with("optimizer.py")) return {frame, Kind::kOptimizer};
     return {frame, Kind::kPython};
@@ -92,7 +115,8 @@ Stacks::Known Stacks::classify(const Frame& frame, Texts& texts) {
   if (function.starts_with("torch::autograd::Engine::evaluate_function(")) {
     return {frame, Kind::kBackward, texts.intern("autograd::engine::evaluate_function")};
   }
-  return {frame, frame.line != 0 && is_compiled_source(file) ? Kind::kPlaced : Kind::kUnplaced};
+  const bool has_line = frame.line != 0 && is_compiled_source(file) && !starts_thread(function);
+  return {frame, has_line ? Kind::kPlaced : Kind::kUnplaced};
 }
 
 std::uint32_t Stacks::add_frame(const Frame& frame, Texts& texts) {

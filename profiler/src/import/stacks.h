@@ -13,6 +13,9 @@ struct Frame {
   bool operator==(const Frame&) const = default;
 };
 
+/// A Windows path as Windows also takes it, so that all paths have one separator.
+std::string with_forward_slashes(std::string_view file);
+
 /// Whether a frame in this file is not the user's own.
 bool is_library_path(std::string_view file);
 

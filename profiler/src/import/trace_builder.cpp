@@ -53,9 +53,10 @@ std::uint32_t ThreadWriter::site(const Scope& scope, std::span<const std::int64_
 
 std::uint32_t ThreadWriter::stack(std::uint32_t caller, std::string_view file,
                                   std::string_view function, std::uint32_t line) {
-  const std::int64_t file_id = text(file);
+  const std::string path = with_forward_slashes(file);
+  const std::int64_t file_id = text(path);
   const std::uint32_t value =
-      (line & ~trace::kLibraryFrame) | (is_library_path(file) ? trace::kLibraryFrame : 0);
+      (line & ~trace::kLibraryFrame) | (is_library_path(path) ? trace::kLibraryFrame : 0);
   const std::int64_t frame = intern({DefinitionType::kFrame, value, function, {&file_id, 1}});
   return frame == 0 ? 0 : intern({DefinitionType::kStack, caller, {}, {&frame, 1}});
 }

@@ -90,7 +90,7 @@ File File::open(const std::filesystem::path& path) {
   File file(open_to_read(path), {});
   const mode_t mode = status(file.descriptor_).st_mode;
   if (!S_ISREG(mode)) fail(S_ISDIR(mode) ? EISDIR : ESPIPE);
-  if (is_gzipped(file.descriptor_)) {
+  if (is_packed(file.descriptor_)) {
     file.unpacked_ = unpack(file.descriptor_);
     file.close();
   } else if (is_scarce(file.descriptor_)) {

@@ -65,13 +65,15 @@ class TemporaryFile {
   std::uint64_t size_ = 0;
 };
 
-}  // namespace
-
 bool is_gzipped(int descriptor) noexcept {
   std::array<unsigned char, 2> magic{};
   return pread(descriptor, magic.data(), magic.size(), 0) == 2 && magic[0] == 0x1f &&
          magic[1] == 0x8b;
 }
+
+}  // namespace
+
+bool is_packed(int descriptor) noexcept { return is_gzipped(descriptor) || is_zstd(descriptor); }
 
 // O_NONBLOCK: opening a pipe would otherwise wait for a writer.
 Unpacker::Unpacker(const std::filesystem::path& path) {
@@ -94,6 +96,7 @@ void Unpacker::adopt(int descriptor) {
   }
   descriptor_ = descriptor;
   size_ = status.st_size;
+  is_zstd_ = is_zstd(descriptor);
 }
 
 Unpacker::~Unpacker() {
@@ -103,6 +106,8 @@ Unpacker::~Unpacker() {
 
 std::size_t Unpacker::read(std::span<std::byte> into) {
   if (descriptor_ < 0) return 0;
+  if (is_zstd_ && !zstd_) zstd_.emplace(descriptor_);
+  if (zstd_) return zstd_->read(into);
   if (packed_ == nullptr) {
     const ssize_t count = TEMP_FAILURE_RETRY(::read(descriptor_, into.data(), into.size()));
     if (count < 0) throw std::system_error(errno, std::generic_category());
@@ -130,7 +135,7 @@ Unpacked unpack(int descriptor) {
   while (const std::size_t count = input.read(piece)) {
     if (output.size() + count > kMaxUnpackedBytes) {
       throw std::runtime_error(
-          fmt::format("it unpacks to more than {} GiB: gunzip it first", kMaxUnpackedBytes >> 30));
+          fmt::format("it unpacks to more than {} GiB: unpack it first", kMaxUnpackedBytes >> 30));
     }
     output.append(std::span(piece).first(count));
   }

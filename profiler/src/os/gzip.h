@@ -4,7 +4,10 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
+
+#include "os/zstd_reader.h"
 
 struct gzFile_s;
 
@@ -18,10 +21,10 @@ struct Unpacked {
   std::span<const std::byte> bytes;
 };
 
-/// Whether the file's content begins as gzip's does.
-bool is_gzipped(int descriptor) noexcept;
+/// Whether the file's content begins as gzip's or zstd's does.
+bool is_packed(int descriptor) noexcept;
 
-/// Reads a file once, from its start, and unpacks it on the way if it is gzipped. Methods throw
+/// Reads a file once, from its start, and unpacks it on the way if it is packed. Methods throw
 /// std::runtime_error.
 class Unpacker {
  public:
@@ -43,6 +46,8 @@ class Unpacker {
   int descriptor_ = -1;
   std::uint64_t size_ = 0;
   gzFile_s* packed_ = nullptr;  // It owns the descriptor.
+  bool is_zstd_ = false;
+  std::optional<ZstdReader> zstd_;  // From the first read: making it may throw.
 };
 
 /// Unpacks a file into a temporary one that has no name, and maps that. Throws std::runtime_error.

@@ -7,6 +7,7 @@
 #include "replay/state.h"
 #include "report/details.h"
 #include "report/kv_cache.h"
+#include "report/text.h"
 
 namespace opmem::report {
 
@@ -20,7 +21,8 @@ struct DeviceState {
         id(state.dictionary().id_of(device)),
         memory(state.process.devices[id]),
         peak(state.analyses.peak.devices[id]),
-        system(state.analyses.system.devices[id]) {}
+        system(state.analyses.system.devices[id]),
+        has_older_blocks_in_pools(!device.is_cpu() || state.process.notes.contains(kNoCpuNote)) {}
 
   std::int64_t peak_bytes() const { return peak.highest.moment.ledger.live + memory.found; }
 
@@ -29,6 +31,8 @@ struct DeviceState {
   const replay::DeviceMemory& memory;
   const replay::analyses::Peak::Device& peak;
   const replay::analyses::SystemFigures::Device& system;
+  /// True of an accelerator, and of a snapshot's CPU, which has only pinned blocks.
+  bool has_older_blocks_in_pools;
 };
 
 /// A node's name, or "[memory]" for the root.

@@ -7,10 +7,9 @@ Reconciliation reconcile(const DeviceState& state, const replay::Ledger& ledger)
   lines.allocated = ledger.live + state.memory.found;
   lines.rounding = ledger.rounding;
   lines.requested = lines.allocated - lines.rounding;
-  // A framework's older tensors on an accelerator lie in its pool, and are in `allocated` once they
-  // are found.
+  // Older tensors that lie in a pool are in `allocated` once they are found.
   const std::int64_t found_in_pools =
-      state.device.is_cpu() ? 0 : ledger.preexisting + state.memory.found;
+      state.has_older_blocks_in_pools ? ledger.preexisting + state.memory.found : 0;
   lines.unseen = std::max<std::int64_t>(ledger.pools_in_use - ledger.pooled - found_in_pools, 0);
   lines.cached = ledger.pools_cached;
   lines.waiting = std::min(ledger.pools_waiting, lines.cached);

@@ -33,7 +33,7 @@ OPMEM_API std::string virtual_gpu_remark(std::string_view machine);
 
 /// The key of the note that says which tool's file a trace was made from: "a torch.profiler trace".
 inline constexpr const char* kImportedNote = "imported";
-/// The key of a note that only a trace has whose file cannot hold the CPU's memory.
+/// The key of a note that only a trace has whose file has at most the CPU's pinned memory.
 inline constexpr const char* kNoCpuNote = "no_cpu";
 
 /// Lays printable cells out in columns.
