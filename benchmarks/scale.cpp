@@ -1,5 +1,7 @@
-// Millions of live blocks, and scopes that are thousands deep. Times are this thread's CPU time.
+// Millions of live blocks, scopes that are thousands deep, and reports of very many names, modules
+// and retainers. Times are this thread's CPU time.
 #include <c10_mem/memory_reporting_info.h>
+#include <opmem/detail/walks.h>
 #include <opmem/opmem.h>
 
 #include <bit>
@@ -57,6 +59,64 @@ double peak_milliseconds(std::size_t depth) {
   return milliseconds() - start;
 }
 
+enum class Many { kNames, kModules, kRetainers };
+
+// One more block for each of `count` in each of five steps, so that all of them grow.
+opmem::Report profile_with(Many many, std::size_t count) {
+  constexpr std::size_t kSteps = 5;
+  opmem::Profiler profiler(
+      {.with_stack = true, .with_modules = true, .with_tensors = true, .with_retainers = true});
+  opmem::adapter::WalkResult walk;
+  for (std::size_t block = 0; block < kSteps * count; ++block) {
+    const std::string name = fmt::format("task_{}", block % count);
+    if (many == Many::kModules) opmem::adapter::set_module("Net.heads." + name);
+    {
+      const opmem::RecordFunction scope(many == Many::kNames ? name : "task");
+      c10_mem::report_alloc({.address = address_of(block), .size = 64});
+    }
+    const std::size_t path = many == Many::kRetainers ? block % count : 0;
+    if (path == walk.paths.size())
+      walk.paths.push_back({.text = "job.py: state." + name, .example = {}});
+    walk.holds.push_back({.storage = {address_of(block), 64},
+                          .path = static_cast<std::uint32_t>(path),
+                          .reference = static_cast<std::uint32_t>(block)});
+    if ((block + 1) % count == 0) profiler.step();
+  }
+  opmem::adapter::set_module("");
+  opmem::adapter::begin_walk(opmem::adapter::WalkOccasion::kPlain, true);
+  opmem::adapter::end_walk(walk, true);
+  return profiler.stop();
+}
+
+// The least of a few tries, for the summary with its advice, the table and the JSON.
+double report_milliseconds(Many many, std::size_t count) {
+  const opmem::Report report = profile_with(many, count);
+  std::vector<double> times;
+  for (int round = 0; round < 3; ++round) {
+    const double start = milliseconds();
+    benchmarks::keep((report.summary() + report.key_averages().table() + report.json()).data());
+    times.push_back(milliseconds() - start);
+  }
+  return benchmarks::quantile(times, 0);
+}
+
+// Sorting and caches make ten times the size take more than ten times as long. A square takes 100.
+bool reports_are_linear() {
+  constexpr std::size_t kUsual = 1'000;
+  constexpr double kMostRatio = 25;
+  bool linear = true;
+  for (const auto& [many, noun] :
+       {std::pair(Many::kNames, "names"), std::pair(Many::kModules, "modules"),
+        std::pair(Many::kRetainers, "retainers")}) {
+    const double usual = report_milliseconds(many, kUsual);
+    const double large = report_milliseconds(many, 10 * kUsual);
+    fmt::print("{:>7} {}: a report {:.0f} ms, {:.1f}x that of {}\n", 10 * kUsual, noun, large,
+               large / usual, kUsual);
+    linear = linear && large / usual <= kMostRatio;
+  }
+  return linear;
+}
+
 }  // namespace
 
 int main() {  // NOLINT(bugprone-exception-escape)
@@ -71,5 +131,5 @@ int main() {  // NOLINT(bugprone-exception-escape)
   }
   for (const std::size_t depth : {1'000, 10'000})
     fmt::print("{:>7} scopes deep: peak() {:.0f} ms\n", depth, peak_milliseconds(depth));
-  return times.back() / times.front() <= kMostSlowdown ? 0 : 1;
+  return reports_are_linear() && times.back() / times.front() <= kMostSlowdown ? 0 : 1;
 }

@@ -213,14 +213,21 @@ Ending run_command(const std::vector<std::string>& command, const sandbox::Sandb
 void end_on_interrupt(const Ending& ending) {
   static Ending kept;
   kept = ending;
-  std::signal(SIGINT, SIG_IGN);  // Drops one that is pending.
   struct sigaction action {};
-  action.sa_flags = SA_SIGINFO;
+  action.sa_flags = SA_SIGINFO | SA_RESTART;
   action.sa_sigaction = [](int, siginfo_t* info, void*) {
-    if (info->si_code == SI_KERNEL) end_like(kept);
+    if (info->si_code == SI_KERNEL) end_like(kept);  // Ctrl-C, or the alarm.
+    // One that a process sent may have been meant for the command, so a short report still ends.
+    constexpr unsigned kGraceSeconds = 2;
+    static volatile std::sig_atomic_t is_ending = 0;
+    if (is_ending == 0) alarm(kGraceSeconds);
+    is_ending = 1;
   };
-  sigaction(SIGINT, &action, nullptr);
-  set_blocked(SIGINT, false);
+  for (const int signal : {SIGALRM, SIGINT, SIGTERM}) {
+    std::signal(signal, SIG_IGN);  // Drops one that is pending.
+    sigaction(signal, &action, nullptr);
+    set_blocked(signal, false);
+  }
 }
 
 void end_like(const Ending& ending) {

@@ -23,7 +23,7 @@ struct Ending {
 /// may be null.
 Ending run_command(const std::vector<std::string>& command, const sandbox::Sandbox* sandbox);
 
-/// From now on Ctrl-C calls end_like.
+/// From now on Ctrl-C calls end_like, and so does SIGTERM, two seconds later.
 void end_on_interrupt(const Ending& ending);
 
 /// Ends this process in the same way.

@@ -1,6 +1,7 @@
 """A program under `opmem run` gets the signals, terminal and streams that it would alone."""
 
 import contextlib
+import fcntl
 import os
 import pty
 import select
@@ -153,6 +154,22 @@ def test_stopping_and_continuing_either_process_does_so_to_both(tmp_path):
 def test_a_signal_for_the_programs_parent_reaches_whoever_started_it(tmp_path):
     inner = shlex.join([OPMEM, "run", "--", "sh", "-c", "kill -USR1 $PPID"])
     assert run("sh", "-c", f"trap 'echo told' USR1; {inner}; :", cwd=tmp_path).stdout == "told\n"
+
+
+def test_a_report_that_does_not_end_is_ended_by_sigterm(tmp_path):
+    unread, full = os.pipe()
+    os.write(full, bytes(fcntl.fcntl(full, fcntl.F_GETPIPE_SZ)))
+    command = [OPMEM, "run", "-o", tmp_path, "--", "sh", "-c", "trap '' TERM; echo; exit 3"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=full) as process:
+        process.stdout.read()
+        for _ in range(600):
+            process.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(0.1)
+        process.kill()
+    os.close(unread)
+    os.close(full)
+    assert process.returncode == 3
 
 
 def test_a_stream_that_the_program_closes_is_closed(tmp_path):

@@ -76,10 +76,13 @@ void Retainers::add_live_blocks() {
     std::map<Id, std::int64_t> origins, others, aliases;  // Bytes.
   };
   std::map<Id, Parts> parts;
+  const std::map<Id, Id> presumed = presumed_paths();
   const auto unknown = static_cast<Id>(by_path_.size() - 1);
   for (const auto& [address, block] : state_.process.devices[device_].live_blocks()) {
     const Held* const held = find(address, block);
-    const Id path = held != nullptr ? held->path : presumed_path(block.origin).value_or(unknown);
+    const auto pile = presumed.find(block.origin);
+    const Id path =
+        held != nullptr ? held->path : (pile != presumed.end() ? pile->second : unknown);
     Retention& retention = by_path_[path];
     Parts& its = parts[path];
     retention.bytes += block.size;
@@ -135,17 +138,17 @@ void Retainers::add_former_piles() {
 }
 
 // A leak goes on after the last walk of a run that is killed.
-std::optional<Id> Retainers::presumed_path(Id origin) const {
+std::map<Id, Id> Retainers::presumed_paths() const {
   constexpr std::int64_t kPile = 3;
-  const auto paths = by_origin_.find(origin);
-  if (paths == by_origin_.end()) return {};
-  std::optional<Id> pile;
-  for (const auto& [path, sum] : paths->second) {
-    if (sum.blocks < kPile) continue;
-    if (pile) return {};
-    pile = path;
+  const auto is_pile = [](const std::pair<const Id, Sum>& path) {
+    return path.second.blocks >= kPile;
+  };
+  std::map<Id, Id> piles;
+  for (const auto& [origin, paths] : by_origin_) {
+    if (std::count_if(paths.begin(), paths.end(), is_pile) == 1)
+      piles[origin] = std::find_if(paths.begin(), paths.end(), is_pile)->first;
   }
-  return pile;
+  return piles;
 }
 
 const Retainers::Held* Retainers::find(std::uint64_t address, const replay::Block& block) const {
@@ -173,6 +176,7 @@ std::int64_t Retainers::used_bytes(std::uint64_t address, const replay::Block& b
 }
 
 const Retention* Retainers::of_origins(std::span<const Id> origins) const {
+  constexpr std::int64_t kSmallestShare = 10;
   std::map<const Retention*, std::int64_t> bytes;
   const replay::analyses::Retainers& walks = state_.analyses.retainers;
   for (const Id origin : origins) {
@@ -185,7 +189,19 @@ const Retention* Retainers::of_origins(std::span<const Id> origins) const {
     if (paths == by_origin_.end()) continue;
     for (const auto& [path, sum] : paths->second) bytes[&by_path_[path]] += sum.bytes;
   }
-  return bytes.empty() ? nullptr : by_most_bytes(bytes).front();
+  std::int64_t all = 0;
+  std::pair<const Retention*, std::int64_t> most = {nullptr, -1};
+  for (const auto& each : bytes) {
+    all += each.second;
+    if (each.second > most.second) most = each;
+  }
+  return most.second >= all / kSmallestShare ? most.first : nullptr;
+}
+
+const Retention* Retainers::of_origin(Id origin) const {
+  const auto [known, is_new] = holder_of_origin_.try_emplace(origin);
+  if (is_new) known->second = of_origins({&origin, 1});
+  return known->second;
 }
 
 }  // namespace opmem::report

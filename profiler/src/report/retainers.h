@@ -47,10 +47,11 @@ class Retainers {
   /// Whether cutting its retainer's path frees the block.
   bool is_held_alone(std::uint64_t address, const replay::Block& block) const;
 
-  /// The one that held most of these origins' bytes at the walk, or null. Or if a walk before that
-  /// found far more, that one's: a leak's holder may be gone by the stop. It need not be in all().
+  /// The one that held most of these origins' bytes at the walk, or null if none held a tenth. Or
+  /// if a walk before that found far more, that one's: a leak's holder may be gone by the stop. It
+  /// need not be in all().
   const Retention* of_origins(std::span<const Id> origins) const;
-  const Retention* of_origin(Id origin) const { return of_origins({&origin, 1}); }
+  const Retention* of_origin(Id origin) const;
 
   /// The retainer of the graph with most nodes that any walk found, or null.
   const Retention* longest_graph() const { return longest_graph_ ? &*longest_graph_ : nullptr; }
@@ -59,7 +60,7 @@ class Retainers {
   using Held = replay::analyses::Retainers::Held;
 
   const Held* find(std::uint64_t address, const replay::Block& block) const;
-  std::optional<Id> presumed_path(Id origin) const;
+  std::map<Id, Id> presumed_paths() const;  // By origin.
   void add_live_blocks();
   void add_former_piles();
 
@@ -75,6 +76,8 @@ class Retainers {
     std::int64_t blocks = 0;
   };
   std::map<Id, std::map<Id, Sum>> by_origin_;  // Then by path, at the walk.
+  // Advice asks for each block, and an origin may have as many paths as blocks.
+  mutable std::map<Id, const Retention*> holder_of_origin_;
 };
 
 }  // namespace opmem::report
