@@ -172,3 +172,28 @@ def test_the_fix_for_numpys_views_is_in_numpys_words():
     [fix] = [each for each in prof.advice() if each.kind == "copy"]
     assert "store view.copy()" in fix.text
     assert fix.peak == pytest.approx(2 * M, abs=1000)  # The new array, beside the last.
+
+
+def test_a_retry_inside_except_names_the_failed_calls_variables():
+    def attempt():
+        scratch, mask = np.ones(2 * M, np.uint8), np.ones(M, np.uint8)  # noqa: F841
+        raise MemoryError
+
+    with opmem.profile(explain=True) as prof:
+        try:
+            attempt()
+        except MemoryError:
+            held = prof.retainers()
+    assert [(each.path, each.bytes, each.reasons) for each in held[:2]] == [
+        ("sys.exception().__traceback__.<attempt(): scratch>", 2 * M, {"exception"}),
+        ("sys.exception().__traceback__.<attempt(): mask>", M, {"exception"}),
+    ]
+
+
+def test_one_of_many_holders_is_not_blamed_for_them_all():
+    state = types.SimpleNamespace()
+    with opmem.profile(explain=True) as prof:
+        for step in range(40):
+            setattr(state, f"batch{step}", np.ones(1000))
+            prof.step()
+    assert [site.held_by for site in prof.growth()] == [None]

@@ -23,7 +23,16 @@ struct Group {
   std::int64_t nodes = 0;
   std::set<std::uint32_t> cases;
   std::uint32_t number = 0;
+  std::string variable;  // See failed_calls_variable.
 };
+
+// "attempt(): scratch", if the route passes that variable in the traceback of an exception that
+// is being handled. The user can mend such a function, so each variable is a path of its own.
+std::string failed_calls_variable(const Route& route, const Holders& holders) {
+  if ((route.traits & adapter::kBeingHandled) == 0 || route.variable == nullptr) return "";
+  const PyCodeObject* const code = frame_in(holders[route.variable->from].python()).code;
+  return code == nullptr ? "" : text_in(code->co_name) + "(): " + text_in(route.variable->step.key);
+}
 
 /// Equal paths that differ in an index or a key are one. But a few text keys that come up in one
 /// dict after another are the fields of records, and tell paths apart as attributes do.
@@ -48,9 +57,12 @@ class Grouping {
     }
   }
 
-  Group& add(const Route& route) {
-    Group& group = groups[ids_[route.segment]];
+  Group& add(const Route& route, const Holders& holders) {
+    const std::string variable = failed_calls_variable(route, holders);
+    Group& group =
+        groups[variable.empty() ? ids_[route.segment] : mixed(ids_[route.segment], variable)];
     if (group.segment == 0) {
+      group.variable = variable;
       group.segment = route.segment;
       group.cost = route.cost;
     }
@@ -95,6 +107,7 @@ adapter::WalkResult::Path path_of(const Group& group, const Holders& holders,
                        ? routes.roots[segment.root].text
                        : spelled(segment.step, (group.varying >> segment.depth & 1U) != 0));
   }
+  if (!group.variable.empty()) text += ".<" + group.variable + '>';
   const Route* const route = group.largest;
   return {text,
           route == nullptr
@@ -125,7 +138,7 @@ void add_holds(const Memory& memory, const Holders& holders, const Routes& route
         routes.roots[routes.segments[route.segment].root].text == adapter::kNativePath) {
       return;
     }
-    Group& group = grouping.add(route);
+    Group& group = grouping.add(route, holders);
     if (std::any_of(holds.begin() + first, holds.end(),
                     [&](const GroupHold& each) { return each.group == &group; })) {
       return;
@@ -178,7 +191,7 @@ adapter::WalkResult paths_to_blocks(const ObjectGraph& graph, const Holders& hol
     if (holders[id].kind != ObjectGraph::Kind::kNode) continue;
     routes.for_each_route_to(id, [&](const Route& route) {
       if (!route.is_alias && (route.flags & adapter::kThroughGraph) != 0)
-        ++grouping.add(route).nodes;
+        ++grouping.add(route, holders).nodes;
     });
   }
 
