@@ -4,6 +4,7 @@
 
 #include "fit_answer.h"
 #include "report/summary.h"
+#include "report/trend.h"
 #include "virtual_gpu.h"
 
 namespace opmem::cli {
@@ -158,20 +159,32 @@ std::string growth_words(const FitAnswer& answer, std::int64_t gain) {
                               : "A larger card would only fill later");
 }
 
-// The first step lacks the optimizer's state, so only later ones are compared.
-std::string rise(const Trial& trial, std::int64_t room) {
+// Batches of random lengths differ from step to step too, so only a trend is carried forward.
+std::string peaks_fact(const Trial& trial, std::int64_t room) {
+  constexpr std::int64_t kMostSteps = 8;  // Each takes a pass over the trace.
   if (trial.reason != "steps" || trial.steps < 3 || trial.number("optimizers") > 1) return "";
-  const auto peak_in = [&](std::int64_t step) {
-    return trial.traces.front().report.peak(trial.device, {.step = step}).bytes;
-  };
+  std::vector<std::int64_t> steps;
+  std::vector<std::int64_t> peaks;
   try {
-    const std::int64_t gain = peak_in(trial.steps) - peak_in(trial.steps - 1);
-    if (gain < std::max<std::int64_t>(trial.allocated / 1000, 1 << 20)) return "";
-    return fmt::format("the last step peaked {} above the one before. {}", format_bytes(gain),
-                       when_full(trial, room, gain));
+    // The first step lacks the optimizer's state.
+    for (auto step = std::max<std::int64_t>(trial.steps - kMostSteps + 1, 2); step <= trial.steps;
+         ++step) {
+      steps.push_back(step);
+      peaks.push_back(trial.traces.front().report.peak(trial.device, {.step = step}).bytes);
+    }
   } catch (const std::exception&) {
     return "";  // The trace no longer holds those steps.
   }
+  const std::int64_t least = std::max<std::int64_t>(trial.allocated / 1000, 1 << 20);
+  if (const std::int64_t gain = report::rate_of_site(steps, peaks, {}); gain >= least) {
+    return fact("rising", fmt::format("the peak rises by {} a step. {}", format_bytes(gain),
+                                      when_full(trial, room, gain)));
+  }
+  const auto [low, high] = std::minmax_element(peaks.begin(), peaks.end());
+  if (*high - *low < least) return "";
+  return fact("varies",
+              fmt::format("steps {} to {} peaked between {} and {}: a larger batch would need more",
+                          steps.front(), steps.back(), format_bytes(*low), format_bytes(*high)));
 }
 
 std::string extent_facts(const Trial& trial) {
@@ -227,7 +240,7 @@ std::string answer_text(const FitAnswer& answer, report::Width width) {
   text += grows ? fact("growing", growth_words(answer, growth.bytes_per_step))
                 : fact("other cards", other_cards(answer));
   if (shown.is_complete()) text += extent_facts(shown);
-  if (verdict == Verdict::kFits && !grows) text += fact("rising", rise(shown, setting.room()));
+  if (verdict == Verdict::kFits && !grows) text += peaks_fact(shown, setting.room());
   text = report::fit_lines(text + guesses_text(shown.traces), width);
   if (verdict == Verdict::kTooLarge) return text + holders_text(answer, width);
   if (!grows) return text;

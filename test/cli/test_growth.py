@@ -230,3 +230,23 @@ def test_a_light_baseline_compares_fairly_with_a_run_that_explains(tmp_path):
 def test_run_explains_unless_it_is_told_what_to_record(flags, expected, tmp_path):
     result = run(OPMEM, "run", *flags, "-o", tmp_path, "--", "printenv", "OPMEM_RUN_OPTIONS")
     assert set(result.stdout.split()) == {"profile_memory", *expected.split()}
+
+
+NATIVE = """
+    import ctypes, sys, opmem
+
+    for layer in range(64):
+        ctypes.CDLL(None).malloc(4 << 20)
+        if sys.argv[1] == "steps":
+            opmem.step()
+"""
+
+
+def test_mallocs_blocks_grow_only_by_step(tmp_path):
+    traces, text = record(tmp_path, NATIVE, "once", flags=["--heap"])
+    assert only_trace(traces).peak().bytes >= 256 * M
+    assert "growing" not in text
+    assert "no steps" in gate(traces, "1M", 2)
+    assert "growth a step 4.00 MB" in gate(
+        record(tmp_path, NATIVE, "steps", flags=["--heap"])[0], "1M", 1
+    )

@@ -1,6 +1,7 @@
 """Runs on the virtual GPU. Leaves PyTorch's own files in a folder, each with its own counters."""
 
 import contextlib
+import inspect
 import json
 import random
 import sys
@@ -160,6 +161,25 @@ def failure():
         block(100 << 30)
 
 
+def one_forward():
+    layers = [layer for _ in range(20) for layer in (torch.nn.Linear(64, 64), torch.nn.ReLU())]
+    model = torch.nn.Sequential(*layers).cuda()
+    with snapshot("forward", stacks="all"):
+        output = model(torch.ones(4096, 64, device="cuda"))
+    del output
+
+
+def pinned():
+    def pin(size):
+        return torch.empty(size, dtype=torch.uint8, pin_memory=True)  # pin
+
+    held = [pin(3 * M), pin(M + 1)]
+    with snapshot("pinned", record_pinned_host_memory=True):
+        held += [block(M), pin(5 * M), pin(100), pin(17 * M)]
+        del held[1], held[-1]
+    COUNTERS["pinned"]["cpu"] = torch.cuda.host_memory_stats()
+
+
 def unfollowed():
     with traced("unfollowed"):
         held = [block(M)]
@@ -179,6 +199,7 @@ for scenario in [
     older,
     ring,
     failure,
+    one_forward,
     unfollowed,
     streams,
 ]:
@@ -192,4 +213,6 @@ for name, settings in {
     torch._C._accelerator_setAllocatorSettings(settings)
     churning(name, 5)
     clean_up()
+if "record_pinned_host_memory" in inspect.signature(memory._record_memory_history_impl).parameters:
+    pinned()
 (FOLDER / "counters").write_text(json.dumps(COUNTERS))

@@ -146,6 +146,25 @@ def test_a_child_that_cannot_be_joined_and_uses_the_card_gives_no_verdict(tmp_pa
         assert ("used the GPU, and is not profiled" in text) == (status == 2)
 
 
+@pytest.mark.parametrize(
+    ("sizes", "words"),
+    [
+        ([50, 60, 70, 80, 90, 100], "the peak rises by 10.00 MB a step"),
+        ([50, 70, 20, 90, 40, 300], "between 20.00 MB and 300.00 MB"),
+    ],
+)
+def test_only_a_trend_of_the_peaks_is_carried_forward(tmp_path, sizes, words):
+    source = f"""
+for mib in {sizes} * 1000:
+    opmem.report_alloc(4096, mib << 20, device="cuda:0")
+    opmem.report_free(4096, device="cuda:0")
+    opmem.step()
+"""
+    _, text = fit(tmp_path, "--steps", 6, "--", *program(tmp_path, source), status=None)
+    assert words in text
+    assert ("full by step" in text) == ("rises" in words)
+
+
 def test_an_interrupt_leaves_no_process_and_no_file(tmp_path):
     command = [OPMEM, "fit", *CARD, "--", "sh", "-c", "echo $$; exec sleep 500"]
     environment = {**os.environ, "TMPDIR": str(tmp_path)}

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "report/growth.h"
 #include "report/reconciliation.h"
 #include "report/retainer_text.h"
 #include "report/text.h"
@@ -12,6 +13,36 @@ namespace {
 
 // A pool asks the device for a segment, which may be this much larger than the request.
 constexpr std::int64_t kSegmentSlack = std::int64_t{40} << 20;
+
+c10_mem::Device device_of(const State& state, const replay::analyses::Failure& failure) {
+  return state.dictionary().device(state.process.origins[failure.moment.origin].device);
+}
+
+// A healthy pool leaves up to a tenth unused.
+bool wastes_much(std::int64_t usable, const Reconciliation& lines) {
+  return usable >= lines.reserved / 10;
+}
+
+// A request that would fit in the free pieces together shows only that the job would have got one
+// allocation further. This says whether all of its tensors would fit.
+bool would_fit_unfragmented(const State& state, const replay::analyses::Failure& failure,
+                            const Reconciliation& lines, std::int64_t usable) {
+  const replay::Moment& moment = failure.moment;
+  const replay::Origin& origin = state.process.origins[moment.origin];
+  const c10_mem::Device device = device_of(state, failure);
+  const bool has_large_gaps = wastes_much(usable, lines);
+  const bool has_held_as_much =
+      DeviceState(state, device).peak_bytes() >= lines.allocated + failure.requested;
+  const bool is_training = state.process.has_passes && moment.ticket >= state.process.setup_end &&
+                           moment.pass != adapter::Pass::kInference;
+  // The second step is the first with the optimizer's state, so only it shows what the job needs.
+  if (moment.step >= 2)
+    return has_large_gaps || (has_held_as_much && growing_sites(state, device).empty());
+  if (!is_training) return has_large_gaps;
+  // It may be a loop of forward passes, with no step to come.
+  const bool is_forward = state.tree().nodes[origin.node].phase == replay::Phase::kForward;
+  return has_large_gaps && has_held_as_much && is_forward && moment.step == 0;
+}
 
 std::string live_memory(std::int64_t requested, const Reconciliation& lines) {
   const std::int64_t held = lines.allocated + lines.unseen;
@@ -93,11 +124,18 @@ Cause cause_of(const State& state, const replay::analyses::Failure& failure,
   } else if (would_make_room(lines.waiting)) {
     cause.text = fmt::format("waiting for a stream: {} is freed, but a stream may still use it",
                              format_bytes(lines.waiting));
-  } else if (usable >= requested) {
+  } else if (usable >= requested && would_fit_unfragmented(state, failure, lines, usable)) {
     cause.is_fragmentation = true;
     cause.text =
         fmt::format("fragmentation: the pool has {} free, but no usable piece is large enough",
                     format_bytes(usable));
+  } else if (usable >= requested) {
+    cause.text = fmt::format(
+        "live memory{}: {} is held, and the pool's free {} is in smaller pieces\n"
+        "         joining those would serve this request, but the job may need more after it{}",
+        wastes_much(usable, lines) ? ", or gaps in the pool" : "",
+        format_bytes(lines.allocated + lines.unseen), format_bytes(usable),
+        device_of(state, failure).is_cuda() ? ": `opmem fit` tells" : "");
   } else {
     cause.text = live_memory(requested, lines);
   }
@@ -114,8 +152,7 @@ Cause cause_of(const State& state, const replay::analyses::Failure& failure,
 std::string cause_found_by_walk(const State& state) {
   if (state.analyses.failures.kept.empty()) return "";
   const replay::analyses::Failure& failure = state.analyses.failures.kept.back();
-  const c10_mem::Device device =
-      state.dictionary().device(state.process.origins[failure.moment.origin].device);
+  const c10_mem::Device device = device_of(state, failure);
   const Reconciliation lines = reconcile({state, device}, failure.moment.ledger);
   const std::optional<Unwanted> unwanted = unwanted_at(state, failure, lines);
   if (!unwanted || unwanted->walk != state.analyses.retainers.last.ticket) return "";

@@ -75,7 +75,7 @@ bool steps_leave_most_out(const State& state) {
 std::vector<GrowingSite> growing_sites(const State& state, c10_mem::Device device) {
   const Id id = state.dictionary().id_of(device);
   std::vector<GrowingSite> sites = sites_by_step(state, id);
-  if (sites.empty() && steps_leave_most_out(state)) sites = gaining_sites(state, id);
+  if (sites.empty() && steps_leave_most_out(state)) sites = gaining_sites(state, device);
   std::stable_sort(sites.begin(), sites.end(), [](const Growth& a, const Growth& b) {
     return a.bytes_per_step > b.bytes_per_step;
   });

@@ -18,7 +18,7 @@ struct GrowingSite : Growth {
 std::vector<GrowingSite> growing_sites(const State& state, c10_mem::Device device);
 
 /// Those of them that keep gaining blocks where there are no steps.
-std::vector<GrowingSite> gaining_sites(const State& state, Id device);
+std::vector<GrowingSite> gaining_sites(const State& state, c10_mem::Device device);
 
 std::vector<Growth> growth(const State& state, c10_mem::Device device);
 
