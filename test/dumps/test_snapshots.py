@@ -3,6 +3,7 @@
 import gzip
 import pickle
 import pickletools
+import re
 
 import opmem
 import pytest
@@ -106,6 +107,94 @@ def test_older_blocks_of_unknown_size_leave_only_a_close_limit_in_doubt(dumps, t
     run(OPMEM, "check", tmp_path / "edited", "--max-peak", peak + 60 * M)
     result = run(OPMEM, "check", tmp_path / "edited", "--max-peak", peak, status=2)
     assert "older_sizes_unknown" in result.stderr
+
+
+def test_one_forward_pass_is_no_growth(dumps):
+    assert opmem.load(dumps["forward"]).growth(GPU) == []
+    assert "growing" not in run(OPMEM, "report", dumps["forward"]).stdout
+    assert "no steps" in run(OPMEM, "check", dumps["forward"], "--max-growth", 0, status=2).stderr
+
+
+def test_pinned_memory_equals_pytorchs_own_counters(dumps):
+    if "pinned" not in dumps.counters:
+        return  # This PyTorch's snapshots have none.
+    results, theirs = opmem.load(dumps["pinned"]), dumps.counters["pinned"]["cpu"]
+    assert figures(results, "cpu") == {
+        "peak": theirs["active_bytes.peak"],
+        "reserved": theirs["allocated_bytes.peak"],
+        "live": theirs["active_bytes.current"],
+    }
+    assert results.peak("cpu").by("line") == {
+        dumps.line("# pin"): 40 * M + 128,
+        "[preexisting]": 6 * M,
+    }
+    assert results.live("cpu").reconciliation.reserved == theirs["allocated_bytes.current"]
+    assert figures(results) == dumps.counters["pinned"][GPU]
+    assert kinds_of(results) == ["not_in_file"]
+    assert "the CPU's memory that is not pinned" in results.warnings[0]
+    limit = dumps.counters["pinned"][GPU]["peak"]
+    assert "cpu peak" in run(OPMEM, "check", dumps["pinned"], "--max-peak", limit, status=1).stdout
+
+
+def with_frames(folder, stacks):
+    """A snapshot with a block of 1 MiB for each list of (file, function, line)."""
+    keys = ("filename", "name", "line")
+    entries = [
+        {"action": "alloc", "addr": (index + 1) * M, "size": M}
+        | {"frames": [dict(zip(keys, frame, strict=True)) for frame in stack]}
+        for index, stack in enumerate(stacks)
+    ]
+    (folder / "made").write_bytes(pickle.dumps({"device_traces": [entries]}))
+    return opmem.load(folder / "made")
+
+
+def test_frames_that_name_no_source_line_give_none(tmp_path):
+    start = [
+        ("thread48.o", "execute_native_thread_routine", 0),
+        ("./nptl/pthread_create.c", "start_thread", 442),
+        ("../sysdeps/unix/sysv/linux/x86_64/clone3.S", "clone3", 81),
+    ]
+    stacks = [start, [("server", "main", 0), *start], [("infer.cpp", "serve()", 12), *start]]
+    assert with_frames(tmp_path, stacks).peak(GPU).by("line") == {
+        "[unknown]": 2 * M,
+        "infer.cpp:12": M,
+    }
+
+
+def test_windows_paths_are_shortened_and_told_from_libraries(tmp_path):
+    stack = [
+        (r"C:\Python311\Lib\site-packages\torch\nn\functional.py", "relu", 9),
+        (r"C:\Python311\Lib\contextlib.py", "inner", 81),
+        (r"C:\Users\me\train.py", "main", 7),
+    ]
+    results = with_frames(tmp_path, [stack])
+    assert results.peak(GPU).by("line") == {"C:/Users/me/train.py:7": M}
+    assert "(train.py:7)" in results.summary()
+
+
+def test_many_small_groups_are_shown_by_what_they_share(tmp_path):
+    def stack(op, line):
+        return [("", f"at::_ops::{op}::call(at::Tensor const&)", 0), ("job.py", "main", line)]
+
+    # Three ops share 120 lines, and then 60 ops share two lines.
+    by_op = with_frames(tmp_path, [stack(("add", "cat", "mul")[i % 3], i + 1) for i in range(120)])
+    by_line = with_frames(tmp_path, [stack(f"op{i}", 1 + i % 2) for i in range(120)])
+    for results, names in [
+        (by_op, {"aten::add", "aten::cat", "aten::mul"}),
+        (by_line, {"job.py:1", "job.py:2"}),
+    ]:
+        for text in (results.summary(), str(results.peak(GPU))):
+            rows = [row.split() for row in text.splitlines() if f"{120 // len(names)}.0  " in row]
+            for name in names:
+                assert any(name.removeprefix("aten::") in row for row in rows), text
+
+
+def test_small_groups_with_one_op_are_shown_by_file(tmp_path):
+    op = ("", "at::_ops::ones::call(at::Tensor const&)", 0)
+    results = with_frames(tmp_path, [[op, (f"part{i % 3}.py", "f", i + 1)] for i in range(120)])
+    assert re.findall(r"40.0 .* ones +(part\d.py)\n", results.summary()) == [
+        f"part{i}.py" for i in range(3)
+    ]
 
 
 def test_a_failure_is_explained(dumps):

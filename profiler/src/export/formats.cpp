@@ -49,7 +49,13 @@ const Format& choose(const std::string& name, const std::string& path) {
 std::vector<c10_mem::Device> Job::devices_of_one_type() const {
   if (options.device) return {*options.device};
   std::vector<c10_mem::Device> devices = first().devices();
-  const c10_mem::Device main = detail::main_device(first());
+  c10_mem::Device main = detail::main_device(first());
+  // A profile that allocated nothing still has the segments that a pool held.
+  for (const c10_mem::Device device : devices) {
+    const Totals totals = first().totals(main);
+    if (totals.peak == 0 && first().totals(device).peak_reserved > totals.peak_reserved)
+      main = device;
+  }
   std::erase_if(devices, [&](c10_mem::Device device) { return device.type() != main.type(); });
   return devices;
 }

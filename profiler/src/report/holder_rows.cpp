@@ -29,10 +29,31 @@ std::string cell(const Column& values, Shorten shorten) {
   return printable(largest->first).append(known.size() == 1 && !some_are_unknown ? "" : kAndOthers);
 }
 
+// "Net.heads.*" for the members of a large ModuleDict, where the largest would stand for nothing.
+std::string parent_of_many(const Column& modules) {
+  constexpr std::int64_t kSmallestShare = 10;
+  Column families;
+  std::int64_t all = 0;
+  std::int64_t most = 0;
+  for (const auto& [module, bytes] : modules) {
+    all += bytes;
+    most = std::max(most, families[family_of(module)] += bytes);
+  }
+  if (most >= all / kSmallestShare) return "";
+  const std::string& first = modules.begin()->first;
+  const std::string& last = modules.rbegin()->first;
+  const std::string common(
+      first.begin(), std::mismatch(first.begin(), first.end(), last.begin(), last.end()).first);
+  const std::size_t dot = common.rfind('.');
+  return dot == std::string::npos ? "" : printable(common.substr(0, dot)) + ".*";
+}
+
 std::string module_cell(const Column& modules) {
   if (modules.size() == 1) return cell(modules, std::identity{});
-  const std::string pattern = cell(modules, without_indices);
-  return pattern.ends_with(kAndOthers) ? cell(modules, family_of) : pattern;
+  std::string pattern = cell(modules, without_indices);
+  if (!pattern.ends_with(kAndOthers)) return pattern;
+  const std::string parent = parent_of_many(modules);
+  return parent.empty() ? cell(modules, family_of) : parent;
 }
 
 // Several lines of one file read as that file.

@@ -1,7 +1,11 @@
 #include "report/holders.h"
 
 #include <algorithm>
+#include <array>
+#include <functional>
+#include <set>
 
+#include "report/attribution.h"
 #include "report/details.h"
 
 namespace opmem::report {
@@ -28,22 +32,127 @@ void sort_by_size(std::vector<Holder>& all) {
                    [](const Holder& a, const Holder& b) { return a.bytes > b.bytes; });
 }
 
-// Merges the holders that have one key, moves the largest to `shown`, and returns the others.
-template <class Key>
-std::vector<Holder> take_largest(const std::vector<Holder>& all, Key key, std::size_t most,
-                                 std::int64_t least, std::vector<Holder>& shown) {
-  std::map<decltype(key(all[0])), Holder> merged;
-  for (const Holder& holder : all) absorb(merged[key(holder)], holder);
-  std::vector<Holder> sorted;
-  sorted.reserve(merged.size());
-  for (auto& entry : merged) sorted.push_back(std::move(entry.second));
-  sort_by_size(sorted);
+/// Holders that are not merged yet, so that each of their columns has one value.
+using HolderList = std::vector<const Holder*>;
+/// Holders with equal keys may share a row. An empty key is no reason to.
+using FoldKey = std::vector<std::string>;
 
-  std::vector<Holder> rest;
-  for (std::size_t i = 0; i < sorted.size(); ++i) {
-    (i < most && sorted[i].bytes >= least ? shown : rest).push_back(std::move(sorted[i]));
+struct HolderGroup {
+  HolderList members;
+  std::int64_t bytes = 0;
+};
+
+// Largest first.
+std::vector<HolderGroup> holder_groups(const HolderList& all, const auto& key_of) {
+  std::map<FoldKey, HolderGroup> by_key;
+  for (const Holder* holder : all) {
+    FoldKey key = key_of(*holder);
+    if (key.empty()) continue;
+    HolderGroup& group = by_key[std::move(key)];
+    group.members.push_back(holder);
+    group.bytes += holder->bytes;
   }
-  return rest;
+  std::vector<HolderGroup> groups;
+  groups.reserve(by_key.size());
+  for (auto& entry : by_key) groups.push_back(std::move(entry.second));
+  std::stable_sort(groups.begin(), groups.end(),
+                   [](const HolderGroup& a, const HolderGroup& b) { return a.bytes > b.bytes; });
+  return groups;
+}
+
+/// The rows so far, and what is in none of them.
+struct FoldedRows {
+  std::vector<Holder> shown;
+  HolderList rest;
+
+  /// Makes a row of each of the largest groups that have from `least` to `most` bytes.
+  void take(const auto& key_of, std::size_t count, std::int64_t least,
+            std::int64_t most = INT64_MAX) {
+    std::set<const Holder*> taken;
+    for (const HolderGroup& group : holder_groups(rest, key_of)) {
+      if (group.bytes > most) continue;
+      if (count-- == 0 || group.bytes < least) break;
+      Holder& row = shown.emplace_back();
+      for (const Holder* member : group.members) absorb(row, *member);
+      taken.insert(group.members.begin(), group.members.end());
+    }
+    std::erase_if(rest, [&](const Holder* holder) { return taken.contains(holder); });
+  }
+};
+
+bool says_something(const std::string& value) {
+  return !value.empty() && value != kUnknown && value != kPreexisting && value != kOutsideScopes;
+}
+
+// "Net.heads.*" for "Net.heads.sentiment.out" at depth 2.
+std::string module_at_depth(const std::string& module, int depth) {
+  std::size_t end = 0;
+  for (; depth > 0 && end != std::string::npos; --depth) end = module.find('.', end + 1);
+  return end == std::string::npos ? module : module.substr(0, end) + ".*";
+}
+
+std::string file_of_line(const std::string& line) { return line.substr(0, line.rfind(':')); }
+
+// Whether a row's blocks have too little in common to be found in the program.
+bool is_remainder(const Holder& row) {
+  const auto share = [](const Column& values, auto part_of) {
+    const std::string first = part_of(only(values));
+    return says_something(first) && std::all_of(values.begin(), values.end(), [&](auto& each) {
+             return part_of(each.first) == first;
+           });
+  };
+  const std::identity whole;
+  return !row.is_kv_cache && !share(row.modules, family_of) && !share(row.lines, whole) &&
+         !share(row.shapes, whole) && !share(row.tags, whole) &&
+         !(share(row.ops, whole) && share(row.lines, file_of_line));
+}
+
+/// A column, or a part of its value.
+struct FoldTrait {
+  Column Holder::*column;
+  std::string (*part_of)(const std::string&) = nullptr;
+
+  FoldKey operator()(const Holder& holder) const {
+    const std::string& value = only(holder.*column);
+    if (!says_something(value)) return {};
+    return {only(holder.roles), part_of != nullptr ? part_of(value) : value};
+  }
+};
+
+template <int Depth>
+std::string module_part(const std::string& module) {
+  return module_at_depth(module, Depth);
+}
+
+// Groups the rest by whichever trait puts most of it in the rows that there is room for. Of those
+// that come close to that, the earlier says more. Returns false if none tells them apart.
+bool take_by_best_trait(FoldedRows& rows, std::size_t count, std::int64_t least) {
+  constexpr std::array<FoldTrait, 9> kTraits = {{{&Holder::lines},
+                                                 {&Holder::library_lines},
+                                                 {&Holder::modules, module_part<3>},
+                                                 {&Holder::modules, module_part<2>},
+                                                 {&Holder::tags},
+                                                 {&Holder::ops},
+                                                 {&Holder::shapes},
+                                                 {&Holder::lines, file_of_line},
+                                                 {&Holder::modules, module_part<1>}}};
+  const FoldTrait* best = nullptr;
+  std::int64_t most_covered = 0;
+  std::int64_t largest = 0;
+  for (const FoldTrait& trait : kTraits) {
+    std::vector<HolderGroup> groups = holder_groups(rows.rest, trait);
+    // What all of them share would only give the remainder again.
+    if (groups.size() == 1 && groups[0].members.size() == rows.rest.size()) continue;
+    groups.resize(std::min(groups.size(), count));
+    std::int64_t covered = 0;
+    for (const HolderGroup& group : groups) covered += group.bytes;
+    if (covered - covered / 4 <= most_covered) continue;
+    best = &trait;
+    most_covered = covered;
+    largest = groups.front().bytes;
+  }
+  if (best != nullptr) rows.take(*best, count, std::min(least, largest / 4));
+  return best != nullptr;
 }
 
 // One for each attribution.
@@ -108,36 +217,48 @@ Holders holders(const MemoryView& view, const Folding& folding, const BlockCount
   const auto likeness = [&](const Holder& h) {
     const bool needs_op =
         !folding.is_brief || only(h.shapes) == kUnknown || only(h.lines) == kUnknown;
-    return std::vector<std::string>{only(h.roles),
-                                    only(h.shapes),
-                                    needs_op ? only(h.ops) : "",
-                                    without_indices(only(h.modules)),
-                                    only(h.lines),
-                                    only(h.library_lines),
-                                    only(h.tags),
-                                    folding.is_brief ? "" : only(h.idle_since),
-                                    only(h.sources)};
+    return FoldKey{only(h.roles),
+                   only(h.shapes),
+                   needs_op ? only(h.ops) : "",
+                   without_indices(only(h.modules)),
+                   only(h.lines),
+                   only(h.library_lines),
+                   only(h.tags),
+                   folding.is_brief ? "" : only(h.idle_since),
+                   only(h.sources)};
   };
   const auto family = [](const Holder& h) {
-    return std::pair(only(h.roles), family_of(only(h.modules)));
+    return FoldKey{only(h.roles), family_of(only(h.modules))};
   };
-  const auto role = [](const Holder& h) { return only(h.roles); };
+  const auto role = [](const Holder& h) { return FoldKey{only(h.roles)}; };
 
-  Holders result;
-  std::vector<Holder> rest = distinct_holders(view, counts);
-  take_kv_cache(rest, result.shown);
+  FoldedRows alike;
+  std::vector<Holder> all = distinct_holders(view, counts);
+  take_kv_cache(all, alike.shown);
+  for (const Holder& holder : all) alike.rest.push_back(&holder);
   const std::int64_t percent = view.bytes / 100;
-  const bool all_fit = !folding.is_brief && rest.size() <= folding.groups;
+  const bool all_fit = !folding.is_brief && all.size() <= folding.groups;
   const std::int64_t least = all_fit ? 0 : percent * folding.percent;
-  rest = take_largest(rest, likeness, folding.groups, least, result.shown);
-  rest = take_largest(rest, family, folding.families, least, result.shown);
-  rest = take_largest(rest, role, folding.families, least, result.shown);
-  sort_by_size(result.shown);
+  alike.take(likeness, folding.groups, least);
+
+  FoldedRows rows = alike;
+  rows.take(family, folding.families, least);
+  rows.take(role, folding.families, least);
+  sort_by_size(rows.shown);
+  if (folding.families != 0 && !rows.shown.empty() && is_remainder(rows.shown.front()) &&
+      take_by_best_trait(alike, 2 * folding.families, least)) {
+    rows = std::move(alike);
+    sort_by_size(rows.shown);
+    rows.take(role, 1, least, rows.shown.front().bytes - 1);
+    sort_by_size(rows.shown);
+  }
+
+  Holders result{std::move(rows.shown), {}};
   if (folding.families == 0 && result.shown.size() > folding.groups) {  // The cache was one more.
-    rest.push_back(std::move(result.shown.back()));
+    result.rest = std::move(result.shown.back());
     result.shown.pop_back();
   }
-  for (const Holder& holder : rest) absorb(result.rest, holder);
+  for (const Holder* holder : rows.rest) absorb(result.rest, *holder);
   return result;
 }
 

@@ -26,6 +26,7 @@ struct Holder {
 struct Folding {
   std::size_t groups = 8;    // Of like blocks.
   std::size_t families = 4;  // Of the other blocks, by role and module; then as many by role.
+                             // If the largest would say nothing, twice as many by another trait.
   std::int64_t percent = 2;
   /// Blocks of one shape and line are alike, whichever op made them. None is called idle, since
   /// the fixes say which are worth dropping.

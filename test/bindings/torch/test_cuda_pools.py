@@ -158,6 +158,43 @@ def test_fragmentation_and_live_memory_are_still_named():
     del kept
 
 
+def test_a_full_card_with_a_few_gaps_is_not_called_fragmented():
+    piece = free_megabytes() // 50 // 2 * 2
+    with opmem.profile() as prof:
+        block(49 * piece)
+        kept = [block(piece) for _ in range(49)]
+        del kept[30], kept[20], kept[10]
+        with pytest.raises(torch.OutOfMemoryError):
+            block(piece * 5 // 2)
+    assert "live memory" in cause_of_failure(prof)
+    assert "in smaller pieces" in cause_of_failure(prof)
+
+
+def test_a_first_forward_pass_that_fails_may_need_any_amount():
+    fifth = free_megabytes() // 5 // 2 * 2 - 50
+    block(5 * fifth)
+    kept = [block(fifth) for _ in range(5)][::2]
+    with opmem.profile() as prof:
+        torch.nn.Linear(8, 8).cuda()(torch.ones(8, device="cuda"))
+        with pytest.raises(torch.OutOfMemoryError):
+            block(fifth * 3 // 2)
+    assert "live memory" in cause_of_failure(prof)
+    del kept
+
+
+def test_a_profile_that_allocates_nothing_exports_the_pools_segments(tmp_path):
+    _held = block(30)
+    block(50)
+    with opmem.profile() as prof:
+        pass
+    prof.export(tmp_path / "idle.pickle")
+    ours = pickle.loads((tmp_path / "idle.pickle").read_bytes())["segments"]
+    keys = ("address", "total_size", "allocated_size")
+    assert sorted([each[key] for key in keys] for each in ours) == sorted(
+        [each[key] for key in keys] for each in torch.cuda.memory_snapshot()
+    )
+
+
 @pytest.mark.parametrize("freed", ["before", "inside"])
 def test_a_block_that_another_stream_may_use_is_waiting(freed, monkeypatch):
     monkeypatch.setenv("OPMEM_VIRTUAL_GPU_LATE_EVENTS", "1")

@@ -64,6 +64,38 @@ def test_one_step_of_a_deep_model_is_no_leak(options):
     assert prof.growth() == []
 
 
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.cell = nn.Linear(64, 64)
+
+    def forward(self, x):
+        return [x := self.cell(x).tanh() for _ in range(30)]
+
+
+@pytest.mark.parametrize("options", [{}, {"explain": True}], ids=["plain", "explained"])
+def test_one_forward_pass_is_no_leak(options):
+    weight = torch.ones(64, 64, requires_grad=True)
+
+    def by_hand(x):
+        for _ in range(30):
+            x = torch.tanh(x @ weight)
+        return x
+
+    for forward in (nn.Sequential(*(network() for _ in range(20))), Recurrent(), by_hand):
+        with opmem.profile(**options) as prof:
+            _output = forward(torch.ones(8, 64))
+        assert prof.growth() == []
+
+
+def test_results_that_pile_up_with_no_step_are_a_leak():
+    weight, kept = torch.ones(64, 64), []
+    with opmem.profile(explain=True) as prof:
+        for _ in range(30):
+            kept.append(nn.functional.linear(torch.ones(8, 64), weight))
+    assert [site.bytes_per_step for site in prof.growth()] == [8 * ROW]
+
+
 def test_calls_of_a_compiled_function_are_steps_and_its_compilations_count(tmp_path):
     @torch.compile(backend="eager", dynamic=False)
     def scale(x):
@@ -77,3 +109,10 @@ def test_calls_of_a_compiled_function_are_steps_and_its_compilations_count(tmp_p
     assert [site.bytes_per_step for site in prof.growth()] == [ROW]
     text = run(OPMEM, "check", tmp_path / "run.opmem", "--max-growth", "0", status=1).stdout
     assert "scale  8 compilations" in text
+
+
+def test_the_many_members_of_a_dict_are_one_row():
+    with opmem.profile(explain=True) as prof:
+        heads = nn.ModuleDict({f"task_{i}": nn.Linear(64, 64) for i in range(50)})
+        sum(head(torch.ones(64)).sum() for head in heads.values()).backward()
+    assert "ModuleDict.* " in prof.summary()
