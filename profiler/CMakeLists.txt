@@ -17,6 +17,8 @@ opmem_library(opmem_profiler profiler)
 opmem_public_headers(opmem_profiler)
 target_link_libraries(opmem_profiler PUBLIC opmem::c10_mem PRIVATE $<BUILD_INTERFACE:opmem_stages>)
 
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+file(RELATIVE_PATH bin_to_data ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR})
 add_subdirectory(fit)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
@@ -24,12 +26,8 @@ add_executable(opmem_cli ${cli_sources})
 opmem_warnings(opmem_cli)
 list(FILTER cli_sources EXCLUDE REGEX "/main.cpp$")
 opmem_join_folders(opmem_cli ${cli_sources})
-target_include_directories(opmem_cli PRIVATE src)
-target_link_libraries(opmem_cli PRIVATE opmem::profiler opmem_sandbox opmem_cli11 opmem_fmt opmem_json)
-file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-file(RELATIVE_PATH bin_to_data ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR})
-target_compile_definitions(opmem_cli PRIVATE OPMEM_VERSION="${PROJECT_VERSION}"
-  OPMEM_BIN_TO_LIB="${bin_to_lib}" OPMEM_BIN_TO_DATA="${bin_to_data}")
+target_link_libraries(opmem_cli PRIVATE opmem_fit opmem_cli11 opmem_json)
+target_compile_definitions(opmem_cli PRIVATE OPMEM_VERSION="${PROJECT_VERSION}")
 set_target_properties(opmem_cli PROPERTIES OUTPUT_NAME opmem INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
 install(TARGETS opmem_cli)
 

@@ -32,7 +32,7 @@ opmem_test(profiler_test SOURCES ${sources} ../profiler/cli/system.cpp
 opmem_join_folders(profiler_test ${sources})
 target_include_directories(profiler_test PRIVATE ../profiler)
 set(old_traces OPMEM_OLD_TRACES="${CMAKE_CURRENT_SOURCE_DIR}/traces")
-target_compile_definitions(profiler_test PRIVATE ${old_traces} OPMEM_BIN_TO_DATA="")
+target_compile_definitions(profiler_test PRIVATE ${old_traces})
 
 opmem_test(c_api_test SOURCES profiler/c_api_test.c LINK opmem::profiler)
 if(CMAKE_C_FLAGS MATCHES "sanitize")  # The library then needs the sanitizers' C++ runtime.

@@ -49,7 +49,5 @@ foreach(name cuda.so nvidia-ml.so.1)
   add_dependencies(opmem_virtual_gpu ${target})
 endforeach()
 
-target_include_directories(opmem_cli PRIVATE ${CMAKE_CURRENT_SOURCE_DIR}/..)
-
 # What computes small tensors is installed as source, and compiled against the user's torch.
 install(DIRECTORY values/ DESTINATION ${CMAKE_INSTALL_DATADIR}/opmem/virtual_gpu)

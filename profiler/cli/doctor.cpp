@@ -2,18 +2,19 @@
 
 #include "commands.h"
 #include "report/text.h"
+#include "fit/launch.h"
 #include "system.h"
 
 namespace opmem::cli {
 
 // What there is to try is Python's, so the package does the work. Without it only files can lack.
 int doctor() {
-  const std::filesystem::path checks = program_folder().parent_path() / "_doctor";
-  if (exists(checks)) execute(own_python(), {own_python(), checks});
+  const std::filesystem::path checks = fit::program_folder().parent_path() / "_doctor";
+  if (exists(checks)) fit::execute(own_python(), {own_python(), checks});
   int status = 0;
   for (const auto& [part, file] :
        {std::pair("opmem run", "opmem/signal-witness"), std::pair("--heap", "libopmem_heap.so")}) {
-    const auto path = (program_folder() / OPMEM_BIN_TO_LIB / file).lexically_normal();
+    const auto path = fit::library_folder() / file;
     if (exists(path)) {
       fmt::print("ok      {}: its files are installed\n", part);
     } else {

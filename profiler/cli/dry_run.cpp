@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "report/layout.h"
+#include "fit/launch.h"
 #include "system.h"
 
 namespace opmem::cli {
@@ -14,7 +15,7 @@ namespace fs = std::filesystem;
 using sandbox::Change;
 
 std::vector<std::string> hub_command() {
-  const fs::path server = program_folder().parent_path() / "_hub_proxy";
+  const fs::path server = fit::program_folder().parent_path() / "_hub_proxy";
   if (!exists(server)) return {};  // This opmem is for C and C++.
   return {own_python(), "-E", "-B", server};
 }
@@ -97,18 +98,12 @@ std::optional<sandbox::Options> sandbox_options(const SandboxArguments& argument
   return options;
 }
 
-std::unique_ptr<sandbox::Sandbox> make_sandbox(const std::optional<sandbox::Options>& options) {
-  try {
-    return options ? std::make_unique<sandbox::Sandbox>(*options) : nullptr;
-  } catch (const sandbox::Unavailable& error) {
-    throw std::runtime_error(fmt::format(
-        "the program was not started, as its files cannot be protected: {}. The sandbox needs "
-        "Linux "
-        "4.8 or later with ptrace and seccomp, and cannot run under a debugger or another sandbox "
-        "of "
-        "opmem's. --no-sandbox runs without it, and made-up values can then replace real files",
-        error.what()));
-  }
+std::string unavailable_text(const sandbox::Unavailable& error) {
+  return fmt::format(
+      "the program was not started, as its files cannot be protected: {}. The sandbox needs Linux "
+      "4.8 or later with ptrace and seccomp, and cannot run under a debugger or another sandbox of "
+      "opmem's. --no-sandbox runs without it, and made-up values can then replace real files",
+      error.what());
 }
 
 fs::path keep_files_in(const std::string& folder, const sandbox::Effects& effects) {

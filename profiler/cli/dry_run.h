@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "sandbox/sandbox.h"
+#include "fit/sandbox/sandbox.h"
 
 namespace opmem::cli {
 
@@ -16,8 +16,8 @@ struct SandboxArguments {
 /// Says which protections the flags take away. Empty with --no-sandbox.
 std::optional<sandbox::Options> sandbox_options(const SandboxArguments& arguments);
 
-/// Null if there are no options. Throws an error that names --no-sandbox if it cannot be made.
-std::unique_ptr<sandbox::Sandbox> make_sandbox(const std::optional<sandbox::Options>& options);
+/// Says what the system refused, and names --no-sandbox.
+std::string unavailable_text(const sandbox::Unavailable& error);
 
 /// Moves what the program wrote into the folder of `-o`, if that is not empty, and says where it
 /// is. A failure is printed, and takes nothing from the run's answer.

@@ -5,20 +5,24 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cstring>
+#include <fstream>
 #include <regex>
 
 #include "commands.h"
-#include "fit_answer.h"
-#include "fit_keeper.h"
-#include "fit_search.h"
+#include "fit/keeper.h"
+#include "fit_output.h"
 #include "os/terminal.h"
 #include "report/text.h"
-#include "virtual_gpu.h"
+#include "relay.h"
+#include "system.h"
 
 namespace opmem::cli {
 namespace {
 
-using Command = std::vector<std::string>;
+using fit::Command;
+using fit::Variant;
+using fit::Verdict;
 
 // The median of what four published out-of-memory messages show outside torch's allocator.
 constexpr const char* kDefaultMargin = "1GiB";
@@ -40,41 +44,29 @@ std::int64_t whole_number(const std::string& text, const char* option, std::int6
   return number;
 }
 
-FitSetting setting_of(const FitArguments& arguments) {
-  FitSetting setting{machine_named(arguments.gpu, "--gpu")};
-  setting.capacity = arguments.memory ? detail::parse_size(*arguments.memory, "--memory")
-                                      : static_cast<std::int64_t>(setting.machine.card->bytes);
-  if (setting.capacity > kMaxCapacity) throw std::invalid_argument("--memory is at most 4 TiB");
-  setting.margin = detail::parse_size(arguments.margin.value_or(kDefaultMargin), "--margin");
-  if (setting.room() <= 0) {
+fit::TrialRequest request_of(const FitArguments& arguments, const Command& program) {
+  fit::TrialRequest request{program, machine_named(arguments.gpu, "--gpu")};
+  request.capacity = arguments.memory ? detail::parse_size(*arguments.memory, "--memory")
+                                      : static_cast<std::int64_t>(request.machine.card->bytes);
+  if (request.capacity > kMaxCapacity) throw std::invalid_argument("--memory is at most 4 TiB");
+  request.margin = detail::parse_size(arguments.margin.value_or(kDefaultMargin), "--margin");
+  if (request.room() <= 0) {
     throw std::invalid_argument(
         fmt::format("a margin of {} leaves nothing of the card's {}: give a smaller --margin",
-                    format_bytes(setting.margin), format_bytes(setting.capacity)));
+                    format_bytes(request.margin), format_bytes(request.capacity)));
   }
-  setting.steps = whole_number(arguments.steps.value_or("3"), "--steps", 1, kMaxSteps);
-  setting.most_steps = arguments.steps ? setting.steps : kStepsToSeeGrowth;
-  if (arguments.ranks) setting.ranks = whole_number(*arguments.ranks, "--ranks", 1, kMaxRanks);
-  if (setting.ranks != 0 && arguments.gpu.find(':') == std::string::npos) {
-    int& cards = setting.machine.count;  // Of equal nodes, as large as can be.
-    for (cards = kCardsInNode; setting.ranks % cards != 0;) --cards;
+  request.steps = whole_number(arguments.steps.value_or("3"), "--steps", 1, kMaxSteps);
+  request.most_steps = arguments.steps ? request.steps : kStepsToSeeGrowth;
+  if (arguments.ranks) request.ranks = whole_number(*arguments.ranks, "--ranks", 1, kMaxRanks);
+  if (request.ranks != 0 && arguments.gpu.find(':') == std::string::npos) {
+    int& cards = request.machine.count;  // Of equal nodes, as large as can be.
+    for (cards = kCardsInNode; request.ranks % cards != 0;) --cards;
   }
-  setting.keeps_stdout = arguments.as_json;
-  return setting;
+  request.keeps_stdout = arguments.as_json;
+  return request;
 }
 
-struct Searched {
-  std::string name;
-  std::int64_t low;
-  std::int64_t high;
-
-  Command command_for(std::int64_t value, Command command) const {
-    const std::regex mark("\\{" + name + "\\}");
-    for (std::string& word : command) word = std::regex_replace(word, mark, std::to_string(value));
-    return command;
-  }
-};
-
-Searched searched_of(const std::string& text, const Command& program) {
+fit::Range range_of(const std::string& text, const Command& program) {
   std::smatch parts;
   if (text.size() > 200 ||
       !std::regex_match(text, parts, std::regex(R"(([A-Za-z_][\w-]*)=(\d+)\.\.(\d+))"))) {
@@ -82,66 +74,57 @@ Searched searched_of(const std::string& text, const Command& program) {
         "--largest takes NAME=LOW..HIGH, as in B=1..512, not '{}'", report::clip(text, 200)));
   }
   const std::int64_t low = whole_number(parts[2], "--largest's LOW", 0, kMaxSearched);
-  Searched searched{parts[1], low, whole_number(parts[3], "--largest's HIGH", low, kMaxSearched)};
-  if (searched.command_for(low, program) == program) {
+  fit::Range range{parts[1], low, whole_number(parts[3], "--largest's HIGH", low, kMaxSearched)};
+  if (range.command_for(low, program) == program) {
     throw std::invalid_argument(fmt::format(
         "--largest needs {{{0}}} in the command, as in: python train.py --batch {{{0}}}",
-        searched.name));
+        range.name));
   }
-  return searched;
+  return range;
 }
 
-// Finds how much it needs, and whether the allocator is to blame.
-void examine(FitAnswer& answer, const Command& command) {
-  if (answer.trial.verdict != Verdict::kTooLarge) return;
-  fmt::print(stderr, "\nopmem: it ran out of memory. Running it with no limit, to see its needs\n");
-  Trial unlimited = run_trial(answer.setting, command, Variant::kUnlimited);
-  if (unlimited.is_complete()) {
-    answer.unlimited = std::move(unlimited);
-  } else {
-    fmt::print(stderr, "\nopmem: that run gave no figure: {}\n",
-               unlimited.cause.empty() ? "it ran out of memory too" : unlimited.cause);
-  }
-  if (answer.shown().allocated > answer.setting.room() || is_expandable_set()) return;
-  fmt::print(stderr, "\nopmem: its tensors may fit. Running it with expandable_segments\n");
-  answer.expandable = run_trial(answer.setting, command, Variant::kExpandable);
+// A progress bar that is killed leaves it hidden.
+void show_cursor() {
+  const char* const terminal = std::getenv("TERM");
+  if (terminal == nullptr || std::strcmp(terminal, "dumb") == 0) return;
+  if (stderr_is_terminal()) std::fputs("\033[?25h", stderr);
 }
 
-FitAnswer answer_for(const FitSetting& setting, const Command& command) {
-  FitAnswer answer{setting, run_trial(setting, command, Variant::kAsGiven)};
-  examine(answer, command);
-  return answer;
-}
+class ProgressPrinter {
+ public:
+  ProgressPrinter(std::string searched_name, std::int64_t room)
+      : name_(std::move(searched_name)), room_(room) {}
 
-FitAnswer largest_for(const FitSetting& setting, const Command& program, const Searched& searched) {
-  FitAnswer answer{setting, {}};
-  FitAnswer::Search found{searched.name, searched.high};
-  LargestSearch search(searched.low, searched.high, setting.room());
-  int run = 0;
-  while (const std::optional<std::int64_t> value = search.next()) {
-    const std::string subject = fmt::format("{}={}", searched.name, *value);
-    fmt::print(stderr, "opmem: run {}, with {}\n", ++run, subject);
-    Trial trial = run_trial(setting, searched.command_for(*value, program), Variant::kAsGiven);
-    const bool is_too_large = trial.verdict == Verdict::kTooLarge;
-    const bool has_failed = !is_too_large && !trial.is_complete();
-    if (is_too_large) {
-      fmt::print(stderr, "\nopmem: {} does not fit\n", subject);
-      search.does_not_fit(*value);
-    } else if (!has_failed) {
-      fmt::print(stderr, "\nopmem: {} reserves {} of {}\n", subject, format_bytes(trial.reserved),
-                 format_bytes(setting.room()));
-      search.fits(*value, trial.allocated, trial.reserved);
-      found.largest = value;
+  void operator()(const fit::Progress& progress) {
+    if (progress.result == nullptr) return starting(progress);
+    show_cursor();
+    const fit::Trial& trial = *progress.result;
+    if (progress.variant == Variant::kUnlimited && !trial.has_figures()) {
+      fmt::print(stderr, "\nopmem: that run gave no figure: {}\n",
+                 trial.cause ? cause_text(*trial.cause) : "it ran out of memory too");
+    } else if (progress.value && trial.verdict == Verdict::kTooLarge) {
+      fmt::print(stderr, "\nopmem: {}={} does not fit\n", name_, *progress.value);
+    } else if (progress.value && trial.has_figures()) {
+      fmt::print(stderr, "\nopmem: {}={} reserves {} of {}\n", name_, *progress.value,
+                 format_bytes(trial.reserved), format_bytes(room_));
     }
-    if (is_too_large && found.largest) continue;
-    answer.trial = std::move(trial);
-    found.value = *value;
-    if (has_failed) break;
   }
-  examine(answer, searched.command_for(found.value, program));
-  answer.search = std::move(found);
-  return answer;
-}
+
+ private:
+  void starting(const fit::Progress& progress) {
+    if (progress.value) {
+      fmt::print(stderr, "opmem: run {}, with {}={}\n", ++runs_, name_, *progress.value);
+    } else if (progress.variant == Variant::kUnlimited) {
+      fmt::print(stderr, "\nopmem: it ran out of memory. Running it with no limit, to see its needs\n");
+    } else if (progress.variant == Variant::kExpandable) {
+      fmt::print(stderr, "\nopmem: its tensors may fit. Running it with expandable_segments\n");
+    }
+  }
+
+  std::string name_;
+  std::int64_t room_;
+  int runs_ = 0;
+};
 
 void make_folder(const std::string& folder) {
   std::error_code error;
@@ -159,33 +142,39 @@ void keep_trace(const std::filesystem::path& trace, const std::filesystem::path&
   copy_file(trace, copy);
 }
 
-int print_answer(const FitAnswer& answer, const FitArguments& arguments) {
+int print_answer(const fit::Answer& answer, const FitArguments& arguments) {
   const sandbox::Effects& effects = answer.shown().effects;
   const std::filesystem::path kept = keep_files_in(arguments.folder.value_or(""), effects);
   const report::Width width = os::terminal_width();
-  fmt::print(arguments.as_json ? stderr : stdout, "{}{}", answer_text(answer, width),
-             report::fit_lines(effects_text(effects, kept), width));
+  const std::string screen =
+      answer_text(answer, width) + report::fit_lines(effects_text(effects, kept), width);
+  if (arguments.screen_file) {
+    std::ofstream(*arguments.screen_file) << screen;
+  } else {
+    fmt::print(arguments.as_json ? stderr : stdout, "{}", screen);
+  }
   if (arguments.as_json) fmt::print("{}", answer_json(answer));
   if (arguments.folder) {
-    for (const Trace& trace : answer.shown().traces) keep_trace(trace.path, *arguments.folder);
+    for (const auto& trace : answer.shown().traces) keep_trace(trace.path, *arguments.folder);
   }
-  if (answer.trial.verdict == Verdict::kUnknown) return kFailure;
+  if (answer.trial.verdict == Verdict::kInconclusive) return kFailure;
   return answer.trial.verdict == Verdict::kFits ? 0 : kOverLimit;
 }
 
 }  // namespace
 
-int fit(const FitArguments& arguments, const Command& program) {
-  FitSetting setting = setting_of(arguments);
-  std::optional<Searched> searched;
-  if (arguments.largest) searched = searched_of(*arguments.largest, program);
-  setting.sandbox = sandbox_options(arguments.sandbox);
+int fit_command(const FitArguments& arguments, const Command& program) {
+  fit::TrialRequest request = request_of(arguments, program);
+  std::optional<fit::Range> range;
+  if (arguments.largest) range = range_of(*arguments.largest, program);
+  request.sandbox = sandbox_options(arguments.sandbox);
   if (arguments.folder) make_folder(*arguments.folder);
+  const ProgressPrinter printer(range ? range->name : "", request.room());
   try {
     return print_answer(
-        searched ? largest_for(setting, program, *searched) : answer_for(setting, program),
+        range ? fit::find_largest(request, *range, printer) : fit::check(request, printer),
         arguments);
-  } catch (const Interrupted& interrupted) {
+  } catch (const fit::Interrupted& interrupted) {
     end_like({128 + interrupted.signal, interrupted.signal});
   }
 }

@@ -17,11 +17,13 @@ struct FitArguments {
   std::optional<std::string> steps;
   std::optional<std::string> largest;
   std::optional<std::string> folder;
+  /// For opmem.fit(), which keeps the screen apart from the program's output.
+  std::optional<std::string> screen_file;
   SandboxArguments sandbox;
   bool as_json = false;
 };
 
 /// Returns the exit status, or throws for misuse.
-int fit(const FitArguments& arguments, const std::vector<std::string>& program);
+int fit_command(const FitArguments& arguments, const std::vector<std::string>& program);
 
 }  // namespace opmem::cli

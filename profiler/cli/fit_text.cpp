@@ -1,60 +1,38 @@
 #include <fmt/core.h>
 
-#include <algorithm>
+#include <cstring>
 
-#include "fit_answer.h"
+#include "fit_output.h"
 #include "report/summary.h"
-#include "report/trend.h"
-#include "virtual_gpu.h"
 
 namespace opmem::cli {
 namespace {
 
-// The most that was seen outside torch's allocator: docs/fit.md has the sources.
-constexpr std::int64_t kLargestMargin = std::int64_t{3564} << 20;
-
-// As in _virtual_gpu/steps.py. Less than this is such as a list of losses.
-constexpr std::int64_t kLeastGrowth = 64 << 10;
-
-// What grows on the card, if the program was stopped with steps still to take.
-struct CardGrowth {
-  std::int64_t bytes_per_step = 0;
-  report::Leaks leaks = {};
-};
-
-CardGrowth card_growth(const Trial& trial) {
-  if (trial.reason != "steps" || !trial.is_complete()) return {};
-  const report::Leaks all = report::leaks(trial.traces.front().report);
-  for (const report::DeviceLeaks& each : all.devices) {
-    if (each.device != trial.device || !each.has_steps || each.bytes_per_step < kLeastGrowth)
-      continue;
-    CardGrowth growth{each.bytes_per_step};
-    growth.leaks.steps = all.steps;
-    growth.leaks.has_retainers = all.has_retainers;
-    growth.leaks.devices = {each};
-    return growth;
-  }
-  return {};
-}
+using fit::Answer;
+using fit::Trial;
+using fit::Verdict;
+using report::printable;
 
 std::string fact(const char* label, const std::string& text) {
   return text.empty() ? "" : fmt::format("  {:<12} {}\n", label, text);
 }
 
-std::string card_words(const FitAnswer& answer) {
-  const std::int64_t ranks = answer.shown().number("ranks");
-  const std::string card = fmt::format("a virtual {}", answer.setting.machine.card->key);
+std::string card_words(const Answer& answer) {
+  const std::int64_t ranks = answer.shown().ranks;
+  const std::string card = fmt::format("a virtual {}", answer.request.machine.card->key);
   return ranks > 1 ? fmt::format("{}, as rank 0 of {}", card, ranks) : card;
 }
 
-std::string headline(const FitAnswer& answer, bool grows) {
+std::string headline(const Answer& answer) {
   const Trial& trial = answer.trial;
-  const std::int64_t room = answer.setting.room();
+  const std::int64_t room = answer.request.room();
+  const bool grows = answer.outlook.growth.has_value();
   const std::string subject =
-      answer.search ? fmt::format("{}={}", answer.search->name, answer.search->value) : "it";
-  if (trial.verdict == Verdict::kUnknown) {
-    return fmt::format("Cannot tell whether {} fits: {}{}\n", subject, trial.cause,
-                       trial.cause.ends_with('.') ? "" : ".");
+      answer.search ? fmt::format("{}={}", answer.search->range.name, answer.search->value) : "it";
+  if (trial.cause) {
+    const std::string cause = cause_text(*trial.cause);
+    return fmt::format("Cannot tell whether {} fits: {}{}\n", subject, cause,
+                       cause.ends_with('.') ? "" : ".");
   }
   const std::string who = answer.search ? subject : "It";
   if (trial.verdict == Verdict::kFits && grows) {
@@ -77,174 +55,152 @@ std::string headline(const FitAnswer& answer, bool grows) {
                      format_bytes(shown.allocated), format_bytes(room));
 }
 
-std::string search_words(const FitAnswer& answer) {
+std::string search_words(const Answer& answer) {
   if (!answer.search || !answer.search->largest) return "";
-  const auto& [name, high, value, largest] = *answer.search;
-  const std::string found = fmt::format("{}={}", name, largest.value_or(0));
-  if (!answer.trial.is_complete()) return found + " was the last to fit";
-  const char* const proviso = answer.trial.lacks_bytes ? "at most " : "";
-  if (value == high) return fmt::format("{}{}, the end of the range", proviso, found);
-  return fmt::format("{}{}, since {}={} runs out of memory", proviso, found, name, value + 1);
+  const auto& [range, value, largest] = *answer.search;
+  const std::string found = fmt::format("{}={}", range.name, largest.value_or(0));
+  if (!answer.trial.has_figures()) return found + " was the last to fit";
+  const char* const proviso = answer.trial.is_lower_bound() ? "at most " : "";
+  if (value == range.high) return fmt::format("{}{}, the end of the range", proviso, found);
+  return fmt::format("{}{}, since {}={} runs out of memory", proviso, found, range.name, value + 1);
 }
 
-std::string closeness(const FitAnswer& answer) {
-  const FitSetting& setting = answer.setting;
-  const std::int64_t most = setting.capacity - answer.trial.reserved;
-  if (answer.trial.verdict != Verdict::kFits || most >= kLargestMargin) return "";
-  return fmt::format("it leaves {} for the margin, and real cards have taken up to {}",
-                     format_bytes(most), format_bytes(kLargestMargin));
-}
-
-std::string failure_facts(const FitAnswer& answer) {
-  const Trial& trial = answer.trial;
-  const std::vector<OutOfMemoryReport> failures = trial.traces.front().report.out_of_memory();
-  if (failures.empty()) return "";
-  const OutOfMemoryReport& last = failures.back();
+std::string failure_facts(const Trial& trial) {
+  if (!trial.failure) return "";
+  const OutOfMemoryReport& last = *trial.failure;
   if (trial.verdict != Verdict::kTooLarge) {
     return fact("recovered", fmt::format("torch did without {} in {}, which may be slower",
-                                         format_bytes(last.requested), report::printable(last.op)));
+                                         format_bytes(last.requested), printable(last.op)));
   }
-  const std::string when = trial.number("optimizers") + trial.steps == 0
-                               ? ""
-                               : fmt::format("in step {}, ", trial.steps + 1);
-  const bool has_handler = trial.reason == "memory" && !trial.message.empty();
-  return fact("runs out", fmt::format("{}asking for {} at {}", when, format_bytes(last.requested),
-                                      report::printable(last.line))) +
-         fact("caught", has_handler ? trial.message +
-                                          " may catch that error and go on, which "
-                                          "does not count as fitting"
-                                    : "");
+  const std::string when =
+      trial.optimizers + trial.steps == 0 ? "" : fmt::format("in step {}, ", trial.steps + 1);
+  std::string text = fact("runs out", fmt::format("{}asking for {} at {}", when,
+                                                  format_bytes(last.requested), printable(last.line)));
+  if (trial.stop == fit::Stop::kOutOfMemory && !trial.stopped_at.empty()) {
+    text += fact("caught", printable(trial.stopped_at) +
+                               " may catch that error and go on, which does not count as fitting");
+  }
+  return text;
 }
 
-std::string expandable_words(const FitAnswer& answer) {
-  if (!answer.expandable) return "";
-  const Trial& trial = *answer.expandable;
+std::string expandable_words(const Trial& trial) {
   const std::string with = "with PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True it ";
   if (trial.verdict == Verdict::kTooLarge) return with + "does not fit either";
-  if (trial.verdict == Verdict::kUnknown) return with + "may fit, but " + trial.cause;
+  if (trial.cause) return with + "may fit, but " + cause_text(*trial.cause);
   return with + "fits, and reserves " + format_bytes(trial.reserved);
 }
 
-// Another card has other workspaces and kernels, so this is no verdict.
-std::string other_cards(const FitAnswer& answer) {
-  if (!answer.unlimited || answer.unlimited->lacks_bytes) return "";
-  std::vector<virtual_gpu::Card> cards(virtual_gpu::kCards.begin(), virtual_gpu::kCards.end());
-  std::sort(cards.begin(), cards.end(), [](auto& a, auto& b) { return a.bytes < b.bytes; });
-  std::vector<std::string> roomy;
-  std::vector<std::string> tight;
-  for (const virtual_gpu::Card& card : cards) {
-    const std::int64_t room = static_cast<std::int64_t>(card.bytes) - answer.setting.margin;
-    if (room <= answer.setting.room() || room < answer.unlimited->allocated) continue;
-    // Before Ampere there is no flash attention, so a run on a later card says little of it.
-    const bool lacks_kernels =
-        card.architecture.major < 8 && answer.setting.machine.card->architecture.major >= 8;
-    const bool is_roomy = room >= answer.unlimited->reserved && !lacks_kernels;
-    (is_roomy ? roomy : tight).emplace_back(card.key);
-  }
+std::string other_cards_words(const fit::OtherCards& cards) {
   std::vector<std::string> parts;
-  if (!roomy.empty()) parts.push_back("it would fit on " + report::join(roomy, ", "));
-  if (!tight.empty()) parts.push_back("it might on " + report::join(tight, ", "));
+  if (!cards.would_fit.empty())
+    parts.push_back("it would fit on " + report::join(cards.would_fit, ", "));
+  if (!cards.might_fit.empty())
+    parts.push_back("it might on " + report::join(cards.might_fit, ", "));
   return parts.empty() ? "no known card is large enough" : report::join(parts, "; ");
 }
 
-std::string when_full(const Trial& trial, std::int64_t room, std::int64_t gain) {
-  return fmt::format("At that rate the card is full by step {}",
-                     trial.steps + 1 + (room - trial.allocated) / gain);
-}
-
-std::string growth_words(const FitAnswer& answer, std::int64_t gain) {
-  const bool has_room = answer.shown().allocated <= answer.setting.room();
-  return fmt::format("by {} a step. {}", format_bytes(gain),
-                     has_room ? when_full(answer.shown(), answer.setting.room(), gain)
-                              : "A larger card would only fill later");
-}
-
-// Batches of random lengths differ from step to step too, so only a trend is carried forward.
-std::string peaks_fact(const Trial& trial, std::int64_t room) {
-  constexpr std::int64_t kMostSteps = 8;  // Each takes a pass over the trace.
-  if (trial.reason != "steps" || trial.steps < 3 || trial.number("optimizers") > 1) return "";
-  std::vector<std::int64_t> steps;
-  std::vector<std::int64_t> peaks;
-  try {
-    // The first step lacks the optimizer's state.
-    for (auto step = std::max<std::int64_t>(trial.steps - kMostSteps + 1, 2); step <= trial.steps;
-         ++step) {
-      steps.push_back(step);
-      peaks.push_back(trial.traces.front().report.peak(trial.device, {.step = step}).bytes);
-    }
-  } catch (const std::exception&) {
-    return "";  // The trace no longer holds those steps.
-  }
-  const std::int64_t least = std::max<std::int64_t>(trial.allocated / 1000, 1 << 20);
-  if (const std::int64_t gain = report::rate_of_site(steps, peaks, {}); gain >= least) {
-    return fact("rising", fmt::format("the peak rises by {} a step. {}", format_bytes(gain),
-                                      when_full(trial, room, gain)));
-  }
-  const auto [low, high] = std::minmax_element(peaks.begin(), peaks.end());
-  if (*high - *low < least) return "";
-  return fact("varies",
-              fmt::format("steps {} to {} peaked between {} and {}: a larger batch would need more",
-                          steps.front(), steps.back(), format_bytes(*low), format_bytes(*high)));
+std::string trend_words(const fit::Trend& trend) {
+  return fmt::format("by {} a step. {}", format_bytes(trend.bytes_per_step),
+                     trend.full_by_step
+                         ? fmt::format("At that rate the card is full by step {}", *trend.full_by_step)
+                         : "A larger card would only fill later");
 }
 
 std::string extent_facts(const Trial& trial) {
   const std::string steps = fmt::format("{} step{}", trial.steps, trial.steps == 1 ? "" : "s");
-  if (trial.reason.empty())
+  if (trial.stop == fit::Stop::kNone)
     return fact("ran", trial.steps == 0 ? "to its end" : steps + ", to its end");
-  std::string missed = trial.steps == 0
-                           ? "whatever follows"
-                           : "whatever follows, such as an evaluation or longer batches";
+  std::string missed = "whatever follows, such as an evaluation or longer batches";
   if (trial.steps == 1) missed = "a step beside the optimizer's state, and " + missed;
-  const std::string unstepped = report::printable(trial.note("unstepped"));
-  return fact("ran",
-              fmt::format("{}as far as {}", trial.steps == 0 ? "" : steps + ", ", trial.message)) +
+  const std::string idle = printable(trial.idle_optimizer);
+  return fact("ran", fmt::format("{}, as far as {}", steps, printable(trial.stopped_at))) +
          fact("not reached", missed) +
-         fact("not reached", unstepped.empty() ? "" : "a step of the optimizer from " + unstepped);
+         fact("not reached", idle.empty() ? "" : "a step of the optimizer from " + idle);
 }
 
-std::string holders_text(const FitAnswer& answer, report::Width width) {
+std::string facts(const Answer& answer) {
+  const fit::Outlook& outlook = answer.outlook;
   const Trial& shown = answer.shown();
-  const Report& report = shown.traces.front().report;
-  if (!shown.is_complete()) return '\n' + report.out_of_memory().back().text;
-  // Fixes predict allocated bytes, so a twentieth is left for fragments, or what this run wasted.
-  const std::int64_t room = answer.setting.room();
-  const double share = shown.allocated > room - room / 20
-                           ? 0.95
-                           : static_cast<double>(shown.allocated) / shown.reserved;
-  const auto budget = static_cast<std::int64_t>(share * room);
-  return '\n' + report::summary(
-                    report,
-                    {.device = shown.device, .budget = budget, .has_notes = false, .width = width});
-}
-
-}  // namespace
-
-std::string answer_text(const FitAnswer& answer, report::Width width) {
-  const FitSetting& setting = answer.setting;
-  const Trial& shown = answer.shown();
-  const Verdict verdict = answer.trial.verdict;
-  const CardGrowth growth = card_growth(shown);
-  const bool grows = growth.bytes_per_step != 0;
-  std::string text = '\n' + headline(answer, grows) + fact("largest", search_words(answer));
-  if (verdict == Verdict::kUnknown && !shown.is_complete())
-    return report::fit_lines(text + guesses_text(shown.traces), width);
-
-  text += fact("card", fmt::format("{}, less a margin of {} for the CUDA context and libraries",
-                                   format_bytes(setting.capacity), format_bytes(setting.margin)));
+  std::string text =
+      fact("card", fmt::format("{}, less a margin of {} for the CUDA context and libraries",
+                               format_bytes(answer.request.capacity),
+                               format_bytes(answer.request.margin)));
   const char* const bound = shown.verdict == Verdict::kFits ? "" : "at least ";
   text += fact("peak", fmt::format("{}{} allocated, {} reserved{}", bound,
                                    format_bytes(shown.allocated), format_bytes(shown.reserved),
                                    answer.unlimited ? ", when run with no limit" : ""));
-  text += fact("close", closeness(answer)) + failure_facts(answer) +
-          fact("allocator", expandable_words(answer));
-  text += grows ? fact("growing", growth_words(answer, growth.bytes_per_step))
-                : fact("other cards", other_cards(answer));
-  if (shown.is_complete()) text += extent_facts(shown);
-  if (verdict == Verdict::kFits && !grows) text += peaks_fact(shown, setting.room());
-  text = report::fit_lines(text + guesses_text(shown.traces), width);
-  if (verdict == Verdict::kTooLarge) return text + holders_text(answer, width);
-  if (!grows) return text;
-  return text + '\n' + report::growth_text(report::growth_findings(growth.leaks).front(), width);
+  if (outlook.thin_margin) {
+    text += fact("close",
+                 fmt::format("it leaves {} for the margin, and real cards have taken up to {}",
+                             format_bytes(*outlook.thin_margin), format_bytes(fit::kLargestMargin)));
+  }
+  text += failure_facts(answer.trial);
+  if (answer.expandable) text += fact("allocator", expandable_words(*answer.expandable));
+  if (outlook.growth) text += fact("growing", trend_words(*outlook.growth));
+  if (outlook.other_cards) text += fact("other cards", other_cards_words(*outlook.other_cards));
+  if (shown.has_figures()) text += extent_facts(shown);
+  if (outlook.rise) text += fact("rising", "the peak rises " + trend_words(*outlook.rise));
+  if (const auto& spread = outlook.spread) {
+    text += fact("varies",
+                 fmt::format("steps {} to {} peaked between {} and {}: a larger batch would need more",
+                             spread->first_step, spread->last_step, format_bytes(spread->low),
+                             format_bytes(spread->high)));
+  }
+  return text;
+}
+
+std::string holders_text(const Answer& answer, report::Width width) {
+  const Trial& shown = answer.shown();
+  if (answer.outlook.budget) {
+    return '\n' + report::summary(shown.report(), {.device = shown.device,
+                                                   .budget = answer.outlook.budget,
+                                                   .has_notes = false,
+                                                   .width = width});
+  }
+  if (shown.verdict == Verdict::kTooLarge && shown.failure) return '\n' + shown.failure->text;
+  if (!answer.outlook.growth) return "";
+  return '\n' + report::growth_text(report::growth_findings(answer.outlook.leaks).front(), width);
+}
+
+}  // namespace
+
+std::string cause_text(const fit::Cause& cause) {
+  using enum fit::Cause::Kind;
+  switch (cause.kind) {
+    case kSignal:
+      return fmt::format("the command was killed by signal {} ({})", cause.number,
+                         strsignal(static_cast<int>(cause.number)));
+    case kException:
+      return fmt::format("the program died of {}, as shown above", printable(cause.detail));
+    case kExitStatus:
+      return fmt::format("the command exited with status {}", cause.number);
+    case kNoPython:
+      return "the command ran no Python that opmem could join, as with -I, -E or -S";
+    case kCardUnused:
+      return "the program never used the GPU. fit sees what PyTorch puts on a CUDA device";
+    case kOwnMemoryError:
+      return "the program raised an out-of-memory error of its own";
+    case kSharedCard:
+      return fmt::format("{} processes share the card. Each fits, but their peaks add up to {}",
+                         cause.number, format_bytes(cause.bytes));
+    default:
+      return printable(cause.detail);
+  }
+}
+
+std::vector<Guess> guesses_of(const fit::Trial& trial) {
+  std::vector<Guess> guesses;
+  for (const fit::TraceFile& trace : trial.traces) add_guesses(trace.report, guesses);
+  return guesses;
+}
+
+std::string answer_text(const Answer& answer, report::Width width) {
+  const bool has_facts = !answer.trial.cause || answer.shown().has_figures();
+  return report::fit_lines('\n' + headline(answer) + fact("largest", search_words(answer)) +
+                               (has_facts ? facts(answer) : "") +
+                               guesses_text(guesses_of(answer.shown())),
+                           width) +
+         holders_text(answer, width);
 }
 
 }  // namespace opmem::cli

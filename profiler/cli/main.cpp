@@ -177,7 +177,7 @@ void add_run(CLI::App& app, Action& action, const std::vector<std::string>& prog
 void add_fit(CLI::App& app, Action& action, const std::vector<std::string>& program) {
   const auto [command, arguments] = add_command<FitArguments>(
       app, "fit", "Exit 0 if a PyTorch program fits a GPU, 1 if not, 2 if that cannot be told",
-      action, [program](const FitArguments& given) { return fit(given, program); });
+      action, [program](const FitArguments& given) { return fit_command(given, program); });
   command->add_option("--gpu", arguments->gpu, "The card, which need not be there: h100, a100, t4")
       ->type_name("CARD")
       ->required();
@@ -199,6 +199,7 @@ void add_fit(CLI::App& app, Action& action, const std::vector<std::string>& prog
                "Keep the verdict's trace here, and what the program wrote")
       ->type_name("DIR");
   add_sandbox_options(*command, arguments->sandbox);
+  add_optional(*command, "--screen", arguments->screen_file, "")->group("");
   command->add_flag("--json", arguments->as_json,
                     "Print one object, and all else on standard error");
   command->footer(
@@ -310,7 +311,7 @@ int parse_and_run(int argc, char** argv) {
       "--cmake-dir",
       [&] {
         action = [] {
-          const auto folder = program_folder() / OPMEM_BIN_TO_LIB / "cmake/opmem";
+          const auto folder = fit::library_folder() / "cmake/opmem";
           fmt::print("{}\n", folder.lexically_normal().native());
           return 0;
         };
@@ -347,8 +348,10 @@ int main(int argc, char** argv) {
   try {
     opmem::cli::own_python();
     return opmem::cli::parse_and_run(argc, argv);
+  } catch (const opmem::sandbox::Unavailable& error) {
+    std::fprintf(stderr, "opmem: %s\n", opmem::cli::unavailable_text(error).c_str());
   } catch (const std::exception& error) {
     std::fprintf(stderr, "opmem: %s\n", error.what());
-    return opmem::cli::kFailure;
   }
+  return opmem::cli::kFailure;
 }

@@ -13,7 +13,6 @@
 #include <csignal>
 #include <utility>
 
-#include "system.h"
 #include "witness.h"
 
 namespace opmem::cli {
@@ -202,7 +201,7 @@ Ending run_command(const std::vector<std::string>& command, const sandbox::Sandb
     if (sandbox != nullptr) sandbox->enter();
     std::signal(SIGCHLD, on_child_exit);
     sigprocmask(SIG_SETMASK, &original, nullptr);
-    execute(command.front(), command);
+    fit::execute(command.front(), command);
   }
   close_inherited_descriptors();
   const int status = Relay(child, command, all).wait();

@@ -7,15 +7,12 @@
 #include <string>
 #include <vector>
 
-#include "sandbox/sandbox.h"
+#include "fit/launch.h"
+#include "fit/sandbox/sandbox.h"
 
 namespace opmem::cli {
 
-struct Ending {
-  int status = 0;
-  int signal = 0;  // The signal that killed it, if one did.
-  int process = 0;
-};
+using fit::Ending;
 
 /// Hands the command our descriptors and environment, and waits. If it cannot start, it says why
 /// and ends with a shell's status: 127 or 126. Afterwards stderr is the only inherited descriptor

@@ -40,17 +40,17 @@ void preload_heap_library(const RunArguments& arguments) {
       parse_size(arguments.heap_threshold.value_or("4KiB"), "--heap-threshold");
   setenv(settings::kHeapThreshold, std::to_string(threshold).c_str(), 1);
   const fs::path library =
-      (program_folder() / OPMEM_BIN_TO_LIB / "libopmem_heap.so").lexically_normal();
+      fit::library_folder() / "libopmem_heap.so";
   if (!fs::exists(library)) {
     throw std::runtime_error(
         fmt::format("--heap needs {}: install opmem again", printable(library.native())));
   }
   // LD_PRELOAD is split at spaces, with no way to quote one. The search path is not.
   const bool has_space = library.native().find(' ') != std::string::npos;
-  if (has_space) prepend("LD_LIBRARY_PATH", library.parent_path());
-  prepend("LD_PRELOAD", has_space ? library.filename() : library);
+  if (has_space) fit::prepend("LD_LIBRARY_PATH", library.parent_path());
+  fit::prepend("LD_PRELOAD", has_space ? library.filename() : library);
   // A program built with AddressSanitizer would refuse to start behind another library.
-  prepend("ASAN_OPTIONS", "verify_asan_link_order=0");
+  fit::prepend("ASAN_OPTIONS", "verify_asan_link_order=0");
 }
 
 ProfilerOptions chosen_options(const RunArguments& arguments) {
@@ -73,11 +73,11 @@ void set_environment(const RunArguments& arguments, const fs::path& folder) {
   setenv(settings::kSwitches, detail::switch_names(chosen_options(arguments)).c_str(), 1);
   setenv(settings::kMaxTraceBytes, std::to_string(max_trace).c_str(), 1);
 
-  join_python_processes();
+  fit::join_python_processes();
   unsetenv(settings::kHeapThreshold);
   if (arguments.heap) preload_heap_library(arguments);
   if (arguments.virtual_gpu)
-    use_virtual_gpu(machine_named(*arguments.virtual_gpu, "--virtual-gpu"));
+    fit::use_virtual_gpu(machine_named(*arguments.virtual_gpu, "--virtual-gpu"));
 }
 
 // As a shell's word that no command takes for an option.
@@ -151,8 +151,8 @@ std::string finish_sandbox(sandbox::Sandbox* sandbox, const std::string& chosen_
 
 Ending run_and_report(const RunArguments& arguments, const std::vector<std::string>& program) {
   if (arguments.virtual_gpu) machine_named(*arguments.virtual_gpu, "--virtual-gpu");
-  const std::unique_ptr<sandbox::Sandbox> sandbox =
-      make_sandbox(arguments.virtual_gpu ? sandbox_options(arguments.sandbox) : std::nullopt);
+  const auto options = arguments.virtual_gpu ? sandbox_options(arguments.sandbox) : std::nullopt;
+  const auto sandbox = options ? std::make_unique<sandbox::Sandbox>(*options) : nullptr;
   const fs::path folder = arguments.folder.empty() ? default_folder() : fs::path(arguments.folder);
   set_environment(arguments, folder);
   std::error_code error;

@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <array>
-#include <cstring>
 #include <fstream>
 
 namespace opmem::cli {
@@ -34,8 +33,6 @@ void read_group(const fs::path& mount, const fs::path& group, const char* limit_
 
 }  // namespace
 
-fs::path program_folder() { return fs::canonical("/proc/self/exe").parent_path(); }
-
 const std::string& own_python() {
   static const std::string python = [] {
     const char* const given = std::getenv("OPMEM_PYTHON");
@@ -44,17 +41,6 @@ const std::string& own_python() {
     return name;
   }();
   return python;
-}
-
-void prepend(const char* variable, const std::string& entry) {
-  const char* const own = std::getenv(variable);
-  setenv(variable, (own != nullptr && *own != '\0' ? entry + ':' + own : entry).c_str(), 1);
-}
-
-void join_python_processes() {
-  const fs::path site = (program_folder() / OPMEM_BIN_TO_DATA / "opmem/site").lexically_normal();
-  prepend("PYTHONPATH", site);
-  setenv("OPMEM_RUN_SITE", site.c_str(), 1);  // For opmem.pth.
 }
 
 std::string host_name() {
@@ -66,17 +52,6 @@ std::string host_name() {
 int own_id() { return getpid(); }
 
 bool stderr_is_terminal() { return isatty(STDERR_FILENO) != 0; }
-
-void execute(const std::string& program, const std::vector<std::string>& words) {
-  std::vector<char*> arguments;
-  arguments.reserve(words.size() + 1);
-  for (const std::string& word : words) arguments.push_back(const_cast<char*>(word.c_str()));
-  arguments.push_back(nullptr);
-  execvp(program.c_str(), arguments.data());
-  const int error = errno;
-  std::fprintf(stderr, "opmem: cannot run %s: %s\n", program.c_str(), std::strerror(error));
-  _exit(error == ENOENT ? 127 : 126);
-}
 
 Cgroup read_cgroup(const fs::path& root) {
   const fs::path mount = root / "sys/fs/cgroup";

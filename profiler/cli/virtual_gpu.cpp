@@ -7,7 +7,6 @@
 #include <cstdlib>
 
 #include "report/text.h"
-#include "system.h"
 
 namespace opmem::cli {
 namespace {
@@ -39,29 +38,6 @@ virtual_gpu::Machine machine_named(const std::string& machine, const char* optio
   return *parsed;
 }
 
-void use_virtual_gpu(const virtual_gpu::Machine& machine) {
-  const std::filesystem::path folder =
-      (program_folder() / OPMEM_BIN_TO_LIB / "opmem_virtual_gpu").lexically_normal();
-  // The loader would only warn, and the command would go on to a real card.
-  if (!exists(folder / "libcuda.so.1") ||
-      folder.native().find_first_of(":;") != std::string::npos) {
-    throw std::runtime_error(
-        fmt::format("the virtual GPU needs {}, with no ':' or ';' in its path: install opmem again",
-                    report::printable((folder / "libcuda.so.1").native())));
-  }
-  const std::string count = machine.count == 1 ? "" : fmt::format(":{}", machine.count);
-  setenv(virtual_gpu::kCardVariable, (std::string(machine.card->key) + count).c_str(), 1);
-  // By its path, in case a script sets a search path of its own. LD_PRELOAD cannot hold a space.
-  const bool has_space = folder.native().find(' ') != std::string::npos;
-  for (const char* const library : {"libnvidia-ml.so.1", "libcuda.so", "libcuda.so.1"}) {
-    prepend("LD_PRELOAD", has_space ? library : (folder / library).native());
-  }
-  prepend("LD_LIBRARY_PATH", folder);
-  prepend("ASAN_OPTIONS", "verify_asan_link_order=0");
-  setenv("TRITON_LIBCUDA_PATH", folder.c_str(), 1);
-  unsetenv("CUDA_VISIBLE_DEVICES");  // It was about the machine's own cards.
-}
-
 std::string Guess::within() const {
   if (libraries.empty()) return "";
   const std::size_t more = libraries.size() - 1;
@@ -69,33 +45,33 @@ std::string Guess::within() const {
                      more == 0 ? "" : fmt::format(" and {} more", more));
 }
 
-std::vector<Guess> guesses_of(const std::vector<Trace>& traces) {
-  std::vector<Guess> all;
-  for (const Trace& trace : traces) {
-    for (int number = 1;; ++number) {
-      const std::string key = fmt::format("guess.{}", number);
-      const std::string text = detail::note_of(trace.report, key.c_str());
-      if (text.empty()) break;
-      const Guess guess =
-          parse_guess(text, detail::note_of(trace.report, (key + ".place").c_str()));
-      const auto same = std::find_if(all.begin(), all.end(), [&](const Guess& other) {
-        return other.line == guess.line && other.what == guess.what;
-      });
-      if (same == all.end()) {
-        all.push_back(guess);
-      } else if (!guess.libraries.empty() &&
-                 std::count(same->libraries.begin(), same->libraries.end(), guess.libraries[0]) ==
-                     0) {
-        same->libraries.push_back(guess.libraries[0]);
-      }
+void add_guesses(const Report& report, std::vector<Guess>& guesses) {
+  for (int number = 1;; ++number) {
+    const std::string key = fmt::format("guess.{}", number);
+    const std::string text = detail::note_of(report, key.c_str());
+    if (text.empty()) return;
+    const Guess guess = parse_guess(text, detail::note_of(report, (key + ".place").c_str()));
+    const auto same = std::find_if(guesses.begin(), guesses.end(), [&](const Guess& other) {
+      return other.line == guess.line && other.what == guess.what;
+    });
+    if (same == guesses.end()) {
+      guesses.push_back(guess);
+    } else if (!guess.libraries.empty() &&
+               std::count(same->libraries.begin(), same->libraries.end(), guess.libraries[0]) == 0) {
+      same->libraries.push_back(guess.libraries[0]);
     }
   }
-  return all;
 }
 
 std::string guesses_text(const std::vector<Trace>& traces) {
+  std::vector<Guess> guesses;
+  for (const Trace& trace : traces) add_guesses(trace.report, guesses);
+  return guesses_text(guesses);
+}
+
+std::string guesses_text(const std::vector<Guess>& guesses) {
   std::string text;
-  for (const Guess& guess : guesses_of(traces)) {
+  for (const Guess& guess : guesses) {
     const std::string place = guess.line.empty() ? "" : guess.line + guess.within() + ' ';
     text += fmt::format("  {}\n", report::printable(place + guess.what));
   }

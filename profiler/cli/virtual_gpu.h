@@ -12,9 +12,6 @@ namespace opmem::cli {
 /// Reads CARD[:COUNT]. Throws std::invalid_argument, which names `option` and lists the cards.
 virtual_gpu::Machine machine_named(const std::string& machine, const char* option);
 
-/// Sets the environment in which the command finds that machine, and no real card.
-void use_virtual_gpu(const virtual_gpu::Machine& machine);
-
 struct Guess {
   std::string line;  ///< The program's own. Empty if it is not known.
   std::string what;
@@ -24,10 +21,11 @@ struct Guess {
   std::string within() const;
 };
 
-/// Each line's guess of one kind once, in order of their first occurrence.
-std::vector<Guess> guesses_of(const std::vector<Trace>& traces);
+/// Adds each line's guess of one kind once, in order of their first occurrence.
+void add_guesses(const Report& report, std::vector<Guess>& guesses);
 
 /// Lists each guessed line once. Empty if there is none.
+std::string guesses_text(const std::vector<Guess>& guesses);
 std::string guesses_text(const std::vector<Trace>& traces);
 
 }  // namespace opmem::cli

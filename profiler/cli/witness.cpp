@@ -9,7 +9,7 @@
 #include <csignal>
 #include <utility>
 
-#include "system.h"
+#include "fit/launch.h"
 
 namespace opmem::cli {
 
@@ -23,7 +23,7 @@ Witness::Witness(pid_t command_id, const std::vector<std::string>& command) {
     words.insert(words.end(), command.begin(), command.end());
     dup2(ends[1], STDIN_FILENO);
     unsetenv("LD_PRELOAD");
-    execute(program_folder() / OPMEM_BIN_TO_LIB / "opmem/signal-witness", words);
+    fit::execute(fit::library_folder() / "opmem/signal-witness", words);
   }
   close(ends[1]);
   socket_ = ends[0];

@@ -5,6 +5,7 @@ PYTEST_DONT_REWRITE: else pytest warns under `opmem run`, which imports this bef
 
 from opmem import jax, testing
 from opmem._core import Error
+from opmem._fit import fit
 from opmem._marks import name_block, report_alloc, report_free, step
 from opmem._profile import profile
 from opmem._results import Results, load
@@ -13,6 +14,7 @@ from opmem._spans import record_function, tag
 __all__ = [
     "Error",
     "Results",
+    "fit",
     "jax",
     "load",
     "name_block",

@@ -49,6 +49,7 @@ def _note_uncaught_exception() -> BaseException | None:
     if frame.f_back is None and frame.f_code.co_name in ("<module>", "_run_module_as_main"):
         uncaught: BaseException | None = getattr(sys, "last_value", None)
         _core.note_failure(f"died of {type(uncaught).__name__}")
+        _core.note("exception", type(uncaught).__name__)
         return uncaught
     return None
 

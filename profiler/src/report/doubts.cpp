@@ -58,6 +58,7 @@ bool makes_unknown(std::string_view kind, const Claim& claim) {
   const bool is_of_ending =
       kind == "no_stop_record" || kind == "still_running" || kind == "missing_events";
   if (claim.of_child && is_of_ending) return false;
+  if (claim.of_modelled_bytes && kind == "not_modelled") return false;
   for (const Verdicts& verdicts : verdicts_by_kind()) {
     if (std::count(verdicts.kinds.begin(), verdicts.kinds.end(), kind) != 0) {
       return verdicts.include(claim);

@@ -12,10 +12,13 @@ struct Claim {
   bool of_scope = false;
   bool of_rss = false;
   bool of_child = false;  ///< Of a test's child process, which the test may end as it likes.
+  bool of_modelled_bytes = false;  ///< The caller allows for what the virtual GPU leaves out.
 };
 
 /// The note of a process that ended badly: "exited with status 3".
 inline constexpr const char* kFailureNote = "failure";
+/// The type of the exception that a Python process died of.
+inline constexpr const char* kExceptionNote = "exception";
 
 /// The reasons why the report cannot prove the claim, whatever its figures. Empty if it can.
 OPMEM_API std::vector<std::string> doubts(const Report& report, const Claim& claim);

@@ -1,22 +1,24 @@
-#include "fit_trial.h"
+#include "trial.h"
 
 #include <fmt/core.h>
 #include <opmem/detail/notes.h>
 #include <opmem/detail/secrets.h>
 #include <opmem/detail/switches.h>
 #include <opmem/error.h>
+#include <opmem/profiler.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstring>
 #include <fstream>
 
-#include "fit_keeper.h"
+#include "keeper.h"
 #include "profile/run_settings.h"
 #include "report/text.h"
-#include "virtual_gpu.h"
+#include "verdict.h"
 
-namespace opmem::cli {
+namespace opmem::fit {
 namespace {
 
 // A program that takes whatever it can get must still come to an end.
@@ -51,7 +53,7 @@ void set_trial_profile(const std::filesystem::path& folder,
   detail::turn_on_explain(options);
   setenv(names::kFolder, folder.c_str(), 1);
   setenv(names::kSwitches, detail::switch_names(options).c_str(), 1);
-  setenv(names::kRun, fmt::format("{}-{}", nanoseconds_now(), own_id()).c_str(), 1);
+  setenv(names::kRun, fmt::format("{}-{}", nanoseconds_now(), getpid()).c_str(), 1);
   setenv(names::kCommand, report::clip(detail::redacted_command(command), 1000).c_str(), 1);
   setenv(names::kQuiet, "1", 1);
   unsetenv(names::kMaxTraceBytes);
@@ -59,33 +61,29 @@ void set_trial_profile(const std::filesystem::path& folder,
   join_python_processes();
 }
 
-void set_trial_card(const FitSetting& setting, Variant variant) {
-  use_virtual_gpu(setting.machine);
-  set_number("OPMEM_VIRTUAL_GPU_BYTES", setting.capacity);
-  set_number("OPMEM_VIRTUAL_GPU_OUTSIDE_BYTES", setting.margin);
-  set_number("OPMEM_VIRTUAL_GPU_LENT_BYTES", variant == Variant::kUnlimited ? kLentBytes : 0);
-  set_number("OPMEM_VIRTUAL_GPU_RANKS", setting.ranks);
-  set_number("OPMEM_FIT_STEPS", setting.steps);
-  set_number("OPMEM_FIT_MOST_STEPS", setting.most_steps);
-  if (variant == Variant::kExpandable) ask_for_expandable_segments();
+void set_trial_card(const TrialRequest& request) {
+  use_virtual_gpu(request.machine);
+  set_number("OPMEM_VIRTUAL_GPU_BYTES", request.capacity);
+  set_number("OPMEM_VIRTUAL_GPU_OUTSIDE_BYTES", request.margin);
+  set_number("OPMEM_VIRTUAL_GPU_LENT_BYTES", request.variant == Variant::kUnlimited ? kLentBytes : 0);
+  set_number("OPMEM_VIRTUAL_GPU_RANKS", request.ranks);
+  set_number("OPMEM_FIT_STEPS", request.steps);
+  set_number("OPMEM_FIT_MOST_STEPS", request.most_steps);
+  if (request.variant == Variant::kExpandable) ask_for_expandable_segments();
 }
 
-// A progress bar that is killed leaves it hidden.
-void show_cursor() {
-  const char* const terminal = std::getenv("TERM");
-  if (terminal == nullptr || std::strcmp(terminal, "dumb") == 0) return;
-  if (isatty(STDERR_FILENO) != 0) std::fputs("\033[?25h", stderr);
+// The file has a word for the reason, and then a line of the program or a message.
+void read_stop(const std::filesystem::path& file, Trial& trial) {
+  std::ifstream told(file);
+  std::string reason;
+  if (!std::getline(told, reason)) return;
+  trial.stop = reason == "steps"    ? Stop::kEnoughSteps
+               : reason == "memory" ? Stop::kOutOfMemory
+                                    : Stop::kRefused;
+  std::getline(told, trial.stopped_at, '\0');
 }
 
 }  // namespace
-
-std::string Trial::note(const std::string& key) const {
-  return traces.empty() ? "" : detail::note_of(traces.front().report, ("fit." + key).c_str());
-}
-
-std::int64_t Trial::number(const std::string& key) const {
-  return std::strtoll(note(key).c_str(), nullptr, 10);
-}
 
 bool is_expandable_set() {
   return std::any_of(kAllocatorVariables.begin(), kAllocatorVariables.end(), [](const char* name) {
@@ -94,35 +92,31 @@ bool is_expandable_set() {
   });
 }
 
-Trial run_trial(const FitSetting& setting, const std::vector<std::string>& command,
-                Variant variant) {
+Trial run_trial(const TrialRequest& request) {
   Trial trial;
   trial.folder = std::make_shared<sandbox::ScratchFolder>();
   const std::filesystem::path& folder = trial.folder->path();
   const std::filesystem::path stop_file = folder / "ending";
-  const std::unique_ptr<sandbox::Sandbox> sandbox = make_sandbox(setting.sandbox);
-  const Ending ending = run_kept(command, sandbox.get(), stop_file, [&] {
-    set_trial_profile(folder, command);
-    set_trial_card(setting, variant);
+  const auto sandbox =
+      request.sandbox ? std::make_unique<sandbox::Sandbox>(*request.sandbox) : nullptr;
+  const Ending ending = run_kept(request.command, sandbox.get(), stop_file, [&] {
+    set_trial_profile(folder, request.command);
+    set_trial_card(request);
     setenv("OPMEM_FIT_ENDING", stop_file.c_str(), 1);
-    if (setting.keeps_stdout) dup2(STDERR_FILENO, STDOUT_FILENO);
+    if (request.keeps_stdout) dup2(STDERR_FILENO, STDOUT_FILENO);
   });
-  show_cursor();
   if (sandbox) trial.effects = sandbox->finish();
 
-  std::ifstream told(stop_file);
-  std::getline(told, trial.reason);
-  std::getline(told, trial.message, '\0');
-  trial.message = report::printable(trial.message);
+  read_stop(stop_file, trial);
   for (const std::filesystem::path& path : std::filesystem::directory_iterator(folder)) {
     try {
-      if (path.extension() == ".opmem") trial.traces.push_back(load_trace(path));
+      if (path.extension() == ".opmem") trial.traces.push_back({path, load(path)});
     } catch (const Error&) {
       // A helper was killed as its trace began.
     }
   }
-  judge(trial, setting, ending);
+  judge(trial, request, ending);
   return trial;
 }
 
-}  // namespace opmem::cli
+}  // namespace opmem::fit

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-namespace opmem::cli {
+namespace opmem::fit {
 
 class LargestSearch {
  public:
@@ -39,4 +39,4 @@ class LargestSearch {
   std::vector<std::int64_t> gaps_;  // Between the two bounds, at each choice since both were run.
 };
 
-}  // namespace opmem::cli
+}  // namespace opmem::fit

@@ -4,9 +4,10 @@
 #include <filesystem>
 #include <functional>
 
-#include "relay.h"
+#include "launch.h"
+#include "sandbox/sandbox.h"
 
-namespace opmem::cli {
+namespace opmem::fit {
 
 /// Thrown when a signal asks this process to end. The command has been killed.
 struct Interrupted {
@@ -18,4 +19,4 @@ struct Interrupted {
 Ending run_kept(const std::vector<std::string>& command, const sandbox::Sandbox* sandbox,
                 const std::filesystem::path& stop_file, const std::function<void()>& prepare);
 
-}  // namespace opmem::cli
+}  // namespace opmem::fit

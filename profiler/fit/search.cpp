@@ -1,9 +1,9 @@
-#include "fit_search.h"
+#include "search.h"
 
 #include <algorithm>
 #include <cmath>
 
-namespace opmem::cli {
+namespace opmem::fit {
 
 void LargestSearch::fits(std::int64_t value, std::int64_t allocated, std::int64_t reserved) {
   fitting_.push_back(
@@ -56,4 +56,4 @@ std::optional<std::int64_t> LargestSearch::next() {
   return too_large_ - std::max<std::int64_t>(gap / (overshots_ == 1 ? 16 : 8), 1);
 }
 
-}  // namespace opmem::cli
+}  // namespace opmem::fit

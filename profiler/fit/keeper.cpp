@@ -1,6 +1,6 @@
 // A child of ours, the keeper, starts the command and adopts its orphans. So the keeper's children
 // are the command's processes and no others, whatever groups or sessions they have made.
-#include "fit_keeper.h"
+#include "keeper.h"
 
 #include <fcntl.h>
 #include <sys/prctl.h>
@@ -12,12 +12,10 @@
 #include <fstream>
 #include <sstream>
 
-#include "commands.h"
-#include "system.h"
-
-namespace opmem::cli {
+namespace opmem::fit {
 namespace {
 
+constexpr int kFailure = 2;
 constexpr timespec kKeeperTick{0, 10'000'000};
 constexpr int kGraceTicks = 100;  // For a helper, such as tee, that ends just after the command.
 
@@ -137,4 +135,4 @@ Ending run_kept(const std::vector<std::string>& command, const sandbox::Sandbox*
   return ending;
 }
 
-}  // namespace opmem::cli
+}  // namespace opmem::fit

@@ -1,0 +1,51 @@
+// Whether a command fits a card, told by running it on the virtual GPU. It prints nothing itself.
+#pragma once
+
+#include <functional>
+
+#include "outlook.h"
+
+namespace opmem::fit {
+
+/// The numbers to try in place of "{NAME}" in the command.
+struct Range {
+  std::string name;
+  std::int64_t low = 0;
+  std::int64_t high = 0;
+
+  Command command_for(std::int64_t value, Command command) const;
+};
+
+struct Answer {
+  TrialRequest request;
+  Trial trial;  ///< It gives the verdict.
+  /// If it does not fit: the whole run with no limit, unless that failed too.
+  std::optional<Trial> unlimited = {};
+  /// If only its reserved memory does not fit.
+  std::optional<Trial> expandable = {};
+  Outlook outlook = {};
+
+  struct Search {
+    Range range;
+    std::int64_t value = 0;  ///< That of `trial`.
+    std::optional<std::int64_t> largest = {};
+  };
+  std::optional<Search> search = {};
+
+  /// The trial whose figures and trace are shown.
+  const Trial& shown() const { return unlimited ? *unlimited : trial; }
+};
+
+/// A trial is about to start, or has ended.
+struct Progress {
+  Variant variant;
+  std::optional<std::int64_t> value;  ///< In a search.
+  const Trial* result = nullptr;      ///< Null at its start.
+};
+using Listener = std::function<void(const Progress&)>;
+
+/// These throw as run_trial does.
+Answer check(const TrialRequest& request, const Listener& listener);
+Answer find_largest(const TrialRequest& request, const Range& range, const Listener& listener);
+
+}  // namespace opmem::fit

@@ -1,0 +1,106 @@
+// One run of a command on the virtual GPU, and what it shows.
+#pragma once
+
+#include <opmem/report.h>
+
+#include "launch.h"
+#include "sandbox/sandbox.h"
+
+namespace opmem::fit {
+
+enum class Variant {
+  kAsGiven,
+  kUnlimited,   ///< The card reports its real capacity, but no allocation fails.
+  kExpandable,  ///< With PyTorch's expandable_segments.
+};
+
+struct TrialRequest {
+  Command command;
+  virtual_gpu::Machine machine;
+  std::int64_t capacity = 0;
+  std::int64_t margin = 0;
+  std::int64_t ranks = 0;  ///< 0 leaves it to the command's launcher, if it has one.
+  std::int64_t steps = 0;
+  std::int64_t most_steps = 0;  ///< While each step leaves more alive than the one before.
+  Variant variant = Variant::kAsGiven;
+  bool keeps_stdout = false;                     ///< The program's output goes to stderr.
+  std::optional<sandbox::Options> sandbox = {};  ///< With none, nothing is protected.
+
+  /// What PyTorch's allocator may take.
+  std::int64_t room() const { return capacity - margin; }
+};
+
+enum class Verdict { kFits, kTooLarge, kInconclusive };
+
+/// Why opmem stopped the program, as _virtual_gpu/ending.py reports it.
+enum class Stop { kNone, kEnoughSteps, kOutOfMemory, kRefused };
+
+/// Why a trial is inconclusive.
+struct Cause {
+  enum class Kind {
+    kRefused,            ///< The virtual GPU cannot run what `detail` names.
+    kUnprofiledProcess,  ///< `detail` says which, and why.
+    kSignal,             ///< `number` killed the command.
+    kException,          ///< `detail` is its type.
+    kExitStatus,         ///< `number`.
+    kNoPython,
+    kCardUnused,
+    kDoubtfulTrace,  ///< `detail`, from detail::doubts.
+    kOwnMemoryError,
+    kSharedCard,   ///< `number` processes, whose peaks add up to `bytes`.
+    kNotModelled,  ///< A real card would hold more at `detail`, so the figures are lower bounds.
+  };
+  Kind kind;
+  std::string detail = {};
+  std::int64_t number = 0;
+  std::int64_t bytes = 0;
+};
+
+struct TraceFile {
+  std::filesystem::path path;
+  Report report;
+};
+
+struct CardPeaks {
+  c10_mem::Device device;
+  std::int64_t allocated = 0;
+  std::int64_t reserved = 0;
+};
+
+struct Trial {
+  Verdict verdict = Verdict::kInconclusive;
+  std::optional<Cause> cause;
+
+  /// The fullest card, or the one that ran out, and its peaks.
+  c10_mem::Device device = c10_mem::kCPU;
+  std::int64_t allocated = 0;
+  std::int64_t reserved = 0;
+  std::vector<CardPeaks> cards;  ///< Each card that was used, with its highest process's peaks.
+  /// The last failed allocation. If the program fits, torch did without it.
+  std::optional<OutOfMemoryReport> failure;
+
+  Stop stop = Stop::kNone;
+  /// The program's line. After kOutOfMemory, that of an `except` around it, if there is one.
+  std::string stopped_at;
+  std::int64_t steps = 0;
+  std::int64_t optimizers = 0;
+  std::string idle_optimizer;  ///< The line that made an optimizer which took no step.
+  std::int64_t ranks = 0;
+
+  std::vector<TraceFile> traces;  ///< Those that used a card. The first is the one that is judged.
+  sandbox::Effects effects;
+  std::shared_ptr<const sandbox::ScratchFolder> folder;  ///< Holds the traces.
+
+  const Report& report() const { return traces.front().report; }
+  bool is_lower_bound() const { return cause && cause->kind == Cause::Kind::kNotModelled; }
+  /// It ran as far as it was meant to, with no error.
+  bool has_figures() const { return verdict == Verdict::kFits || is_lower_bound(); }
+};
+
+/// Whether the environment already asks for expandable segments.
+bool is_expandable_set();
+
+/// Throws sandbox::Unavailable, and the keeper's Interrupted.
+Trial run_trial(const TrialRequest& request);
+
+}  // namespace opmem::fit

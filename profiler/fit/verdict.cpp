@@ -1,0 +1,174 @@
+#include "verdict.h"
+
+#include <opmem/detail/devices.h>
+#include <opmem/detail/doubts.h>
+#include <opmem/detail/notes.h>
+
+#include <algorithm>
+#include <fstream>
+#include <map>
+
+namespace opmem::fit {
+namespace {
+
+using Kind = Cause::Kind;
+using detail::note_of;
+
+std::int64_t number_noted(const Report& report, const char* key) {
+  return std::strtoll(note_of(report, key).c_str(), nullptr, 10);
+}
+
+bool has_warning(const Report& report, std::string_view kind) {
+  const auto& warnings = report.warnings();
+  return std::any_of(warnings.begin(), warnings.end(),
+                     [&](const Warning& warning) { return warning.kind == kind; });
+}
+
+std::optional<OutOfMemoryReport> card_failure(const Report& report) {
+  std::optional<OutOfMemoryReport> latest;
+  for (const OutOfMemoryReport& failure : report.out_of_memory()) {
+    if (failure.device.is_cuda()) latest = failure;
+  }
+  return latest;
+}
+
+std::int64_t reserved_on(const Report& report, c10_mem::Device device) {
+  const Totals totals = report.totals(device);
+  return std::max(totals.peak, totals.peak_reserved);
+}
+
+std::int64_t card_peak(const Report& report) {
+  const c10_mem::Device device = detail::main_device(report);
+  return device.is_cuda() ? report.totals(device).peak : 0;
+}
+
+bool may_have_used_card(const Report& report) {
+  return card_peak(report) != 0 || card_failure(report) ||
+         has_warning(report, "cuda_allocator_unseen") || has_warning(report, "adapter_failed") ||
+         has_warning(report, "not_modelled");
+}
+
+bool was_killed_by_us(const Trial& trial, const Report& report) {
+  return trial.stop != Stop::kNone && has_warning(report, "no_stop_record");
+}
+
+// torch recovers from some failures by itself, as when cuDNN takes a smaller workspace.
+bool ran_out(const Trial& trial, const Report& report) {
+  return card_failure(report) &&
+         (trial.stop == Stop::kOutOfMemory || !note_of(report, detail::kFailureNote).empty());
+}
+
+// What went wrong with the command as a whole, whether or not it used the card.
+std::optional<Cause> cause_in_command(const Trial& trial, const Ending& ending) {
+  if (trial.stop == Stop::kRefused) return Cause{Kind::kRefused, trial.stopped_at};
+  for (const auto& entry : std::filesystem::directory_iterator(trial.folder->path())) {
+    std::string line;
+    if (entry.path().filename().native().starts_with(virtual_gpu::kUnprofiledPrefix) &&
+        std::getline(std::ifstream(entry.path()), line)) {
+      return Cause{Kind::kUnprofiledProcess, line};
+    }
+  }
+  if (ending.signal != 0) return Cause{.kind = Kind::kSignal, .number = ending.signal};
+  if (ending.status == 0) return std::nullopt;
+  for (const TraceFile& trace : trial.traces) {
+    const std::string type = note_of(trace.report, detail::kExceptionNote);
+    if (!type.empty()) return Cause{Kind::kException, type};
+  }
+  return Cause{.kind = Kind::kExitStatus, .number = ending.status};
+}
+
+// Each process finds its cards empty, so those that ran together are added up here.
+std::optional<Cause> cause_in_sharing(const Trial& trial, const TrialRequest& request) {
+  for (const TraceFile& latest : trial.traces) {
+    Cause shared{Kind::kSharedCard};
+    for (const auto& [path, other] : trial.traces) {
+      const double seconds =
+          (number_noted(latest.report, "started") - number_noted(other, "started")) / 1e9;
+      const std::int64_t bytes = reserved_on(other, trial.device);
+      const bool has_ended = seconds > other.process().seconds && !was_killed_by_us(trial, other);
+      if (bytes == 0 || seconds < 0 || has_ended) continue;
+      shared.bytes += bytes + request.margin;
+      ++shared.number;
+    }
+    if (shared.number > 1 && shared.bytes > request.capacity) return shared;
+  }
+  return std::nullopt;
+}
+
+std::optional<Cause> cause_in_traces(const Trial& trial, const TrialRequest& request) {
+  const detail::Claim claim{
+      .device = c10_mem::Device::cuda(0), .is_limit = false, .of_modelled_bytes = true};
+  for (const TraceFile& trace : trial.traces) {
+    if (was_killed_by_us(trial, trace.report)) continue;
+    const std::vector<std::string> doubts = detail::doubts(trace.report, claim);
+    if (!doubts.empty()) return Cause{Kind::kDoubtfulTrace, doubts.front()};
+  }
+  if (trial.stop == Stop::kOutOfMemory) return Cause{Kind::kOwnMemoryError};
+  if (auto shared = cause_in_sharing(trial, request)) return shared;
+  for (const TraceFile& trace : trial.traces) {
+    const std::string line = note_of(trace.report, "fit.missing");
+    if (!line.empty()) return Cause{trial.allocated == 0 ? Kind::kRefused : Kind::kNotModelled, line};
+  }
+  return trial.allocated == 0 ? std::optional(Cause{Kind::kCardUnused}) : std::nullopt;
+}
+
+std::vector<CardPeaks> peaks_of_cards(const Trial& trial) {
+  std::map<c10_mem::Device, std::pair<std::int64_t, std::int64_t>> peaks;
+  if (trial.device.is_cuda()) peaks[trial.device] = {trial.allocated, trial.reserved};
+  for (const auto& [path, report] : trial.traces) {
+    for (const c10_mem::Device device : report.devices()) {
+      if (!device.is_cuda() || reserved_on(report, device) == 0) continue;
+      auto& [allocated, reserved] = peaks[device];
+      allocated = std::max(allocated, report.totals(device).peak);
+      reserved = std::max(reserved, reserved_on(report, device));
+    }
+  }
+  std::vector<CardPeaks> cards;
+  cards.reserve(peaks.size());
+  for (const auto& [device, each] : peaks) cards.push_back({device, each.first, each.second});
+  return cards;
+}
+
+void read_figures(Trial& trial, bool has_run_out) {
+  const Report& report = trial.report();
+  trial.failure = card_failure(report);
+  const OutOfMemoryReport* const fatal = has_run_out && trial.failure ? &*trial.failure : nullptr;
+  trial.device = fatal != nullptr ? fatal->device : detail::main_device(report);
+  if (trial.device.is_cuda()) {
+    trial.allocated = std::max(report.totals(trial.device).peak,
+                               fatal != nullptr ? fatal->held + fatal->requested : 0);
+    trial.reserved = std::max(trial.allocated, reserved_on(report, trial.device));
+  }
+  trial.cards = peaks_of_cards(trial);
+  trial.steps = number_noted(report, "fit.steps");
+  trial.optimizers = number_noted(report, "fit.optimizers");
+  trial.ranks = number_noted(report, "fit.ranks");
+  trial.idle_optimizer = note_of(report, "fit.unstepped");
+}
+
+}  // namespace
+
+void judge(Trial& trial, const TrialRequest& request, const Ending& ending) {
+  trial.cause = cause_in_command(trial, ending);
+  const bool has_python = !trial.traces.empty();
+  std::erase_if(trial.traces, [](auto& trace) { return !may_have_used_card(trace.report); });
+  if (trial.traces.empty()) {
+    if (!trial.cause) trial.cause = Cause{has_python ? Kind::kCardUnused : Kind::kNoPython};
+    return;
+  }
+  const auto weight = [&](const TraceFile& trace) {
+    return std::pair(ran_out(trial, trace.report), card_peak(trace.report));
+  };
+  std::stable_sort(trial.traces.begin(), trial.traces.end(),
+                   [&](auto& a, auto& b) { return weight(a) > weight(b); });
+  const bool has_run_out = ran_out(trial, trial.report());
+  read_figures(trial, has_run_out);
+  if (has_run_out) {
+    trial.verdict = Verdict::kTooLarge;
+    return trial.cause.reset();
+  }
+  if (!trial.cause) trial.cause = cause_in_traces(trial, request);
+  if (!trial.cause) trial.verdict = Verdict::kFits;
+}
+
+}  // namespace opmem::fit
