@@ -91,6 +91,14 @@ bool is_name_server(const Endpoint& endpoint) {
   return false;
 }
 
+bool has_abstract_socket(const std::string& name) {
+  std::ifstream lines("/proc/net/unix");
+  for (std::string line; std::getline(lines, line);) {
+    if (line.ends_with(" @" + name)) return true;
+  }
+  return false;
+}
+
 std::vector<ino_t> receivers_at(const Endpoint& endpoint, bool is_datagram) {
   constexpr std::string_view kListening = "0A";
   const std::string table = is_datagram ? "/proc/net/udp" : "/proc/net/tcp";

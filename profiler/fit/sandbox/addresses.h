@@ -1,4 +1,4 @@
-// Internet addresses, and which sockets of this machine have them.
+// Addresses, and which sockets of this machine have them.
 #pragma once
 
 #include <netinet/in.h>
@@ -27,6 +27,8 @@ struct Endpoint {
 
 bool is_this_machine(const Endpoint& endpoint);
 bool is_name_server(const Endpoint& endpoint);
+
+bool has_abstract_socket(const std::string& name);
 
 /// The inodes of the sockets that could take a connection, or a datagram, sent to a local endpoint.
 std::vector<ino_t> receivers_at(const Endpoint& endpoint, bool is_datagram);

@@ -235,8 +235,21 @@ class FileCall {
       if (path_.ends_with('/')) fail(EISDIR);
       return redirect(overlay_.prepare_to_create(entry));
     }
-    redirect(writes ? overlay_.prepare_to_write(existing(entry), (flags & O_TRUNC) == 0)
-                    : overlay_.location(entry));
+    // flock(1) opens a lock file so, and must get the same file as those who open it for writing.
+    const bool may_be_lock = !writes && access(entry.real.c_str(), W_OK) == 0;
+    if (!writes && !may_be_lock) return redirect(overlay_.location(entry));
+    if (entry.type == S_IFLNK && follow) spare_redirected_output(entry, flags);
+    redirect(overlay_.prepare_to_write(existing(entry), (flags & O_TRUNC) == 0));
+  }
+
+  // `> /dev/stderr` would empty the real log that the command's output is appended to.
+  void spare_redirected_output(const Entry& link, int flags) {
+    const std::string location = std::filesystem::read_symlink(link.path);
+    if ((flags & O_TRUNC) == 0 || signature_.flags == kNone || !location.starts_with('/') ||
+        location.ends_with(" (deleted)") || overlay_.is_in_scratch(location)) {
+      return;
+    }
+    request_.call.arguments.at(signature_.flags) = (flags & ~O_TRUNC) | O_APPEND;
   }
 
   void alter() {

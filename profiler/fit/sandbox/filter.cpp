@@ -25,7 +25,8 @@ constexpr std::array kForbiddenCalls{
 constexpr std::array kOtherTracedCalls{
     SYS_getcwd,          SYS_getdents64, SYS_writev, SYS_sendfile,
     SYS_copy_file_range, SYS_bind,       SYS_listen, SYS_connect,
-    SYS_sendmsg,         SYS_sendmmsg,   SYS_kill,   SYS_pidfd_send_signal};
+    SYS_sendmsg,         SYS_sendmmsg,   SYS_kill,   SYS_pidfd_send_signal,
+    SYS_rt_sigqueueinfo};
 
 class FilterProgram {
  public:
@@ -43,12 +44,13 @@ class FilterProgram {
     answer(action);
   }
 
-  /// Traces the call if a test of an argument's low half gives `outcome`.
-  void trace_if(long call, int argument, std::uint16_t test, std::uint32_t value, bool outcome) {
+  /// Takes the action if a test of an argument's low half gives `outcome`.
+  void when(long call, int argument, std::uint16_t test, std::uint32_t value, bool outcome,
+            std::uint32_t action = SECCOMP_RET_TRACE) {
     skip_if(BPF_JEQ, call, 0, 4);
     load(offsetof(seccomp_data, args) + argument * sizeof(std::uint64_t));
     skip_if(test, value, outcome ? 0 : 1, outcome ? 1 : 0);
-    answer(SECCOMP_RET_TRACE);
+    answer(action);
     answer(SECCOMP_RET_ALLOW);
   }
 
@@ -73,12 +75,14 @@ class FilterProgram {
 
 void install_filter() {
   FilterProgram program;
-  program.trace_if(SYS_write, 2, BPF_JGE, kLeastSparseWrite, true);
-  program.trace_if(SYS_pwrite64, 2, BPF_JGE, kLeastSparseWrite, true);
-  program.trace_if(SYS_sendto, 5, BPF_JEQ, 0, false);  // Only with an address.
+  program.when(SYS_write, 2, BPF_JGE, kLeastSparseWrite, true);
+  program.when(SYS_pwrite64, 2, BPF_JGE, kLeastSparseWrite, true);
+  program.when(SYS_sendto, 5, BPF_JEQ, 0, false);  // Only with an address.
+  // It would close the process's memory to us. An errno of 0 is success.
+  program.when(SYS_prctl, 0, BPF_JEQ, PR_SET_DUMPABLE, true, SECCOMP_RET_ERRNO);
   // These are how libc does fstat().
-  program.trace_if(SYS_newfstatat, 3, BPF_JSET, AT_EMPTY_PATH, false);
-  program.trace_if(SYS_statx, 2, BPF_JSET, AT_EMPTY_PATH, false);
+  program.when(SYS_newfstatat, 3, BPF_JSET, AT_EMPTY_PATH, false);
+  program.when(SYS_statx, 2, BPF_JSET, AT_EMPTY_PATH, false);
   for (const long call : calls_on_files()) program.always(call, SECCOMP_RET_TRACE);
   for (const long call : kOtherTracedCalls) program.always(call, SECCOMP_RET_TRACE);
   for (const long call : kMissingCalls) program.always(call, SECCOMP_RET_ERRNO | ENOSYS);

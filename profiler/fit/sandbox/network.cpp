@@ -162,7 +162,8 @@ bool Network::check_unix(const Request& request, Destination& destination) {
   const std::string name = destination.name();
   if (!destination.is_path()) {
     if (is_open_ || name.empty() || abstract_names_.contains(name)) return false;
-    fail(ECONNREFUSED);  // As if nobody had that name, which the program's own server may yet take.
+    if (has_abstract_socket(name.substr(1))) refuse(request.thread, '@' + name.substr(1));
+    fail(ECONNREFUSED);  // Its server may be yet to start.
   }
   const Lookup found = look_up_for(overlay_, request.thread, AT_FDCWD, name, true);
   const Entry& socket = found.entry;

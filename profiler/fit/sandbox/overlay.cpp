@@ -17,6 +17,12 @@ struct stat status_of(const std::string& location) {
   return status;
 }
 
+// The same time and size then tell that a copy was left alone.
+void copy_times(const struct stat& real, const std::string& copy) {
+  const std::array times{real.st_atim, real.st_mtim};
+  utimensat(AT_FDCWD, copy.c_str(), times.data(), AT_SYMLINK_NOFOLLOW);
+}
+
 // Said at once, since the program gets only ENOSPC.
 void require_room(const std::string& real, const std::string& scratch) {
   struct statvfs disk {};
@@ -61,7 +67,7 @@ void Overlay::require_empty(const Entry& folder) {
   for (const std::string& name : names_in(folder)) {
     const Entry entry = child(folder, name);
     if (entry.exists()) fail(ENOTEMPTY);
-    remove_from_scratch(entry.path);
+    remove_stale_stub(entry);
   }
 }
 
@@ -77,7 +83,12 @@ Entry Overlay::with_stub(const std::string& path) {
   Entry entry = child(folder, name_of(path));
   if (!entry.exists()) fail(ENOENT);
   if (entry.scratch_inode != 0) return entry;
-  add_stub(path, entry.real, entry.is_folder());
+  if (entry.type == S_IFLNK) {  // A folder's listing tells links from files, so it gets a copy.
+    std::filesystem::copy_symlink(entry.real, scratch_path(path));
+    copy_times(status_of(entry.real), scratch_path(path));
+  } else {
+    add_stub(path, entry.real, entry.is_folder());
+  }
   return child(folder, name_of(path));
 }
 
@@ -88,6 +99,10 @@ void Overlay::remove_from_scratch(const std::string& path) {
   if (lstat(location.c_str(), &status) != 0) return;
   checked(::remove(location.c_str()));
   if (S_ISDIR(status.st_mode) || status.st_nlink == 1) stubs_.erase(status.st_ino);
+}
+
+void Overlay::remove_stale_stub(const Entry& entry) {
+  if (entry.scratch_inode != 0) remove_from_scratch(entry.path);
 }
 
 void Overlay::hide_real_at(const std::string& path) {
@@ -104,9 +119,7 @@ std::string Overlay::copy_up(const Entry& file, bool keeps_contents) {
   if (keeps_contents) {
     require_room(file.real, root_);
     copy_contents(file.real, copy);
-    // The same time and size then tell that it was opened and left alone.
-    const std::array times{status.st_atim, status.st_mtim};
-    utimensat(AT_FDCWD, copy.c_str(), times.data(), 0);
+    copy_times(status, copy);
   }
   const mode_t as_other_user = status.st_uid == geteuid() ? 0 : S_IRUSR | S_IWUSR;
   chmod(copy.c_str(), (status.st_mode & ACCESSPERMS) | as_other_user);
@@ -140,11 +153,12 @@ std::string Overlay::prepare_to_create(const Entry& entry) {
   if (entry.exists()) fail(EEXIST);
   if (writes_through(entry)) {
     make_real_folders(folder_of(entry.path));
+    if (entry.hides_real) unlink(entry.path.c_str());  // The program moved it, and has a copy.
     show_real(entry.path, false);
     return entry.path;
   }
   prepare_scratch_folder(folder_of(entry.path));
-  remove_from_scratch(entry.path);  // A stub whose real file is gone.
+  remove_stale_stub(entry);
   return scratch_path(entry.path);
 }
 
@@ -158,7 +172,8 @@ std::string Overlay::prepare_to_write(const Entry& file, bool keeps_contents) {
 
 std::string Overlay::prepare_to_alter(const Entry& entry) {
   if (entry.real.empty() || writes_through(entry)) return location(entry);
-  if (entry.type != S_IFREG) return "";
+  constexpr off_t kMostCopied = 16 << 20;  // `chmod -R` must not copy a data set's shards.
+  if (entry.type != S_IFREG || status_of(entry.real).st_size > kMostCopied) return "";
   if (geteuid() != status_of(entry.real).st_uid) require_writable(entry, W_OK);
   return copy_up(entry, true);
 }
@@ -213,20 +228,22 @@ void Overlay::rename(const Entry& from, const Entry& to) {
       status_of(to.real).st_size == status_of(location(from)).st_size) {
     return remove(from);
   }
-  const bool leaves_real = writes_through(from);
-  if (leaves_real && from.type != S_IFREG) fail(EXDEV);
+  // What leaves an allowed path would be lost with the scratch folder, so the real file stays.
+  const bool leaves_allowed = writes_through(from);
+  if (leaves_allowed && from.is_folder()) {
+    fmt::print(stderr, "opmem: the program cannot move {} out of the paths of --allow-write\n",
+               report::printable(from.path));
+    fail(EACCES);
+  }
   rename_in_scratch(from, to);
-  if (!leaves_real) return;
-  copy_up(entry_at(to.path), true);
-  checked(unlink(from.path.c_str()));
-  hidden_.erase(from.path);
+  if (leaves_allowed && from.type == S_IFREG) copy_up(entry_at(to.path), true);
 }
 
 void Overlay::rename_in_scratch(const Entry& from, const Entry& to) {
   prepare_scratch_folder(folder_of(to.path));
   const ino_t moved = with_stub(from.path).scratch_inode;
   if (moved == to.scratch_inode) return;  // Two names of one file.
-  if (!to.exists()) remove_from_scratch(to.path);
+  if (!to.exists()) remove_stale_stub(to);
   const bool drops_stub = to.exists() && to.scratch_inode != 0 &&
                           (to.is_folder() || status_of(scratch_path(to.path)).st_nlink == 1);
   checked(::rename(scratch_path(from.path).c_str(), scratch_path(to.path).c_str()));

@@ -105,6 +105,8 @@ class Overlay {
   Entry with_stub(const std::string& path);
   void add_stub(const std::string& path, const std::string& real, bool is_folder);
   void remove_from_scratch(const std::string& path);
+  /// Of a missing entry. The program may be creating a file there just now, which must stay.
+  void remove_stale_stub(const Entry& entry);
   /// Turns a file's stub into a copy.
   std::string copy_up(const Entry& file, bool keeps_contents);
   void hide_real_at(const std::string& path);

@@ -1,6 +1,6 @@
 // Lists what differs between the program's files and the real ones.
 #include <algorithm>
-#include <array>
+#include <regex>
 
 #include "overlay.h"
 
@@ -22,9 +22,9 @@ bool is_untouched_copy(const struct stat& copy, const struct stat& real) {
 }  // namespace
 
 bool is_in_hub_cache(const std::string& path) {
-  constexpr std::array kRepositories{"/models--", "/datasets--", "/spaces--", "/kernels--"};
-  return std::any_of(kRepositories.begin(), kRepositories.end(),
-                     [&](const char* kind) { return path.find(kind) != std::string::npos; });
+  static const std::regex in_repository(
+      R"(/(models|datasets|spaces|kernels)--[^/]+/(blobs|snapshots|refs|trees|\.no_exist|[^/]+\.lock$))");
+  return path.find("--") != std::string::npos && std::regex_search(path, in_repository);
 }
 
 void Overlay::add_changes(const Entry& folder, std::vector<Change>& changes) {

@@ -18,11 +18,9 @@ namespace {
 [[noreturn]] void supervise(const Options& options, const ScratchFolder& scratch, HubProxy& hub,
                             int channel) {
   try {
-    const pid_t group = getpgrp();
     detach({STDERR_FILENO, channel, hub.descriptor(), scratch.lifeline()});
     std::signal(SIGCHLD, SIG_DFL);
-    const std::string bytes =
-        serialize(Supervisor(options, scratch.path(), hub, group).serve(channel));
+    const std::string bytes = serialize(Supervisor(options, scratch.path(), hub).serve(channel));
     send(channel, bytes.data(), bytes.size(), MSG_NOSIGNAL);
     _exit(0);
   } catch (const std::exception& error) {
@@ -128,6 +126,8 @@ void Sandbox::enter() const {
     _exit(2);
   }
   if (hub_port_ >= 0) use_hub_proxy(hub_port_);
+  // A folder that the program makes lies on the scratch folder's disk.
+  setenv("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1", 0);
   // LeakSanitizer's check at exit uses ptrace too, and fails the program if it cannot.
   const char* const own = std::getenv("LSAN_OPTIONS");
   setenv("LSAN_OPTIONS", fmt::format("{}:detect_leaks=0", own != nullptr ? own : "").c_str(), 1);

@@ -53,7 +53,10 @@ Descriptor lock_in(const fs::path& folder) {
 }  // namespace
 
 ScratchFolder::ScratchFolder() {
-  const fs::path parent = fs::canonical(fs::temp_directory_path());
+  std::error_code error;
+  const fs::path given = fs::temp_directory_path(error);
+  if (error) throw std::system_error(error, "TMPDIR is no folder for scratch files");
+  const fs::path parent = fs::canonical(given);
   remove_abandoned(parent);
   std::string name = parent / (std::string(kScratchPrefix) + "XXXXXX");
   if (mkdtemp(name.data()) == nullptr) {

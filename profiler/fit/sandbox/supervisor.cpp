@@ -5,6 +5,8 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
+#include <csignal>
+
 #include "file_calls.h"
 #include "sparse_writes.h"
 
@@ -16,9 +18,8 @@ constexpr std::chrono::seconds kGrace{1};
 
 }  // namespace
 
-Supervisor::Supervisor(const Options& options, const std::filesystem::path& scratch, HubProxy& hub,
-                       pid_t group)
-    : hub_(hub), group_(group), overlay_(scratch), network_(overlay_, hub, options.allows_network) {
+Supervisor::Supervisor(const Options& options, const std::filesystem::path& scratch, HubProxy& hub)
+    : hub_(hub), overlay_(scratch), network_(overlay_, hub, options.allows_network) {
   for (const std::filesystem::path& path : options.writable) overlay_.allow(path);
 }
 
@@ -74,6 +75,7 @@ void Supervisor::handle(Request& request) {
     case SYS_sendmmsg:
       return network_.handle(request);
     case SYS_kill:
+    case SYS_rt_sigqueueinfo:
     case SYS_pidfd_send_signal:
       return check_signal(request);
     default:
@@ -125,11 +127,24 @@ bool Supervisor::take_message(Request& request) {
 
 // A launch script may begin with `pkill python`, which must not end the user's real jobs.
 void Supervisor::check_signal(Request& request) const {
-  const int first = request.call.descriptor(0);
-  const pid_t target = request.call.number == SYS_kill ? first : request.thread.process_at(first);
-  const bool only_asks = request.call.descriptor(1) == 0;
-  if (only_asks || target == 0 || target == -group_) return;
-  if (target == -1 || !tracer_.has_seen(std::abs(target))) request.result = 0;
+  const Call& call = request.call;
+  const int first = call.descriptor(0);
+  const pid_t target =
+      call.number == SYS_pidfd_send_signal ? request.thread.process_at(first) : first;
+  const int signal = call.descriptor(1);
+  if (signal == 0 || tracer_.has_seen(target)) return;
+  request.result = 0;
+  if (target > 0) return void(checked(kill(target, 0)));
+  if (call.number != SYS_kill) fail(ESRCH);
+  // The command starts in the user's own process group, and `trap "kill 0" EXIT` is common.
+  const pid_t caller = request.thread.process;
+  const pid_t group = target == 0 ? getpgid(caller) : -target;
+  request.result = -ESRCH;
+  for (const pid_t process : tracer_.processes()) {
+    if (target == -1 ? process == caller : getpgid(process) != group) continue;
+    checked(kill(process, signal));
+    request.result = 0;
+  }
 }
 
 }  // namespace opmem::sandbox

@@ -10,9 +10,7 @@ namespace opmem::sandbox {
 
 class Supervisor {
  public:
-  /// `group` is the process group that the command starts in.
-  Supervisor(const Options& options, const std::filesystem::path& scratch, HubProxy& hub,
-             pid_t group);
+  Supervisor(const Options& options, const std::filesystem::path& scratch, HubProxy& hub);
 
   /// Over `channel`, a process sends its id and gets 0 once it is traced, or an errno. The first to
   /// do so is a probe, and the second is the command. The channel's end ends the sandbox.
@@ -26,7 +24,6 @@ class Supervisor {
   void check_signal(Request& request) const;
 
   HubProxy& hub_;
-  pid_t group_;
   Overlay overlay_;
   FolderCalls folders_{overlay_};
   Network network_;

@@ -49,6 +49,14 @@ void Tracer::forget(pid_t id) {
   free_staging_.erase(id);
 }
 
+std::vector<pid_t> Tracer::processes() const {
+  std::vector<pid_t> living;
+  for (const auto& [id, process] : process_of_) {
+    if (id == process) living.push_back(process);
+  }
+  return living;
+}
+
 pid_t Tracer::run() {
   int status = 0;
   for (pid_t id = 0; (id = waitpid(-1, &status, __WALL)) > 0;) {
@@ -67,9 +75,8 @@ std::vector<std::string> Tracer::finish(std::chrono::milliseconds grace) {
     if (id > 0) handle_event(id, status);
   }
   std::vector<std::string> killed;
-  for (const auto& [id, process] : process_of_) {
-    if (id != process) continue;
-    killed.push_back(Thread{id, process}.executable());
+  for (const pid_t process : processes()) {
+    killed.push_back(Thread{process, process}.executable());
     kill(process, SIGKILL);
   }
   // A child that was starting just then shows up stopped.

@@ -25,6 +25,7 @@ class Tracer {
   /// executables' names.
   std::vector<std::string> finish(std::chrono::milliseconds grace);
 
+  std::vector<pid_t> processes() const;
   /// Whether this is, or was, one of the program's processes or threads.
   bool has_seen(pid_t id) const { return seen_.contains(id); }
 

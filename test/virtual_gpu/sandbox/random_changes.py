@@ -62,7 +62,7 @@ def describe(path):
     status = os.lstat(path)
     if stat.S_ISDIR(status.st_mode):
         return {
-            each.name: (each.is_dir(follow_symlinks=False), describe(each.path))
+            each.name: (each.is_symlink(), each.is_dir(follow_symlinks=False), describe(each.path))
             for each in listing(path)
         }
     return os.readlink(path) if stat.S_ISLNK(status.st_mode) else (status.st_mode, read(path))

@@ -119,6 +119,37 @@ def test_a_database_and_shared_memory_work_across_processes(tmp_path):
     assert contents(tmp_path) == before
 
 
+def test_processes_that_create_one_file_together_share_it(work):
+    source = """
+        import contextlib, os
+        for _ in range(2):
+            os.fork()
+        for name in map(str, range(300)):
+            with contextlib.suppress(FileExistsError):
+                open(f"{name}.lock", "x")
+                os.write(1, b"won ")
+            with open(name, "ab") as log:
+                log.write(b"x")
+        with contextlib.suppress(ChildProcessError):
+            while True:
+                os.wait()
+    """
+    script = f"{sys.executable} -c '{textwrap.dedent(source)}'; cat $(seq 0 299)"
+    assert run(*DRY_RUN, "--", "sh", "-c", script, cwd=work).stdout == "won " * 300 + "x" * 1200
+
+
+def test_an_existing_lock_file_still_excludes(work):
+    script = "flock train.log sh -c 'exec 9> train.log; flock -n 9 || echo excluded'"
+    assert dry_shell(work, script).stdout == "excluded\n"
+
+
+def test_a_log_that_the_output_is_appended_to_keeps_its_lines(tmp_path):
+    (tmp_path / "job.log").write_text("real\n")
+    command = [*DRY_RUN, "--", "sh", "-c", "echo new > /dev/stdout"]
+    run("sh", "-c", '"$@" >> job.log', "sh", *command, cwd=tmp_path)
+    assert (tmp_path / "job.log").read_text() == "real\nnew\n"
+
+
 def test_a_file_that_another_process_writes_meanwhile_is_seen_and_kept(tmp_path):
     script = "touch mine; echo ready; read go; cat theirs.pt; rm *"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -155,6 +186,13 @@ def test_the_users_other_processes_get_no_signal(work):
             work, f"import os, signal; signal.pidfd_send_signal(os.pidfd_open({job.pid}), 9)"
         )
     assert job.returncode == 0
+
+
+def test_a_signal_to_the_group_reaches_only_the_command(work):
+    command = [*DRY_RUN, "--", "sh", "-c", "sleep 500 & trap 'kill 0' EXIT"]
+    result = run("sh", "-c", '"$@"; echo $?', "sh", *command, cwd=work, start_new_session=True)
+    assert result.stdout == "143\n"
+    assert "left running" not in result.stderr
 
 
 def test_what_the_command_leaves_running_is_ended(work):
@@ -270,9 +308,15 @@ def test_allowed_paths_are_really_written_and_it_says_so(tmp_path):
     files = {path: path.read_text() for path in tmp_path.rglob("*") if path.is_file()}
     assert {str(path.relative_to(tmp_path)): text for path, text in files.items()} == {
         "runs/1/logs/log": "a\n",
+        "old/moved": "real",
         "result.json": "c\n",
         "other": "real",
     }
+
+
+def test_moving_an_allowed_folder_away_loses_nothing(work):
+    result = dry_shell(work, "mv ckpt-1 backup", "--allow-write", "ckpt-1", status=1)
+    assert "cannot move" in result.stderr
 
 
 def test_no_sandbox_protects_nothing_and_says_so(tmp_path):

@@ -118,6 +118,7 @@ def test_datagrams_and_unix_sockets_reach_nothing_outside(tmp_path):
                 each.recv(9, socket.MSG_DONTWAIT)
     assert result.stderr.count(f"connection to 127.0.0.1:{port}") == 1
     assert "connection to log.sock" in result.stderr
+    assert f"connection to @{name}" in result.stderr
 
 
 def test_the_commands_own_processes_talk_to_each_other(tmp_path):

@@ -13,7 +13,15 @@ from opmem import _sandbox
 from opmem._import_watch import ImportWatch
 from opmem._virtual_gpu import guesses
 
-_UPLOADS = ("create_repo", "create_branch", "create_commit", "upload_file", "upload_folder")
+_UPLOADS = (
+    "create_repo",
+    "create_branch",
+    "create_tag",
+    "create_commit",
+    "upload_file",
+    "upload_folder",
+    "preupload_lfs_files",
+)
 
 
 def go_offline() -> None:
