@@ -42,7 +42,9 @@ bool recorded_memory(const Trace& trace) {
 // A helper may fail as an answer, as a probe for a module does. Any other doubt is worth keeping.
 bool has_something_to_tell(const Trace& trace) {
   const std::string failure = detail::note_of(trace.report, detail::kFailureNote);
-  const bool is_answer = !failure.empty() && !detail::note_of(trace.report, detail::kExceptionNote).ends_with("MemoryError");
+  const bool is_answer =
+      !failure.empty() &&
+      !detail::note_of(trace.report, detail::kExceptionNote).ends_with("MemoryError");
   return recorded_memory(trace) || report::workers_finding({&trace.report, 1}) ||
          detail::doubts(trace.report, {}).size() > (is_answer ? 1 : 0);
 }

@@ -1,8 +1,8 @@
 #include <fmt/core.h>
 
 #include "commands.h"
-#include "report/text.h"
 #include "fit/launch.h"
+#include "report/text.h"
 #include "system.h"
 
 namespace opmem::cli {

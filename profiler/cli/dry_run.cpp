@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "report/layout.h"
 #include "fit/launch.h"
+#include "report/layout.h"
 #include "system.h"
 
 namespace opmem::cli {

@@ -13,8 +13,8 @@
 #include "fit/keeper.h"
 #include "fit_output.h"
 #include "os/terminal.h"
-#include "report/text.h"
 #include "relay.h"
+#include "report/text.h"
 #include "system.h"
 
 namespace opmem::cli {
@@ -115,7 +115,8 @@ class ProgressPrinter {
     if (progress.value) {
       fmt::print(stderr, "opmem: run {}, with {}={}\n", ++runs_, name_, *progress.value);
     } else if (progress.variant == Variant::kUnlimited) {
-      fmt::print(stderr, "\nopmem: it ran out of memory. Running it with no limit, to see its needs\n");
+      fmt::print(stderr,
+                 "\nopmem: it ran out of memory. Running it with no limit, to see its needs\n");
     } else if (progress.variant == Variant::kExpandable) {
       fmt::print(stderr, "\nopmem: its tensors may fit. Running it with expandable_segments\n");
     }

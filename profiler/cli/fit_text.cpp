@@ -74,8 +74,9 @@ std::string failure_facts(const Trial& trial) {
   }
   const std::string when =
       trial.optimizers + trial.steps == 0 ? "" : fmt::format("in step {}, ", trial.steps + 1);
-  std::string text = fact("runs out", fmt::format("{}asking for {} at {}", when,
-                                                  format_bytes(last.requested), printable(last.line)));
+  std::string text =
+      fact("runs out", fmt::format("{}asking for {} at {}", when, format_bytes(last.requested),
+                                   printable(last.line)));
   if (trial.stop == fit::Stop::kOutOfMemory && !trial.stopped_at.empty()) {
     text += fact("caught", printable(trial.stopped_at) +
                                " may catch that error and go on, which does not count as fitting");
@@ -101,9 +102,9 @@ std::string other_cards_words(const fit::OtherCards& cards) {
 
 std::string trend_words(const fit::Trend& trend) {
   return fmt::format("by {} a step. {}", format_bytes(trend.bytes_per_step),
-                     trend.full_by_step
-                         ? fmt::format("At that rate the card is full by step {}", *trend.full_by_step)
-                         : "A larger card would only fill later");
+                     trend.full_by_step ? fmt::format("At that rate the card is full by step {}",
+                                                      *trend.full_by_step)
+                                        : "A larger card would only fill later");
 }
 
 std::string extent_facts(const Trial& trial) {
@@ -122,17 +123,18 @@ std::string facts(const Answer& answer) {
   const fit::Outlook& outlook = answer.outlook;
   const Trial& shown = answer.shown();
   std::string text =
-      fact("card", fmt::format("{}, less a margin of {} for the CUDA context and libraries",
-                               format_bytes(answer.request.capacity),
-                               format_bytes(answer.request.margin)));
+      fact("card",
+           fmt::format("{}, less a margin of {} for the CUDA context and libraries",
+                       format_bytes(answer.request.capacity), format_bytes(answer.request.margin)));
   const char* const bound = shown.verdict == Verdict::kFits ? "" : "at least ";
   text += fact("peak", fmt::format("{}{} allocated, {} reserved{}", bound,
                                    format_bytes(shown.allocated), format_bytes(shown.reserved),
                                    answer.unlimited ? ", when run with no limit" : ""));
   if (outlook.thin_margin) {
-    text += fact("close",
-                 fmt::format("it leaves {} for the margin, and real cards have taken up to {}",
-                             format_bytes(*outlook.thin_margin), format_bytes(fit::kLargestMargin)));
+    text +=
+        fact("close",
+             fmt::format("it leaves {} for the margin, and real cards have taken up to {}",
+                         format_bytes(*outlook.thin_margin), format_bytes(fit::kLargestMargin)));
   }
   text += failure_facts(answer.trial);
   if (answer.expandable) text += fact("allocator", expandable_words(*answer.expandable));
@@ -141,10 +143,11 @@ std::string facts(const Answer& answer) {
   if (shown.has_figures()) text += extent_facts(shown);
   if (outlook.rise) text += fact("rising", "the peak rises " + trend_words(*outlook.rise));
   if (const auto& spread = outlook.spread) {
-    text += fact("varies",
-                 fmt::format("steps {} to {} peaked between {} and {}: a larger batch would need more",
-                             spread->first_step, spread->last_step, format_bytes(spread->low),
-                             format_bytes(spread->high)));
+    text +=
+        fact("varies",
+             fmt::format("steps {} to {} peaked between {} and {}: a larger batch would need more",
+                         spread->first_step, spread->last_step, format_bytes(spread->low),
+                         format_bytes(spread->high)));
   }
   return text;
 }

@@ -8,6 +8,7 @@
 
 #include "commands.h"
 #include "fit.h"
+#include "fit/launch.h"
 #include "follow.h"
 #include "summary.h"
 #include "system.h"

@@ -39,8 +39,7 @@ void preload_heap_library(const RunArguments& arguments) {
   const std::int64_t threshold =
       parse_size(arguments.heap_threshold.value_or("4KiB"), "--heap-threshold");
   setenv(settings::kHeapThreshold, std::to_string(threshold).c_str(), 1);
-  const fs::path library =
-      fit::library_folder() / "libopmem_heap.so";
+  const fs::path library = fit::library_folder() / "libopmem_heap.so";
   if (!fs::exists(library)) {
     throw std::runtime_error(
         fmt::format("--heap needs {}: install opmem again", printable(library.native())));

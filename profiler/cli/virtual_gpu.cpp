@@ -57,7 +57,8 @@ void add_guesses(const Report& report, std::vector<Guess>& guesses) {
     if (same == guesses.end()) {
       guesses.push_back(guess);
     } else if (!guess.libraries.empty() &&
-               std::count(same->libraries.begin(), same->libraries.end(), guess.libraries[0]) == 0) {
+               std::count(same->libraries.begin(), same->libraries.end(), guess.libraries[0]) ==
+                   0) {
       same->libraries.push_back(guess.libraries[0]);
     }
   }

@@ -65,7 +65,8 @@ void set_trial_card(const TrialRequest& request) {
   use_virtual_gpu(request.machine);
   set_number("OPMEM_VIRTUAL_GPU_BYTES", request.capacity);
   set_number("OPMEM_VIRTUAL_GPU_OUTSIDE_BYTES", request.margin);
-  set_number("OPMEM_VIRTUAL_GPU_LENT_BYTES", request.variant == Variant::kUnlimited ? kLentBytes : 0);
+  set_number("OPMEM_VIRTUAL_GPU_LENT_BYTES",
+             request.variant == Variant::kUnlimited ? kLentBytes : 0);
   set_number("OPMEM_VIRTUAL_GPU_RANKS", request.ranks);
   set_number("OPMEM_FIT_STEPS", request.steps);
   set_number("OPMEM_FIT_MOST_STEPS", request.most_steps);

@@ -107,7 +107,8 @@ std::optional<Cause> cause_in_traces(const Trial& trial, const TrialRequest& req
   if (auto shared = cause_in_sharing(trial, request)) return shared;
   for (const TraceFile& trace : trial.traces) {
     const std::string line = note_of(trace.report, "fit.missing");
-    if (!line.empty()) return Cause{trial.allocated == 0 ? Kind::kRefused : Kind::kNotModelled, line};
+    if (!line.empty())
+      return Cause{trial.allocated == 0 ? Kind::kRefused : Kind::kNotModelled, line};
   }
   return trial.allocated == 0 ? std::optional(Cause{Kind::kCardUnused}) : std::nullopt;
 }

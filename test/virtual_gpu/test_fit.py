@@ -45,16 +45,18 @@ def test_it_stops_after_whole_cycles_of_every_optimizer_and_runs_no_handler(tmp_
     answer, text = fit(tmp_path, source, "-o", "kept", status=0)
     [trace] = (tmp_path / "kept").iterdir()
     totals = opmem.load(trace).totals("cuda:0")
-    assert answer == {
+    peaks = {"allocated": totals.peak, "reserved": totals.peak_reserved}
+    assert {name: value for name, value in answer.items() if value not in (None, [])} == {
         "fits": True,
         "capacity": 85_100_068_864,
         "margin": 1 << 30,
-        "allocated": totals.peak,
-        "reserved": totals.peak_reserved,
+        **peaks,
+        "cards": [{"device": "cuda:0", **peaks}],
+        "ranks": 1,
         "steps": 3,
-        "largest": None,
+        "complete": False,
+        "stopped_at": f"{tmp_path}/train.py:21",
         "guesses": answer["guesses"],
-        "written": [],
     }
     assert f"batch 12 {totals.peak}\n" in text
     assert "batch 13" not in text
@@ -82,6 +84,9 @@ def test_a_caught_error_is_no_fit_and_fragmentation_has_its_remedy(tmp_path):
     answer, text = fit(tmp_path, source, "--memory", "1100MiB", "--margin", "100MiB", status=1)
     assert (answer["fits"], answer["allocated"], answer["reserved"]) == (False, 950 * M, 1650 * M)
     assert f"{tmp_path}/train.py:10 may catch that error" in text
+    assert answer["out_of_memory"]["caught_at"] == f"{tmp_path}/train.py:10"
+    assert answer["expandable_segments"]["fits"]
+    assert answer["other_cards"]["might_fit"] == ["t4"]
     assert "expandable_segments:True it fits" in text
     assert "would fit on l4, a10g, rtx4090, a100-40gb, h100, a100, h200; it might on t4" in text
     assert answer["written"] == []
@@ -99,6 +104,7 @@ def test_a_leak_gets_further_steps_and_its_holder(tmp_path):
     """
     answer, text = fit(tmp_path, source, "--memory", "21.5GiB", status=0)
     assert answer["steps"] == 6
+    assert answer["growth"] == {"bytes_per_step": 1 << 30, "full_by_step": 21}
     assert "for 6 steps, but it keeps growing" in text
     assert "by 1.00 GB a step. At that rate the card is full by step 21" in text
     assert "kept[*]" in text

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import opmem
 import pytest
 from support import OPMEM, M, run, write_script
 
@@ -42,6 +43,27 @@ def test_the_room_is_the_capacity_less_the_margin(tmp_path, mib, status):
     assert (answer["capacity"], answer["margin"]) == (1100 * M, 100 * M)
     assert (answer["allocated"], answer["steps"]) == (mib * M, 0)
     assert "mine" in text
+
+
+def test_python_gets_the_same_answer_and_keeps_its_own_state(tmp_path, capsys):
+    def state():
+        handlers = [signal.getsignal(each) for each in signal.valid_signals()]
+        return dict(os.environ), os.getcwd(), handlers, signal.pthread_sigmask(signal.SIG_BLOCK, [])
+
+    command, before = program(tmp_path, "print('mine', flush=True); take(1001)"), state()
+    answer = opmem.fit(command, gpu="t4", memory="1100MiB", margin=100 * M, output=tmp_path / "o")
+    assert state() == before
+    assert "mine" in capsys.readouterr().err
+    fields, _ = fit(tmp_path, "--", *command, status=1)
+    assert {name: getattr(answer, name) for name in fields} == fields
+    assert not answer
+    assert str(answer).startswith("It does not fit on a virtual t4: its tensors need 1001.00 MB")
+    assert list((tmp_path / "o").glob("*.opmem"))
+    assert opmem.fit(command, gpu="t4", allow_write=[tmp_path], allow_network=True).complete
+    with pytest.raises(opmem.Error, match="The cards are h100"):
+        opmem.fit(command, gpu="h1000")
+    with pytest.raises(TypeError, match="list of words"):
+        opmem.fit("python train.py", gpu="t4")
 
 
 def test_the_need_includes_what_follows_the_failure(tmp_path):
@@ -100,7 +122,8 @@ def test_a_search_may_find_nothing(tmp_path, source, status):
 def test_what_cannot_be_told_has_its_cause(tmp_path, source, cause):
     answer, text = fit(tmp_path, "--", *program(tmp_path, source), status=2)
     assert answer["fits"] is None
-    assert cause in text.rpartition("Cannot tell")[2]
+    assert cause in answer["cause"]
+    assert f"Cannot tell whether it fits: {answer['cause']}." in text
 
 
 def test_a_failure_that_a_shell_hides_is_no_fit(tmp_path):
