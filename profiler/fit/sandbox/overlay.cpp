@@ -113,7 +113,7 @@ void Overlay::hide_real_at(const std::string& path) {
 }
 
 std::string Overlay::copy_up(const Entry& file, bool keeps_contents) {
-  const std::string copy = scratch_path(file.path);
+  std::string copy = scratch_path(file.path);
   const ino_t stub = with_stub(file.path).scratch_inode;
   const struct stat status = status_of(file.real);
   if (keeps_contents) {
