@@ -51,7 +51,8 @@ Json fixes_json(const fit::Answer& answer) {
   if (!answer.outlook.budget) return Json::array();
   const fit::Trial& shown = answer.shown();
   return list_of(shown.report().advice(shown.device, answer.outlook.budget), [](const Fix& fix) {
-    return Json{{"kind", fix.kind}, {"peak", fix.peak}, {"text", fix.text}};
+    return Json{
+        {"kind", fix.kind}, {"peak", fix.peak}, {"results", fix.results}, {"text", fix.text}};
   });
 }
 
