@@ -115,7 +115,8 @@ bool Tracer::handle_event(pid_t id, int status) {
       return true;
     } else if (event != PTRACE_EVENT_STOP) {
       ptrace(PTRACE_GETEVENTMSG, id, nullptr, &other);  // A new child, which may be signalled next.
-      seen_.insert(static_cast<pid_t>(other));
+      const auto child = static_cast<pid_t>(other);
+      if (!has_seen(child) && kill(child, 0) == 0) add(child);
     }
     resume(id);
   } catch (const std::system_error& error) {
