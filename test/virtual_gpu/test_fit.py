@@ -74,7 +74,7 @@ def test_a_caught_error_is_no_fit_and_fragmentation_has_its_remedy(tmp_path):
         def block(mib):
             return torch.empty(mib << 20, dtype=torch.uint8, device="cuda")
 
-        block(800)
+        block(800), torch.OutOfMemoryError("out of resource: shared memory")
         pin = block(100)
         try:
             large = block(850)

@@ -19,6 +19,9 @@ _CATCHERS = ("OutOfMemoryError", "RuntimeError", "Exception")
 def end_at_first(torch: Any) -> None:
     # Python makes the exception's object before it runs any handler.
     def made(error: BaseException, *arguments: Any) -> None:
+        # Inductor raises this for a kernel that needs too much shared memory, and tries another.
+        if arguments and str(arguments[0]).startswith("out of resource"):
+            return
         handlers = filter(None, map(_handler_in, guesses.frames_from(sys._getframe().f_back)))
         ending.end_process(next(handlers, ""), status=0, reason="memory")
 
