@@ -32,7 +32,7 @@ function(opmem_join_folders target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${OPMEM_UNITY_BUILD} UNITY_BUILD_MODE GROUP)
   foreach(source IN LISTS ARGN)
     cmake_path(GET source PARENT_PATH folder)
-    string(REGEX REPLACE "(/src/(replay|trace))/[a-z_0-9]+$" "\\1" folder ${folder})  # With their layers.
+    string(REGEX REPLACE "(/src/(import|replay|trace)|/cli)/[a-z_0-9]+$" "\\1" folder ${folder})  # With their layers.
     cmake_path(GET folder FILENAME group)
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
   endforeach()

@@ -27,7 +27,7 @@ if(CMAKE_CXX_FLAGS MATCHES "sanitize")
   set(selection "~[kills]")
 endif()
 file(GLOB sources CONFIGURE_DEPENDS profiler/*.cpp)
-opmem_test(profiler_test SOURCES ${sources} ../profiler/cli/system.cpp
+opmem_test(profiler_test SOURCES ${sources} ../profiler/cli/process/system.cpp
   LINK opmem_test_main opmem_stages ARGUMENTS ${selection} -d yes)
 opmem_join_folders(profiler_test ${sources})
 target_include_directories(profiler_test PRIVATE ../profiler)

@@ -6,13 +6,13 @@
 #include <fstream>
 #include <iostream>
 
-#include "commands.h"
-#include "fit.h"
+#include "cli/commands/commands.h"
+#include "cli/commands/fit/fit.h"
+#include "cli/commands/follow.h"
+#include "cli/commands/summary.h"
+#include "cli/commands/virtual_gpu.h"
+#include "cli/process/system.h"
 #include "fit/launch.h"
-#include "follow.h"
-#include "summary.h"
-#include "system.h"
-#include "virtual_gpu.h"
 
 namespace opmem::cli {
 namespace {

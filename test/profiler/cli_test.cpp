@@ -2,7 +2,7 @@
 #include <opmem/detail/adapter.h>
 #include <opmem/detail/size.h>
 
-#include "cli/system.h"
+#include "cli/process/system.h"
 #include "profiling.h"
 
 using namespace opmem::cli;

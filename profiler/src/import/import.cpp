@@ -1,7 +1,7 @@
 #include "import/import.h"
 
-#include "import/profiler_trace.h"
-#include "import/snapshot.h"
+#include "import/snapshot/snapshot.h"
+#include "import/torch_profiler/profiler_trace.h"
 
 namespace opmem::imports {
 namespace {

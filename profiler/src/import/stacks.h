@@ -1,7 +1,7 @@
 // What a snapshot's frames say of an allocation.
 #pragma once
 
-#include "import/texts.h"
+#include "import/parse/texts.h"
 
 namespace opmem::imports {
 

@@ -1,0 +1,183 @@
+#include "cli/commands/fit/fit.h"
+
+#include <fmt/core.h>
+#include <opmem/detail/size.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+#include <fstream>
+#include <regex>
+
+#include "cli/commands/commands.h"
+#include "cli/commands/fit/fit_output.h"
+#include "cli/process/relay.h"
+#include "cli/process/system.h"
+#include "fit/keeper.h"
+#include "os/terminal.h"
+#include "report/text.h"
+
+namespace opmem::cli {
+namespace {
+
+using fit::Command;
+using fit::Variant;
+using fit::Verdict;
+
+// The median of what four published out-of-memory messages show outside torch's allocator.
+constexpr const char* kDefaultMargin = "1GiB";
+constexpr std::int64_t kMaxCapacity = std::int64_t{4} << 40;
+constexpr std::int64_t kMaxRanks = 1 << 17;
+constexpr std::int64_t kMaxSteps = 1'000'000'000;
+constexpr std::int64_t kStepsToSeeGrowth = 6;
+constexpr std::int64_t kMaxSearched = 1'000'000'000'000;
+constexpr int kCardsInNode = 8;
+
+std::int64_t whole_number(const std::string& text, const char* option, std::int64_t least,
+                          std::int64_t most) {
+  std::int64_t number = 0;
+  const auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc() || *rest != '\0' || number < least || number > most) {
+    throw std::invalid_argument(fmt::format("{} takes a whole number from {} to {}, not '{}'",
+                                            option, least, most, report::printable(text)));
+  }
+  return number;
+}
+
+fit::TrialRequest request_of(const FitArguments& arguments, const Command& program) {
+  fit::TrialRequest request{program, machine_named(arguments.gpu, "--gpu")};
+  request.capacity = arguments.memory ? detail::parse_size(*arguments.memory, "--memory")
+                                      : static_cast<std::int64_t>(request.machine.card->bytes);
+  if (request.capacity > kMaxCapacity) throw std::invalid_argument("--memory is at most 4 TiB");
+  request.margin = detail::parse_size(arguments.margin.value_or(kDefaultMargin), "--margin");
+  if (request.room() <= 0) {
+    throw std::invalid_argument(
+        fmt::format("a margin of {} leaves nothing of the card's {}: give a smaller --margin",
+                    format_bytes(request.margin), format_bytes(request.capacity)));
+  }
+  request.steps = whole_number(arguments.steps.value_or("3"), "--steps", 1, kMaxSteps);
+  request.most_steps = arguments.steps ? request.steps : kStepsToSeeGrowth;
+  if (arguments.ranks) request.ranks = whole_number(*arguments.ranks, "--ranks", 1, kMaxRanks);
+  if (request.ranks != 0 && arguments.gpu.find(':') == std::string::npos) {
+    int& cards = request.machine.count;  // Of equal nodes, as large as can be.
+    for (cards = kCardsInNode; request.ranks % cards != 0;) --cards;
+  }
+  request.keeps_stdout = arguments.as_json;
+  return request;
+}
+
+fit::Range range_of(const std::string& text, const Command& program) {
+  std::smatch parts;
+  if (text.size() > 200 ||
+      !std::regex_match(text, parts, std::regex(R"(([A-Za-z_][\w-]*)=(\d+)\.\.(\d+))"))) {
+    throw std::invalid_argument(fmt::format(
+        "--largest takes NAME=LOW..HIGH, as in B=1..512, not '{}'", report::clip(text, 200)));
+  }
+  const std::int64_t low = whole_number(parts[2], "--largest's LOW", 0, kMaxSearched);
+  fit::Range range{parts[1], low, whole_number(parts[3], "--largest's HIGH", low, kMaxSearched)};
+  if (range.command_for(low, program) == program) {
+    throw std::invalid_argument(fmt::format(
+        "--largest needs {{{0}}} in the command, as in: python train.py --batch {{{0}}}",
+        range.name));
+  }
+  return range;
+}
+
+// A progress bar that is killed leaves it hidden.
+void show_cursor() {
+  const char* const terminal = std::getenv("TERM");
+  if (terminal == nullptr || std::strcmp(terminal, "dumb") == 0) return;
+  if (stderr_is_terminal()) std::fputs("\033[?25h", stderr);
+}
+
+class ProgressPrinter {
+ public:
+  ProgressPrinter(std::string searched_name, std::int64_t room)
+      : name_(std::move(searched_name)), room_(room) {}
+
+  void operator()(const fit::Progress& progress) {
+    if (progress.result == nullptr) return starting(progress);
+    show_cursor();
+    const fit::Trial& trial = *progress.result;
+    if (progress.variant == Variant::kUnlimited && !trial.has_figures()) {
+      fmt::print(stderr, "\nopmem: that run gave no figure: {}\n",
+                 trial.cause ? cause_text(*trial.cause) : "it ran out of memory too");
+    } else if (progress.value && trial.verdict == Verdict::kTooLarge) {
+      fmt::print(stderr, "\nopmem: {}={} does not fit\n", name_, *progress.value);
+    } else if (progress.value && trial.has_figures()) {
+      fmt::print(stderr, "\nopmem: {}={} reserves {} of {}\n", name_, *progress.value,
+                 format_bytes(trial.reserved), format_bytes(room_));
+    }
+  }
+
+ private:
+  void starting(const fit::Progress& progress) {
+    if (progress.value) {
+      fmt::print(stderr, "opmem: run {}, with {}={}\n", ++runs_, name_, *progress.value);
+    } else if (progress.variant == Variant::kUnlimited) {
+      fmt::print(stderr,
+                 "\nopmem: it ran out of memory. Running it with no limit, to see its needs\n");
+    } else if (progress.variant == Variant::kExpandable) {
+      fmt::print(stderr, "\nopmem: its tensors may fit. Running it with expandable_segments\n");
+    }
+  }
+
+  std::string name_;
+  std::int64_t room_;
+  int runs_ = 0;
+};
+
+void make_folder(const std::string& folder) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (!error) return;
+  throw std::runtime_error(
+      fmt::format("cannot create '{}': {}", report::printable(folder), error.message()));
+}
+
+// In a container, each run has the same process ids, and so the same names.
+void keep_trace(const std::filesystem::path& trace, const std::filesystem::path& folder) {
+  std::filesystem::path copy = folder / trace.filename();
+  for (int number = 2; exists(copy); ++number)
+    copy = folder / fmt::format("{}-{}.opmem", trace.stem().native(), number);
+  copy_file(trace, copy);
+}
+
+int print_answer(const fit::Answer& answer, const FitArguments& arguments) {
+  const sandbox::Effects& effects = answer.shown().effects;
+  const std::filesystem::path kept = keep_files_in(arguments.folder.value_or(""), effects);
+  const report::Width width = os::terminal_width();
+  const std::string screen =
+      answer_text(answer, width) + report::fit_lines(effects_text(effects, kept), width);
+  if (arguments.screen_file) {
+    std::ofstream(*arguments.screen_file) << screen;
+  } else {
+    fmt::print(arguments.as_json ? stderr : stdout, "{}", screen);
+  }
+  if (arguments.as_json) fmt::print("{}", answer_json(answer));
+  if (arguments.folder) {
+    for (const auto& trace : answer.shown().traces) keep_trace(trace.path, *arguments.folder);
+  }
+  if (answer.trial.verdict == Verdict::kInconclusive) return kFailure;
+  return answer.trial.verdict == Verdict::kFits ? 0 : kOverLimit;
+}
+
+}  // namespace
+
+int fit_command(const FitArguments& arguments, const Command& program) {
+  fit::TrialRequest request = request_of(arguments, program);
+  std::optional<fit::Range> range;
+  if (arguments.largest) range = range_of(*arguments.largest, program);
+  request.sandbox = sandbox_options(arguments.sandbox);
+  if (arguments.folder) make_folder(*arguments.folder);
+  const ProgressPrinter printer(range ? range->name : "", request.room());
+  try {
+    return print_answer(
+        range ? fit::find_largest(request, *range, printer) : fit::check(request, printer),
+        arguments);
+  } catch (const fit::Interrupted& interrupted) {
+    end_like({128 + interrupted.signal, interrupted.signal});
+  }
+}
+
+}  // namespace opmem::cli

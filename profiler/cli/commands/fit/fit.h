@@ -1,0 +1,29 @@
+// `opmem fit`: whether a program fits a card, told by running it on the virtual GPU.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/commands/dry_run.h"
+
+namespace opmem::cli {
+
+struct FitArguments {
+  std::string gpu;
+  std::optional<std::string> memory;
+  std::optional<std::string> margin;
+  std::optional<std::string> ranks;
+  std::optional<std::string> steps;
+  std::optional<std::string> largest;
+  std::optional<std::string> folder;
+  /// For opmem.fit(), which keeps the screen apart from the program's output.
+  std::optional<std::string> screen_file;
+  SandboxArguments sandbox;
+  bool as_json = false;
+};
+
+/// Returns the exit status, or throws for misuse.
+int fit_command(const FitArguments& arguments, const std::vector<std::string>& program);
+
+}  // namespace opmem::cli

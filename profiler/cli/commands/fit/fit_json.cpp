@@ -1,0 +1,116 @@
+#include <nlohmann/json.hpp>
+
+#include "cli/commands/fit/fit_output.h"
+
+namespace opmem::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+using fit::Verdict;
+
+template <class Value, class Render>
+Json or_null(const std::optional<Value>& value, Render render) {
+  return value ? Json(render(*value)) : Json();
+}
+
+template <class Value>
+Json or_null(const std::optional<Value>& value) {
+  return value ? Json(*value) : Json();
+}
+
+Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+template <class Item, class Render>
+Json list_of(const std::vector<Item>& items, Render render) {
+  Json list = Json::array();
+  for (const Item& item : items) list.push_back(render(item));
+  return list;
+}
+
+Json fits_json(const fit::Trial& trial) {
+  return trial.verdict == Verdict::kInconclusive ? Json() : Json(trial.verdict == Verdict::kFits);
+}
+
+Json trend_json(const fit::Trend& trend) {
+  return {{"bytes_per_step", trend.bytes_per_step}, {"full_by_step", or_null(trend.full_by_step)}};
+}
+
+Json failure_json(const fit::Trial& trial) {
+  const bool has_handler = trial.stop == fit::Stop::kOutOfMemory;
+  return or_null(trial.failure, [&](const OutOfMemoryReport& failure) -> Json {
+    return {{"requested", failure.requested},
+            {"line", failure.line},
+            {"op", failure.op},
+            {"recovered", trial.verdict != Verdict::kTooLarge},
+            {"after_steps", trial.steps},
+            {"caught_at", or_null(has_handler ? trial.stopped_at : "")}};
+  });
+}
+
+Json fixes_json(const fit::Answer& answer) {
+  if (!answer.outlook.budget) return Json::array();
+  const fit::Trial& shown = answer.shown();
+  return list_of(shown.report().advice(shown.device, answer.outlook.budget), [](const Fix& fix) {
+    return Json{
+        {"kind", fix.kind}, {"peak", fix.peak}, {"results", fix.results}, {"text", fix.text}};
+  });
+}
+
+Json outlook_json(const fit::Outlook& outlook) {
+  const auto spread = [](const fit::PeakSpread& each) { return Json{each.low, each.high}; };
+  const auto cards = [](const fit::OtherCards& each) {
+    return Json{{"would_fit", each.would_fit}, {"might_fit", each.might_fit}};
+  };
+  return {{"growth", or_null(outlook.growth, trend_json)},
+          {"rise", or_null(outlook.rise, trend_json)},
+          {"step_peaks", or_null(outlook.spread, spread)},
+          {"other_cards", or_null(outlook.other_cards, cards)},
+          {"thin_margin", or_null(outlook.thin_margin)},
+          {"budget", or_null(outlook.budget)}};
+}
+
+}  // namespace
+
+std::string answer_json(const fit::Answer& answer) {
+  const fit::Trial& shown = answer.shown();
+  const bool has_largest = answer.search && answer.trial.verdict == Verdict::kFits;
+  const auto guess = [](const Guess& each) {
+    return Json{{"line", each.line}, {"what", each.what + each.within()}};
+  };
+  const auto card = [](const fit::CardPeaks& each) {
+    return Json{
+        {"device", each.device.str()}, {"allocated", each.allocated}, {"reserved", each.reserved}};
+  };
+  const auto refusal = [](const sandbox::Refusal& each) {
+    return Json{{"target", each.target}, {"line", each.place}};
+  };
+  const auto expandable = [](const fit::Trial& trial) {
+    return Json{{"fits", fits_json(trial)}, {"reserved", trial.reserved}};
+  };
+  Json object = {
+      {"fits", fits_json(answer.trial)},
+      {"cause", or_null(answer.trial.cause, cause_text)},
+      {"capacity", answer.request.capacity},
+      {"margin", answer.request.margin},
+      {"allocated", shown.allocated},
+      {"reserved", shown.reserved},
+      {"cards", list_of(shown.cards, card)},
+      {"ranks", std::max<std::int64_t>(shown.ranks, 1)},
+      {"steps", shown.steps},
+      {"complete", shown.has_figures() && shown.stop == fit::Stop::kNone},
+      {"stopped_at", or_null(shown.stop == fit::Stop::kEnoughSteps ? shown.stopped_at : "")},
+      {"idle_optimizer", or_null(shown.idle_optimizer)},
+      {"largest", has_largest ? Json(answer.search->value) : Json()},
+      {"out_of_memory", failure_json(answer.trial)},
+      {"expandable_segments", or_null(answer.expandable, expandable)},
+      {"fixes", fixes_json(answer)},
+      {"guesses", list_of(guesses_of(shown), guess)},
+      {"written", list_of(shown.effects.changes, [](auto& change) { return change.path; })},
+      {"refused", list_of(shown.effects.refusals, refusal)}};
+  object.update(outlook_json(answer.outlook));
+  for (const char* const unmeasured : {"range", "outside", "host", "serving"})
+    object[unmeasured] = nullptr;
+  return object.dump(-1, ' ', true, Json::error_handler_t::replace) + '\n';
+}
+
+}  // namespace opmem::cli

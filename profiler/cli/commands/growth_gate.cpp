@@ -1,0 +1,75 @@
+// `check --max-growth`.
+#include <map>
+
+#include "cli/commands/gate.h"
+#include "report/leaks.h"
+
+namespace opmem::cli {
+namespace {
+
+constexpr const char* kMaxGrowth = "--max-growth";
+
+// Returns whether any figure is over.
+bool limit_rates(const Outline& trace, const report::Leaks& leaks, std::int64_t most, Gate& gate) {
+  bool over = false;
+  for (const auto& peak : trace.peaks) {
+    const c10_mem::Device device = peak.first;
+    const auto found = std::find_if(leaks.devices.begin(), leaks.devices.end(),
+                                    [&](const auto& each) { return each.device == device; });
+    const bool grows = found != leaks.devices.end();
+    if (!grows && !leaks.cannot_tell.empty()) continue;
+    const char* const unit = grows && !found->has_steps ? " growth a block" : " growth a step";
+    over |=
+        gate.limit(trace, device.str() + unit, grows ? found->bytes_per_step : 0, most, kMaxGrowth);
+  }
+  if (leaks.follows_rss) {
+    over |= gate.limit(trace, "RSS growth a step, outside tensors,",
+                       leaks.resident ? leaks.resident->bytes_per_step : 0, most, kMaxGrowth);
+  } else if (leaks.cannot_tell.empty()) {
+    fmt::print("note {}: the trace lacks RSS by step, so only its blocks are checked\n",
+               trace.label());
+  }
+  return over;
+}
+
+}  // namespace
+
+void limit_growth(const Run& run, std::int64_t most, Gate& gate) {
+  std::vector<report::Leaks> all;
+  std::map<Rank, std::int64_t> steps_of_rank;
+  for (const Outline* trace : run.traces) {
+    all.push_back(report::leaks(load_trace(trace->path).report));
+    std::int64_t& steps = steps_of_rank[trace->process.rank];
+    steps = std::max(steps, all.back().steps);
+  }
+  const std::set<Rank> ranks = run.ranks();
+  std::set<Rank> led;
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    const Outline& trace = *run.traces[i];
+    const report::Leaks& leaks = all[i];
+    const Rank rank = trace.process.rank;
+    // A launcher or a loader's worker has no steps of its own, and needs none unless it grows.
+    const bool leads =
+        ranks.contains(rank) && leaks.steps == steps_of_rank[rank] && led.insert(rank).second;
+    const bool lacks_rate = std::any_of(leaks.devices.begin(), leaks.devices.end(),
+                                        [](const auto& each) { return !each.has_steps; });
+    if (lacks_rate || (leads && !leaks.cannot_tell.empty())) {
+      const std::string cause =
+          leaks.cannot_tell.empty() ? "it grows outside its steps" : leaks.cannot_tell;
+      gate.cannot_tell(fmt::format("{} has no growth by step: {}", trace.label(), cause), &trace);
+    }
+    bool over = limit_rates(trace, leaks, most, gate);
+    const std::int64_t steps = std::max<std::int64_t>(steps_of_rank[rank], 1);
+    if (leaks.copy_on_write) {
+      over |= gate.limit(trace, "copy-on-write a step", leaks.copy_on_write->copied / steps, most,
+                         kMaxGrowth);
+    }
+    if (!leaks.resident && !leaks.recompiled.empty()) {
+      over |= gate.limit(trace, "RSS growth a step, with compilations,",
+                         leaks.recompiled[0].bytes / steps, most, kMaxGrowth);
+    }
+    if (over) fmt::print("{}", report::findings_text(report::growth_findings(leaks)));
+  }
+}
+
+}  // namespace opmem::cli

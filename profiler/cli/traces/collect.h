@@ -1,0 +1,40 @@
+// Gathers the traces of one `opmem run`, and leaves word in their folder of what they do not show.
+#pragma once
+
+#include <opmem/detail/child_watch.h>
+
+#include <set>
+
+#include "cli/process/relay.h"
+#include "cli/traces/traces.h"
+
+namespace opmem::cli {
+
+class Collector {
+ public:
+  /// Until `collect` returns, the folder says that the run has not ended. A folder that the user
+  /// did not choose is left empty if there is no trace.
+  Collector(std::filesystem::path folder, bool is_chosen);
+
+  const std::string& run_id() const { return run_id_; }
+  bool has_earlier_traces() const { return !earlier_.empty(); }
+
+  /// Heaviest first. Removes the traces of helper processes that have nothing to tell.
+  std::vector<Trace> collect(const Ending& ending) const;
+
+ private:
+  std::vector<Trace> load_ours() const;
+  /// Leaves a file for each process that loaded a framework and has no trace.
+  void name_unprofiled() const;
+  /// Why the traces are not the whole run, if they do not say so themselves.
+  std::string untold(const std::vector<Trace>& traces, const Ending& ending) const;
+
+  std::filesystem::path folder_;
+  bool is_chosen_;
+  std::string run_id_;
+  std::filesystem::path word_;
+  std::set<std::filesystem::path> earlier_;
+  detail::ChildWatch watch_;
+};
+
+}  // namespace opmem::cli
