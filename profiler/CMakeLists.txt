@@ -5,7 +5,7 @@ add_library(opmem_stages OBJECT ${sources})
 opmem_warnings(opmem_stages)
 opmem_join_folders(opmem_stages ${sources})
 target_include_directories(opmem_stages PUBLIC include src)
-include(src/export/page/embed.cmake)
+include(src/render/page/assets/embed.cmake)
 # Sums wrap: the figures in a damaged trace can be anything.
 target_compile_options(opmem_stages PUBLIC -fwrapv)
 target_link_libraries(opmem_stages PUBLIC

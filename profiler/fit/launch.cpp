@@ -5,7 +5,7 @@
 
 #include <cstring>
 
-#include "report/text.h"
+#include "strings/strings.h"
 
 namespace opmem::fit {
 

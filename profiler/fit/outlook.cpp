@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "report/trend.h"
+#include "findings/growth/trend.h"
 
 namespace opmem::fit {
 namespace {

@@ -1,7 +1,7 @@
 // What a trial suggests beyond its verdict: about later steps, other cards and a target for fixes.
 #pragma once
 
-#include "report/leaks.h"
+#include "findings/growth/leaks.h"
 #include "trial.h"
 
 namespace opmem::fit {

@@ -15,7 +15,7 @@
 
 #include "keeper.h"
 #include "profile/run_settings.h"
-#include "report/text.h"
+#include "strings/strings.h"
 #include "verdict.h"
 
 namespace opmem::fit {

@@ -14,9 +14,9 @@
 #include <thread>
 
 #include "profile/session.h"
+#include "query/report_data.h"
 #include "replay/checkpoint.h"
 #include "replay/replay.h"
-#include "report/report_data.h"
 #include "trace/file_writer.h"
 
 namespace {

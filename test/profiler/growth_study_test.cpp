@@ -6,7 +6,7 @@
 #include <random>
 
 #include "catch.h"
-#include "report/trend.h"
+#include "findings/growth/trend.h"
 
 namespace {
 

@@ -1,8 +1,8 @@
 // Growth over long runs, and with no steps.
 #include <deque>
 
+#include "findings/growth/leaks.h"
 #include "profiling.h"
-#include "report/leaks.h"
 
 namespace {
 

@@ -1,9 +1,9 @@
 // Traces as a later opmem may write them. The words are spelled out from docs/trace-format.md.
 #include <protozero/pbf_writer.hpp>
 
+#include "query/report_data.h"
 #include "replay/checkpoint.h"
 #include "replay/replay.h"
-#include "report/report_data.h"
 #include "trace_bytes.h"
 
 namespace {

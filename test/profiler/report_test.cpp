@@ -5,7 +5,7 @@
 #include <random>
 
 #include "profiling.h"
-#include "report/text.h"
+#include "strings/strings.h"
 
 using namespace opmem;
 using namespace opmem::testing;

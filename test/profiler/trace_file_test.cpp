@@ -8,8 +8,8 @@
 #include <thread>
 
 #include "profiling.h"
+#include "query/report_data.h"
 #include "replay/checkpoint.h"
-#include "report/report_data.h"
 #include "trace_bytes.h"
 
 using namespace opmem;

@@ -10,7 +10,7 @@
 #include "cli/commands/commands.h"
 #include "cli/commands/compare.h"
 #include "cli/commands/gate.h"
-#include "report/text.h"
+#include "strings/strings.h"
 
 namespace opmem::cli {
 namespace {

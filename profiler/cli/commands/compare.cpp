@@ -8,7 +8,7 @@
 #include <set>
 
 #include "cli/commands/commands.h"
-#include "report/text.h"
+#include "strings/strings.h"
 
 namespace opmem::cli {
 namespace {

@@ -3,7 +3,7 @@
 #include "cli/commands/commands.h"
 #include "cli/process/system.h"
 #include "fit/launch.h"
-#include "report/text.h"
+#include "strings/strings.h"
 
 namespace opmem::cli {
 

@@ -6,7 +6,7 @@
 
 #include "cli/process/system.h"
 #include "fit/launch.h"
-#include "report/layout.h"
+#include "render/text/layout.h"
 
 namespace opmem::cli {
 namespace {

@@ -12,7 +12,7 @@
 
 #include "cli/commands/follow_screen.h"
 #include "cli/traces/follow_lock.h"
-#include "report/text.h"
+#include "strings/strings.h"
 
 namespace opmem::cli {
 namespace {

@@ -11,7 +11,7 @@
 #include <system_error>
 #include <utility>
 
-#include "report/text.h"
+#include "strings/strings.h"
 
 namespace opmem::cli {
 namespace {

@@ -2,7 +2,7 @@
 #include <map>
 
 #include "cli/commands/gate.h"
-#include "report/leaks.h"
+#include "findings/growth/leaks.h"
 
 namespace opmem::cli {
 namespace {

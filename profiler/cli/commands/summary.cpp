@@ -11,7 +11,7 @@
 
 #include "cli/traces/runs.h"
 #include "os/terminal.h"
-#include "report/layout.h"
+#include "render/text/layout.h"
 
 namespace opmem::cli {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/traces/traces.h"
-#include "report/summary.h"
+#include "render/text/summary.h"
 
 namespace opmem::cli {
 

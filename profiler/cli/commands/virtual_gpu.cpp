@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "report/text.h"
+#include "strings/strings.h"
 
 namespace opmem::cli {
 namespace {

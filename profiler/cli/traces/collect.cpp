@@ -12,9 +12,9 @@
 
 #include "cli/process/system.h"
 #include "cli/traces/follow_lock.h"
+#include "findings/growth/leaks.h"
 #include "profile/run_settings.h"
-#include "report/leaks.h"
-#include "report/text.h"
+#include "strings/strings.h"
 
 namespace opmem::cli {
 namespace {

@@ -10,7 +10,7 @@
 
 #include "import/peak_doubt.h"
 #include "profile/run_settings.h"
-#include "report/text.h"
+#include "strings/strings.h"
 
 namespace opmem::cli {
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <map>
 
-#include "report/text.h"
+#include "strings/strings.h"
 
 namespace opmem::cli {
 

@@ -14,7 +14,7 @@
 
 #include "cli/process/system.h"
 #include "profile/run_settings.h"
-#include "report/text.h"
+#include "strings/strings.h"
 
 namespace opmem::cli {
 namespace {

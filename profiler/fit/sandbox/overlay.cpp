@@ -6,7 +6,7 @@
 
 #include <array>
 
-#include "report/text.h"
+#include "strings/strings.h"
 
 namespace opmem::sandbox {
 namespace {

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "import/stacks.h"
-#include "report/text.h"
+#include "strings/strings.h"
 
 namespace opmem::imports {
 

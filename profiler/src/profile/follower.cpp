@@ -3,10 +3,10 @@
 #include <opmem/error.h>
 #include <opmem/profiler.h>
 
+#include "query/report_data.h"
 #include "replay/checkpoint.h"
 #include "replay/replay.h"
-#include "report/report_data.h"
-#include "report/text.h"
+#include "strings/strings.h"
 #include "trace/file_reader.h"
 #include "trace/file_tail.h"
 

@@ -3,10 +3,10 @@
 #include <opmem/profiler.h>
 
 #include "import/import.h"
+#include "query/report_data.h"
 #include "replay/checkpoint.h"
 #include "replay/replay.h"
-#include "report/report_data.h"
-#include "report/text.h"
+#include "strings/strings.h"
 #include "trace/file_reader.h"
 
 namespace opmem {

@@ -1,15 +1,15 @@
 #include <opmem/detail/devices.h>
 #include <opmem/detail/notes.h>
 
-#include "export/formats.h"
+#include "findings/growth/growing_sites.h"
+#include "findings/retainers/retainers.h"
 #include "os/terminal.h"
-#include "report/growth.h"
-#include "report/retainers.h"
-#include "report/rows.h"
-#include "report/summary.h"
-#include "report/timeline.h"
-#include "report/views.h"
-#include "report/warnings.h"
+#include "query/rows.h"
+#include "query/timeline.h"
+#include "query/views.h"
+#include "render/exports/formats.h"
+#include "render/text/summary.h"
+#include "render/text/warnings.h"
 
 namespace opmem {
 

@@ -10,15 +10,15 @@
 #include <cstdlib>
 #include <thread>
 
+#include "findings/out_of_memory/causes.h"
 #include "os/process.h"
 #include "profile/run_settings.h"
+#include "query/views.h"
 #include "record/fan_out.h"
 #include "record/sampling.h"
 #include "replay/checkpoint.h"
 #include "replay/replay.h"
-#include "report/causes.h"
-#include "report/text.h"
-#include "report/views.h"
+#include "strings/strings.h"
 
 namespace opmem::profile {
 namespace {

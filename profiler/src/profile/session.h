@@ -4,8 +4,8 @@
 #include <set>
 
 #include "os/virtual_card.h"
+#include "query/report_data.h"
 #include "record/log.h"
-#include "report/report_data.h"
 #include "trace/chunk_store.h"
 
 namespace opmem::profile {

@@ -15,7 +15,7 @@
 #include "cli/process/system.h"
 #include "fit/keeper.h"
 #include "os/terminal.h"
-#include "report/text.h"
+#include "strings/strings.h"
 
 namespace opmem::cli {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "cli/commands/virtual_gpu.h"
 #include "fit/fit.h"
-#include "report/layout.h"
+#include "render/text/layout.h"
 
 namespace opmem::cli {
 

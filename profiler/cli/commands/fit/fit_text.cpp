@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "cli/commands/fit/fit_output.h"
-#include "report/summary.h"
+#include "render/text/summary.h"
 
 namespace opmem::cli {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "import/parse/json_mender.h"
 #include "import/parse/pickle.h"
-#include "report/text.h"
+#include "strings/strings.h"
 
 namespace opmem::imports {
 namespace {

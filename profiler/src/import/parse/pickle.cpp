@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "import/parse/pickle_stack.h"
-#include "report/text.h"
+#include "strings/strings.h"
 
 namespace opmem::imports {
 namespace {

@@ -7,7 +7,7 @@
 #include "import/peak_doubt.h"
 #include "import/snapshot/pool_writer.h"
 #include "import/snapshot/snapshot_scopes.h"
-#include "report/text.h"
+#include "strings/strings.h"
 
 namespace opmem::imports {
 namespace {

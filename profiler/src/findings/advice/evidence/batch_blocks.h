@@ -1,0 +1,24 @@
+// Which blocks have a size that follows the batch's.
+#pragma once
+
+#include "findings/advice/program.h"
+
+namespace opmem::report::advice {
+
+/// One batch's way through the model: a forward, and in training its backward.
+struct Round {
+  Tick prepared = 0;  // From here until `begin`, the batch may be being made.
+  Tick begin = 0;
+  Tick end = 0;
+  std::int64_t batch = 0;
+};
+
+struct BatchBlocks {
+  /// By life: its round's batch size, or 0 if it does not shrink with that.
+  std::vector<std::int64_t> batch_of;
+  std::vector<std::int64_t> fixed_bytes;  // By life: the part of it that does not shrink.
+};
+
+BatchBlocks batch_blocks(const Program& program, const std::vector<Round>& rounds);
+
+}  // namespace opmem::report::advice

@@ -1,0 +1,187 @@
+#include "findings/advice/evidence/batch_split.h"
+
+#include <fmt/format.h>
+
+#include "findings/advice/evidence/batch_flow.h"
+#include "findings/advice/evidence/rerun.h"
+
+namespace opmem::report::advice {
+namespace {
+
+const char* words_for(Obstacle obstacle) {
+  switch (obstacle) {
+    case Obstacle::kCombinesSamples:
+    case Obstacle::kPairsSamples:
+      return "combines samples of the batch";
+    case Obstacle::kUnknownOp:
+      return "is not known to treat each sample alone";
+    case Obstacle::kUnevenTargets:
+      return "averages over targets that may be ignored or weighted unevenly, so weigh each batch "
+             "by its share of them";
+    case Obstacle::kDependsOnPlace:
+      return "may depend on a sample's place in the batch";
+    case Obstacle::kScalesBySize:
+      return "may scale by the batch size";
+    case Obstacle::kReadByHost:
+      return "gives Python a value of the whole batch";
+  }
+  return "";
+}
+
+class SplitCheck {
+ public:
+  SplitCheck(const Program& program, bool training, std::int64_t rounds_per_step)
+      : program_(program), training_(training), flow_(program, rounds_per_step) {}
+
+  BatchSplit found;
+
+  void fail(std::string why) {
+    if (found.why_changed.empty()) found.why_changed = std::move(why);
+  }
+
+  /// `ops` go from the making of the batch to the last use of the model's results.
+  void check(const Round& round, std::span<const Index> ops) {
+    flow_.begin_round(round.batch);
+    std::set<Index> differentiated;
+    for (const Index op : program_.recorded_in(round.prepared, training_ ? round.end : 0)) {
+      if (program_.op(op).backward != 0) differentiated.insert(program_.op(op).outer);
+    }
+    const Tick last =
+        differentiated.empty() ? round.end : program_.op(*differentiated.rbegin()).end;
+    Tick followed = round.begin;
+    for (const Index op : ops) {
+      if (program_.is_backward(op)) continue;
+      const Tick begin = program_.op(op).begin;
+      const OpCall call(program_, op);
+      if (begin > followed) note_reads_by_no_op(std::exchange(followed, begin), begin);
+      flow_.follow(call, begin > round.begin);
+      if (begin > round.begin && begin < last) check_effects(call, round);
+      if (differentiated.contains(op)) check_differentiated(call);
+      if (!training_ && begin > round.begin) check_inferred(call, begin > round.end);
+    }
+    if (training_) check_losses();
+  }
+
+ private:
+  void fail_at(Index op, std::string_view words) {
+    if (found.why_changed.empty()) fail(fmt::format("{} {}", op_and_line(program_, op), words));
+  }
+
+  void fail_if_entangled(const Dependence& values) {
+    if (values.kind != Dependence::Kind::kEntangled) return;
+    found.pairs_samples |= values.obstacle == Obstacle::kPairsSamples;
+    fail_at(values.op, words_for(values.obstacle));
+  }
+
+  // Such as `tolist`.
+  void note_reads_by_no_op(Tick begin, Tick end) {
+    for (const History::Use& use : program_.uses_in(begin, end)) {
+      const Index maker = program_.op(program_.life(use.life).op).outer;
+      if (program_.op(use.op).outer != 0 || maker == 0) continue;
+      for (const Operand& made : OpCall(program_, maker).results) {
+        if (flow_.of(made).kind != Dependence::Kind::kNone) flow_.note_host_read(maker);
+      }
+    }
+  }
+
+  // Each part of the batch would have them again.
+  void check_effects(const OpCall& call, const Round& round) {
+    if (call.draws_random_numbers())
+      fail_at(call.op, "would draw other random numbers, as with another seed");
+    const std::int64_t batch = program_.call(program_.call(program_.op(call.op).module).root).batch;
+    if (training_ && batch > 0 && batch % round.batch != 0)
+      fail_at(call.op, "runs on a batch of another size");
+  }
+
+  void check_differentiated(const OpCall& call) {
+    if (call.name.empty() || call.has_opaque) fail_at(call.op, words_for(Obstacle::kUnknownOp));
+    if (call.is_view()) return;
+    for (const Operand& input : call.inputs) losses_.erase(makers_[input.storage()]);
+    for (const Operand& result : call.results) {
+      const Dependence& values = flow_.of(result);
+      fail_if_entangled(values);
+      if (values.is_from_earlier_batch) fail_at(call.op, "takes a state from the batch before");
+      makers_[result.storage()] = call.op;
+      losses_.try_emplace(call.op, values);
+    }
+  }
+
+  // Backward begins at the results that no other op of the graph takes.
+  void check_losses() {
+    bool has_mean = false;
+    for (const auto& [op, values] : std::exchange(losses_, {})) {
+      has_mean |= values.kind == Dependence::Kind::kMean;
+      if (values.kind == Dependence::Kind::kSum)
+        fail_at(
+            values.op,
+            "sums over the batch, so divide only if the loss is also divided by the batch size");
+      if (values.kind == Dependence::Kind::kPerSample)
+        fail_at(op, "gives a loss that is no mean over the batch");
+    }
+    if (!has_mean) fail("the trace shows no backward of a mean over the batch");
+  }
+
+  // Afterwards, a program may join its outputs, pick among them, and total them.
+  void check_inferred(const OpCall& call, bool is_after_model) {
+    if (!is_after_model && (call.name.empty() || call.has_opaque))
+      fail_at(call.op, words_for(Obstacle::kUnknownOp));
+    if (call.is_view() ||
+        (is_after_model && is_listed("cat concat stack clone to copy", call.name)))
+      return;
+    for (const Operand& result : call.results) {
+      const Dependence& values = flow_.of(result);
+      if (!values.is_from_model) continue;
+      if (is_after_model ? values.op == call.op && values.obstacle != Obstacle::kReadByHost
+                         : result.argument->item_size > 1)
+        fail_if_entangled(values);
+      if (!is_after_model && values.kind == Dependence::Kind::kSum &&
+          program_.life(result.argument->life).returned)
+        fail_at(values.op, "sums over the batch");
+    }
+  }
+
+  const Program& program_;
+  const bool training_;
+  BatchFlow flow_;
+  std::map<Index, Index> makers_;       // By storage, the op of the graph that last wrote it.
+  std::map<Index, Dependence> losses_;  // By op.
+};
+
+}  // namespace
+
+BatchSplit batch_split(const Program& program, const std::vector<Round>& rounds, bool training,
+                       std::int64_t rounds_per_step) {
+  if (program.history.arguments.empty()) return {kNoArguments};
+  SplitCheck check(program, training, rounds_per_step);
+  // What runs only before the first batch, such as scaling the whole data set, is no part of it.
+  std::set<Id> repeated;
+  for (const Index op : program.outer_ops_in(rounds.front().end, kNever))
+    repeated.insert(program.stack_of(op));
+
+  Reruns reruns(program);
+  for (std::size_t place = 0; place < rounds.size(); ++place) {
+    const Round& round = rounds[place];
+    if (round.batch == 0) check.fail("a model is called with no batch that the trace shows");
+    // An unfinished step does what the finished ones did.
+    if (round.batch < 2 || (round.end == kNever && place > 0)) continue;
+    const auto next =
+        std::partition_point(program.model_calls().begin(), program.model_calls().end(),
+                             [&](Index call) { return program.call(call).begin < round.end; });
+    const Tick end = training                              ? round.end
+                     : next == program.model_calls().end() ? kNever
+                                                           : program.call(*next).begin;
+    std::vector<Index> ops;
+    for (const Index op : program.outer_ops_in(round.prepared, end)) {
+      const bool is_setup = place == 0 && rounds.size() > 1 && program.op(op).begin < round.begin &&
+                            !repeated.contains(program.stack_of(op));
+      if (!is_setup) ops.push_back(op);
+    }
+    check.check(round, ops);
+    for (auto call = next;
+         call != program.model_calls().begin() && program.call(*--call).begin >= round.begin;)
+      check.fail(reruns.why_state_differs(program.call(*call), training));
+  }
+  return check.found;
+}
+
+}  // namespace opmem::report::advice

@@ -1,0 +1,17 @@
+// Whether smaller batches compute the same: outputs in inference, and gradients in training.
+#pragma once
+
+#include "findings/advice/evidence/batch_blocks.h"
+
+namespace opmem::report::advice {
+
+struct BatchSplit {
+  std::string why_changed;  // Empty if the trace shows that they do.
+  /// Samples meet each other, as in a contrastive loss, so a smaller batch is another objective.
+  bool pairs_samples = false;
+};
+
+BatchSplit batch_split(const Program& program, const std::vector<Round>& rounds, bool training,
+                       std::int64_t rounds_per_step);
+
+}  // namespace opmem::report::advice

@@ -1,0 +1,28 @@
+// Whether a module's call does the same when it runs again, as under a checkpoint, or once for each
+// part of a batch.
+#pragma once
+
+#include "findings/advice/evidence/op_call.h"
+
+namespace opmem::report::advice {
+
+/// Why nothing can be shown of a trace from an older opmem, or from another framework.
+inline constexpr const char* kNoArguments = "the trace lacks the arguments of its ops";
+
+/// Each reason is a clause, and is empty if the trace shows none.
+class Reruns {
+ public:
+  explicit Reruns(const Program& program) : program_(program) {}
+
+  /// The call changes or draws from some state. With `compares`, it must also run on the same
+  /// numbers as the calls of that module and stack that were asked about before.
+  std::string why_state_differs(const History::ModuleCall& call, bool compares);
+  /// The same, for torch.utils.checkpoint, which restores PyTorch's default generators alone.
+  std::string why_recomputation_differs(const History::ModuleCall& call);
+
+ private:
+  const Program& program_;
+  std::map<std::pair<Id, Id>, std::vector<double>> numbers_;  // By module and stack.
+};
+
+}  // namespace opmem::report::advice

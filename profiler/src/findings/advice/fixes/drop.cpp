@@ -1,0 +1,309 @@
+// `drop`: a block that only a variable keeps dies after its last use.
+#include <fmt/format.h>
+
+#include <set>
+
+#include "findings/advice/remedy.h"
+#include "strings/strings.h"
+
+namespace opmem::report::advice {
+namespace {
+
+// Autograd's nodes for these keep neither their inputs nor their result.
+bool saves_nothing(std::string_view op) {
+  static const std::set<std::string_view> kOps = {
+      "aten::view",      "aten::reshape", "aten::_unsafe_view", "aten::flatten", "aten::transpose",
+      "aten::t",         "aten::permute", "aten::select",       "aten::slice",   "aten::squeeze",
+      "aten::unsqueeze", "aten::add",     "aten::sum",          "aten::mean",    "aten::clone"};
+  return kOps.contains(op);
+}
+
+// And these keep their inputs only.
+bool saves_no_result(std::string_view op) {
+  return op == "aten::linear" || op.ends_with("mm") || op == "aten::matmul" ||
+         op.starts_with("aten::conv") || saves_nothing(op);
+}
+
+// Where a block can go.
+struct Release {
+  Tick tick = kNever;  // kNever if the user cannot drop it.
+  Id statement = 0;    // The last to use it, or 0 for backward.
+  bool after_loop = false;
+  bool is_code_known = false;  // It shows that no branch reads the block later.
+};
+
+class Droppable {
+ public:
+  explicit Droppable(const Search& search)
+      : program_(search.program), statements_(search.statements) {
+    for (const Index op : program_.recorded_in(0, kNever)) {
+      if (program_.op(op).backward == 0) awaiting_.insert(program_.op(op).outer);
+    }
+    for (const Index life : program_.born_in(0, kNever)) {
+      const History::Life& block = program_.life(life);
+      if (program_.is_backward(block.killer) && !program_.is_backward(block.op))
+        freeing_rounds_.insert(statements_.round_at(block.died));
+      const auto uses = program_.uses_of(life);
+      if (block.died != kNever && outlives_statement(life))
+        most_uses_[site_of(life)] = std::max(most_uses_[site_of(life)], uses.size());
+      if (!uses.empty() &&
+          statements_.round_at(uses.back().tick) != statements_.round_at(block.born))
+        carried_.insert(site_of(life));
+    }
+  }
+
+  Release release_of(Index life) const {
+    Release release = release_by_trace(life);
+    if (release.tick == kNever || outlives_unfinished_run(life)) return {};
+    const std::optional<bool> is_read = code_may_read(life, release);
+    release.is_code_known = is_read.has_value();
+    return is_read.value_or(false) ? Release{} : release;
+  }
+
+ private:
+  using Site = std::tuple<Id, Id, std::string_view>;
+
+  // The part of the program that never ran may be all that the block is for.
+  bool outlives_unfinished_run(Index life) const {
+    const bool is_unfinished =
+        program_.is_cut_short() || !program_.state.process.note(adapter::kCutShortNote).empty();
+    const std::vector<Tick>& steps = program_.history.steps;
+    if (!is_unfinished || steps.empty()) return false;
+    const std::vector<Index>& calls = program_.model_calls();
+    const History::Life& block = program_.life(life);
+    return block.born < (calls.empty() ? steps.front() : program_.call(calls.front()).begin) &&
+           block.died > steps.back();
+  }
+
+  // Goes out through the functions that the block outlives. Nothing if their code is not known.
+  // Where that shows no variable, anything may have the block.
+  std::optional<bool> code_may_read(Index life, const Release& release) const {
+    const History::Life& block = program_.life(life);
+    const Id origin = program_.origin(life).place.stack;
+    Index last = block.op;
+    for (const History::Use& use : program_.uses_of(life)) {
+      if (!program_.is_backward(use.op)) last = use.op;
+    }
+    const auto [shared, used] = statements_.shared(origin, stack_of_use(life, last));
+    if (shared == 0) return {};
+    bool is_inner = true;  // Its variables are gone by the last use, but for attributes.
+    bool has_variable = false;
+    for (Id made = statements_.shared(origin, origin).first; made != 0;) {
+      if (!program_.code.is_known(made)) return {};
+      is_inner &= made != shared;
+      bool stays_here = false;
+      for (const UserCode::Statement* const variable : program_.code.variables_at(made)) {
+        const bool has_dot = program_.text(variable->variable).starts_with('.');
+        if (is_inner && !has_dot) continue;
+        if (program_.code.may_read(*variable, made == shared ? used : made, release.after_loop))
+          return true;
+        has_variable = true;
+        stays_here |= has_dot || !variable->feeds_return;
+      }
+      made = statements_.caller_of(made);
+      if (!is_inner &&
+          (stays_here || block.died < next_op_after(statements_.end_of(made, block.born))))
+        break;
+    }
+    return !has_variable;
+  }
+
+  // A model needs its result until it returns, so only its caller can let go of that.
+  Id stack_of_use(Index life, Index op) const {
+    const History::Life& block = program_.life(life);
+    const History::ModuleCall& model =
+        program_.call(program_.call(program_.op(block.op).module).root);
+    const bool is_inside = block.returned && model.stack != 0 && program_.op(op).begin < model.end;
+    return is_inside ? model.stack : program_.stack_of(program_.op(op).outer);
+  }
+
+  // A function's variables die as it returns, which is after its last op.
+  Tick next_op_after(Tick tick) const {
+    const std::span<const Index> later = program_.outer_ops_in(tick, kNever);
+    return later.empty() ? kNever : program_.op(later.front()).begin;
+  }
+
+  Release release_by_trace(Index life) const {
+    if (!is_the_users(life) || is_saved(life)) return {};
+    if (has_fewer_uses(life) || (may_be_read_later(life) && !is_spent_result(life))) return {};
+    const History::Life& block = program_.life(life);
+    const auto uses = program_.uses_of(life);
+    const Index last = uses.empty() ? block.op : uses.back().op;
+    if (program_.op(last).outer == 0) return {};  // Something read it with no op.
+    if (program_.is_backward(last)) {
+      // A backward that frees nothing has been told to retain its graph.
+      const bool frees = freeing_rounds_.contains(statements_.round_at(uses.back().tick));
+      return {frees && !is_a_librarys(life) ? program_.outer(last).end : kNever, 0};
+    }
+    const Id stack = stack_of_use(life, last);
+    const Id statement = statements_.shared(program_.origin(life).place.stack, stack).second;
+    Tick tick = std::max(statements_.end_of(statement, program_.outer(last).begin),
+                         program_.end_of_callers(life, last));
+    if (block.returned)
+      tick = std::max(tick, program_.call(program_.call(program_.op(block.op).module).root).end);
+    const Tick loop = statements_.end_of_loop(statement, block.born, program_.outer(last).begin);
+    return {std::max(tick, loop), statement, loop != 0};
+  }
+
+  /// The step never finished, and no earlier block of the site shows that its uses are over.
+  bool may_be_read_later(Index life) const {
+    return program_.history.failure != 0 && program_.life(life).died == kNever &&
+           !most_uses_.contains(site_of(life));
+  }
+
+  bool outlives_statement(Index life) const {
+    const Id stack = program_.origin(life).place.stack;
+    const History::Life& block = program_.life(life);
+    return block.died > statements_.end_of(statements_.shared(stack, stack).first, block.born);
+  }
+
+  // The same code makes blocks that are read further on: this is a loop's last, or a branch's.
+  bool has_fewer_uses(Index life) const {
+    const auto others = most_uses_.find(site_of(life));
+    return others != most_uses_.end() && program_.uses_of(life).size() < others->second;
+  }
+
+  // A model's result, once backward has begun.
+  bool is_spent_result(Index life) const {
+    return program_.life(life).returned &&
+           program_.is_backward(program_.life(program_.history.failure).op);
+  }
+
+  Site site_of(Index life) const {
+    return {program_.origin(life).place.stack, program_.origin(life).place.module,
+            program_.name_of(program_.op(program_.life(life).op).outer)};
+  }
+
+  // Not what a model, an optimizer or a library keeps for its next call, nor what is read unseen.
+  bool is_the_users(Index life) const {
+    const History::Life& block = program_.life(life);
+    const Role role = block.block.role;
+    if (role != Role::kOther && role != Role::kActivation && role != Role::kInput) return false;
+    if (block.block.tensor == 0 || block.block.has(replay::Block::kExposed) ||
+        !program_.origin(life).traits().is_tensor || program_.op(block.killer).outer != 0)
+      return false;
+    const replay::Node& node = program_.state.tree().nodes[program_.origin(life).node];
+    if (phase_of(node, block.pass) == replay::Phase::kBackward ||
+        phase_of(node, block.pass) == replay::Phase::kOptimizer)
+      return false;
+    const std::uint64_t setup_end = program_.state.process.setup_end;
+    if (block.block.ticket < setup_end && block.block.last_use >= setup_end) return false;
+    if (!program_.obscured_by().empty() && block.block.ticket >= setup_end) return false;
+    const bool is_workspace = program_.shape_of(life) == std::vector{block.block.requested} &&
+                              program_.maker_of(life) != 0;
+    return !is_workspace && !carried_.contains(site_of(life)) && !program_.is_cache(life) &&
+           !program_.is_cast_weight(life);
+  }
+
+  // The statement that made it also freed it, as a call of a trainer does.
+  bool is_a_librarys(Index life) const {
+    const History::Life& block = program_.life(life);
+    const Id stack = program_.origin(life).place.stack;
+    return statements_.end_of(statements_.shared(stack, stack).first, block.born) >=
+           program_.uses_of(life).back().tick;
+  }
+
+  // A graph holds its leaves, and until a node has run, what that saved.
+  bool is_saved(Index life) const {
+    const History::Life& block = program_.life(life);
+    const Index maker = program_.op(block.op).outer;
+    if (block.leaf || (awaiting_.contains(maker) && !saves_no_result(program_.name_of(maker))))
+      return true;
+    const auto uses = program_.uses_of(life);
+    return std::any_of(uses.begin(), uses.end(), [&](const History::Use& use) {
+      const Index user = program_.op(use.op).outer;
+      return user != maker && awaiting_.contains(user) && !saves_nothing(program_.name_of(user));
+    });
+  }
+
+  const Program& program_;
+  const Statements& statements_;
+  std::set<Index> awaiting_;  // Outer ops with a node that never ran.
+  std::set<std::size_t> freeing_rounds_;
+  std::set<Site> carried_;                 // Sites whose blocks a later round uses.
+  std::map<Site, std::size_t> most_uses_;  // Of the blocks that a variable had, and that have died.
+};
+
+struct Dropping {
+  Deaths deaths;
+  Index largest = 0;
+  Release release;  // The largest's.
+  bool is_code_known = true;
+};
+
+Dose drop_dose(const Search& search, const std::string& line, Dropping dropping) {
+  const Program& program = search.program;
+  const History::Life& largest = program.life(dropping.largest);
+  const Retention* holder = search.retainers.of_origin(largest.block.origin);
+  if (holder != nullptr && !holder->has_holder()) holder = nullptr;
+  const replay::Dictionary& names = program.state.dictionary();
+  std::string name = printable(
+      holder != nullptr
+          ? holder->path
+          : fmt::format("the {}[{}]", program.text(names.tensors[largest.block.tensor].dtype),
+                        fmt::join(program.shape_of(dropping.largest), ",")));
+  const std::string made_at = short_line(line);
+  // A global's path begins with its file, which the line already names.
+  const std::string root = made_at.substr(0, made_at.rfind(':')) + ": ";
+  if (name.starts_with(root)) name.erase(0, root.size());
+  if (largest.attribute != 0) name = "self." + printable(program.text(largest.attribute));
+  const Release& release = dropping.release;
+  const std::string when = release.statement == 0
+                               ? "before backward"
+                               : (release.after_loop ? "after the loop around " : "after ") +
+                                     short_line(line_of(program.state, 0, release.statement));
+  std::string how = fmt::format(
+      "Nothing in the profile reads it later, and only {} keeps it: `del` that or set it to None "
+      "{}.",
+      holder != nullptr        ? printable(holder->path)
+      : largest.attribute != 0 ? name
+      : largest.returned       ? "a variable with the model's result"
+                               : "a variable",
+      when);
+  dropping.deaths.add_inherited(program);
+  return {line, fmt::format("drop {} (from {}) {}", name, made_at, when), std::move(how), "nothing",
+          std::move(dropping.deaths)};
+}
+
+}  // namespace
+
+void find_drops(Search& search) {
+  constexpr std::size_t kMostLines = 12;
+  const Program& program = search.program;
+  const Droppable droppable(search);
+  std::map<std::string, Dropping> by_line;
+  for (const Index life : program.born_in(0, kNever)) {
+    const Release release = droppable.release_of(life);
+    const Tick tick = release.tick;
+    const History::Life& block = program.life(life);
+    if (tick >= block.died || program.born_in(tick, block.died).empty()) continue;
+    // These have fixes of their own.
+    const Retention* const holder = search.retainers.of_origin(block.block.origin);
+    if (holder != nullptr &&
+        (holder->reasons.contains("garbage") || holder->reasons.contains("view") ||
+         holder->reasons.contains("native")))
+      continue;
+    Dropping& dropping = by_line[program.line_of_life(life)];
+    dropping.deaths.add(program, life, tick);
+    dropping.is_code_known &= release.is_code_known;
+    if (block.block.size < program.life(dropping.largest).block.size) continue;
+    dropping.largest = life;
+    dropping.release = release;
+  }
+  std::vector<std::pair<std::string, Dropping>> lines(by_line.begin(), by_line.end());
+  std::stable_sort(lines.begin(), lines.end(), [](const auto& a, const auto& b) {
+    return a.second.deaths.bytes > b.second.deaths.bytes;
+  });
+  lines.resize(std::min(lines.size(), kMostLines));
+  for (auto& [line, dropping] : lines) {
+    std::string changes = results_may_change(
+        dropping.is_code_known
+            ? ""
+            : "the trace lacks the code that follows, so check that nothing reads it later");
+    Dose dose = drop_dose(search, line, std::move(dropping));
+    if (dose.edit.target<Deaths>()->bytes >= search.least())
+      search.add("drop", Cost::kNothing, std::move(dose), std::move(changes));
+  }
+}
+
+}  // namespace opmem::report::advice

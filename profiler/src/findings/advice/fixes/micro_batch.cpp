@@ -1,0 +1,239 @@
+// `micro_batch`: smaller batches, and in training, gradients that are summed over several.
+#include <fmt/format.h>
+
+#include <set>
+
+#include "findings/advice/evidence/batch_split.h"
+#include "findings/advice/remedy.h"
+
+namespace opmem::report::advice {
+namespace {
+
+// Where each run of backward ops ends.
+std::vector<Tick> backward_ends(const Program& program) {
+  std::vector<Tick> ends;
+  bool is_open = false;
+  for (const Index op : program.outer_ops()) {
+    if (!program.is_backward(op)) {
+      is_open = false;
+      continue;
+    }
+    if (!std::exchange(is_open, true)) ends.emplace_back();
+    ends.back() = program.op(op).end;
+  }
+  return ends;
+}
+
+// A model that is never trained, such as a teacher, runs on the batches of the one that is.
+std::vector<Round> rounds_of(const Program& program, bool training) {
+  std::set<Id> trained;
+  for (const Index index : program.model_calls()) {
+    if (program.is_in_training(program.call(index))) trained.insert(program.call(index).path);
+  }
+  const std::vector<Tick> ends = backward_ends(program);
+  const std::vector<Tick>& steps = program.history.steps;
+  std::vector<Round> rounds;
+  Tick free_from = 0;
+  for (const Index index : program.model_calls()) {
+    const History::ModuleCall& call = program.call(index);
+    const bool trains = program.is_in_training(call);
+    if (!trains && !trained.empty() && !trained.contains(call.path)) continue;
+    Tick end = call.end;
+    for (const Index op : program.recorded_in(call.begin, trains ? call.end : 0)) {
+      if (program.op(op).backward != 0)
+        end = std::max(end, program.op(program.op(op).backward).end);
+    }
+    const auto backward = std::lower_bound(ends.begin(), ends.end(), end);
+    if (trains) end = end == call.end || backward == ends.end() ? kNever : *backward;
+    if (trains == training && !rounds.empty() && call.begin < rounds.back().end) {
+      rounds.back().end = std::max(rounds.back().end, end);
+    } else if (trains == training) {
+      const auto step = std::lower_bound(steps.begin(), steps.end(), call.begin);
+      const bool after_update = training && step != steps.begin();
+      rounds.push_back(
+          {std::max(free_from, after_update ? *std::prev(step) : 0), call.begin, end, call.batch});
+    }
+    free_from = std::max(free_from, end);
+  }
+  return rounds;
+}
+
+// With accumulation, each gradient is there before backward, which computes another to add to it.
+struct Accumulation {
+  Spans sums;
+  Deaths older;
+
+  Accumulation(const Program& program, const std::vector<Round>& rounds) {
+    for (const Round& round : rounds) {
+      std::int64_t missing = 0;  // Where the round never ended: the gradients still to come.
+      std::set<Index> weights;
+      for (const History::Use& use :
+           program.uses_in(round.begin, round.end == kNever ? kNever : 0)) {
+        const History::Life& life = program.life(use.life);
+        if (life.leaf && weights.insert(use.life).second) missing += life.block.size;
+      }
+      for (const Index life : program.born_in(round.begin, round.end)) {
+        if (program.life(life).block.role != Role::kGradient) continue;
+        missing -= program.life(life).block.size;
+        sums.push_back({program.life(life).block.size, round.begin, added_at(program, life)});
+      }
+      if (missing > 0 && !has_older_gradients(program, round))
+        sums.push_back({missing, round.begin, kNever});
+    }
+    for (Index index = 1; index < program.history.lives.size(); ++index) {
+      const History::Life& life = program.life(index);
+      if (life.block.role != Role::kGradient) continue;
+      const auto round = std::partition_point(
+          rounds.begin(), rounds.end(), [&](const Round& each) { return each.end < life.died; });
+      if (round != rounds.end() && life.born < round->begin && life.died != kNever)
+        older.add(program, index, round->begin);
+    }
+  }
+
+  static Tick added_at(const Program& program, Index life) {
+    if (program.accumulates(program.life(life).op)) return program.life(life).born;
+    for (const History::Use& use : program.uses_of(life)) {
+      if (program.accumulates(use.op)) return program.outer(use.op).end;
+    }
+    return program.life(life).born;
+  }
+
+  static bool has_older_gradients(const Program& program, const Round& round) {
+    const auto& lives = program.history.lives;
+    return std::any_of(lives.begin(), lives.end(), [&](const History::Life& life) {
+      return life.block.role == Role::kGradient && life.born < round.begin && life.died == kNever;
+    });
+  }
+};
+
+bool has_batch_norm(const Program& program, const std::vector<Round>& rounds) {
+  return std::any_of(rounds.begin(), rounds.end(), [&](const Round& round) {
+    const auto uses = program.uses_in(round.begin, round.end);
+    return std::any_of(uses.begin(), uses.end(), [&](const History::Use& use) {
+      return program.call(program.op(use.op).module).training &&
+             program.name_of(use.op) == "aten::batch_norm";
+    });
+  });
+}
+
+// The most rounds that one update sums today.
+std::int64_t rounds_per_step(const Program& program, const std::vector<Round>& rounds) {
+  const std::vector<Tick>& steps = program.history.steps;
+  std::map<std::ptrdiff_t, std::int64_t> counts;
+  std::int64_t most = 0;
+  for (const Round& round : rounds) {
+    const auto step = std::lower_bound(steps.begin(), steps.end(), round.begin);
+    if (step != steps.end()) most = std::max(most, ++counts[step - steps.begin()]);
+  }
+  return most;
+}
+
+Dose training_dose(const Program& program, std::int64_t batch, std::int64_t size,
+                   std::int64_t today) {
+  const std::int64_t parts = batch / size;
+  const std::int64_t steps = parts * std::max<std::int64_t>(today, 1);
+  const std::string count =
+      today == 0 ? fmt::format("{} (times its value now)", parts) : std::to_string(steps);
+  std::string how;
+  if (program.loop() == Loop::kTrainer) {
+    how = fmt::format(
+        "Pass per_device_train_batch_size={} and gradient_accumulation_steps={} to "
+        "TrainingArguments.",
+        size, count);
+  } else if (program.loop() == Loop::kLightning) {
+    how = fmt::format(
+        "Give the DataLoader batch_size={}, and the Trainer accumulate_grad_batches={}.", size,
+        count);
+  } else {
+    how = fmt::format(
+        "Call (loss / {}).backward() for each batch of {}, and step the optimizer after {} of "
+        "them.",
+        steps, size, steps);
+  }
+  return {
+      std::to_string(size),
+      fmt::format("batches of {} with {} accumulation steps, in place of {}", size, steps, batch),
+      how,
+      "little",
+      {}};
+}
+
+Dose inference_dose(const Program& program, std::int64_t batch, std::int64_t size) {
+  return {std::to_string(size),
+          fmt::format("run inference on batches of {}, in place of {}", size, batch),
+          program.loop() == Loop::kTrainer
+              ? fmt::format("Pass per_device_eval_batch_size={} to TrainingArguments.", size)
+              : fmt::format("Give the model {} at a time where no backward follows.", size),
+          "little",
+          {}};
+}
+
+// For a smaller batch cuDNN may pick other algorithms, whose workspaces the trace does not
+// foretell. For a single sample it is most likely to.
+bool has_cudnn_workspace(const Search& search, const BatchBlocks& blocks) {
+  const Program& program = search.program;
+  for (Index life = 1; life < blocks.fixed_bytes.size(); ++life) {
+    if (blocks.fixed_bytes[life] != 0 && program.origin(life).device != replay::kCpu &&
+        program.life(life).block.size >= search.least())
+      return true;
+  }
+  return false;
+}
+
+void find_smaller(Search& search, bool training) {
+  constexpr std::int64_t kUsualParts = 8;
+  constexpr std::int64_t kMostParts = 4096;
+  const Program& program = search.program;
+  const std::vector<Round> rounds = rounds_of(program, training);
+  std::int64_t batch = 0;
+  for (const Round& round : rounds) {
+    if (round.batch < 0) return;
+    batch = std::max(batch, round.batch);
+  }
+  if (batch < 2) return;
+  const std::int64_t today = rounds_per_step(program, rounds);
+  const BatchSplit split = batch_split(program, rounds, training, today);
+  if (split.pairs_samples) return;
+  const auto blocks = std::make_shared<const BatchBlocks>(batch_blocks(program, rounds));
+  const auto sums =
+      std::make_shared<const Accumulation>(program, training ? rounds : std::vector<Round>());
+  const bool is_normed = has_batch_norm(program, rounds);
+
+  const bool has_workspace = has_cudnn_workspace(search, *blocks);
+
+  Remedy remedy{"micro_batch", Cost::kMoreCalls, Stage::kSizes, {}};
+  remedy.changes = is_normed ? "Batch norm then sees smaller batches, which changes the results."
+                             : results_may_change(split.why_changed);
+  if (training) remedy.gradients = Remedy::Gradients::kKept;
+  for (std::int64_t parts = 2; parts <= std::min(batch / (is_normed ? 2 : 1), kMostParts);
+       ++parts) {
+    if (batch % parts != 0) continue;
+    const std::int64_t size = batch / parts;
+    Dose dose = training ? training_dose(program, batch, size, today)
+                         : inference_dose(program, batch, size);
+    if (has_workspace) dose.how += " cuDNN may then pick a workspace of another size.";
+    dose.edit = [blocks, sums, size](Spans& spans) {
+      for (Span& span : spans) {
+        const std::int64_t whole = blocks->batch_of[span.life];
+        const std::int64_t fixed = std::min(blocks->fixed_bytes[span.life], span.size);
+        if (whole > size) span.size = fixed + (span.size - fixed) / whole * size;
+      }
+      sums->older(spans);
+      spans.insert(spans.end(), sums->sums.begin(), sums->sums.end());
+    };
+    if (parts <= kUsualParts && (size > 1 || !has_workspace))
+      remedy.last_usual = remedy.doses.size();
+    remedy.doses.push_back(std::move(dose));
+  }
+  if (!remedy.doses.empty()) search.remedies.push_back(std::move(remedy));
+}
+
+}  // namespace
+
+void find_micro_batches(Search& search) {
+  if (!search.program.obscured_by().empty()) return;
+  find_smaller(search, true);
+  find_smaller(search, false);
+}
+
+}  // namespace opmem::report::advice

@@ -1,0 +1,104 @@
+// `no_grad`: a graph that no backward runs is not built.
+#include <fmt/format.h>
+
+#include <set>
+
+#include "findings/advice/remedy.h"
+
+namespace opmem::report::advice {
+namespace {
+
+struct GraphSite {
+  Deaths deaths;
+  bool is_needed = false;
+  bool is_known_unused = false;
+  bool has_returned = false;
+};
+
+// Whether autograd, and no variable, is what keeps a block of the call or of the loss after it.
+bool is_kept_by_graph(const Search& search, const History::ModuleCall& call, Index index) {
+  const Program& program = search.program;
+  const History::Life& life = program.life(index);
+  if (life.attribute != 0 || life.block.tensor == 0 || life.block.has(replay::Block::kExposed) ||
+      program.is_cache(index))
+    return false;
+  const Role role = life.block.role;
+  if (role != Role::kActivation && role != Role::kOther) return false;
+  const auto uses = program.uses_of(index);
+  const Retention* const holder = search.retainers.of_origin(life.block.origin);
+  const bool is_inside = life.born < call.end && !life.returned;
+  if (holder != nullptr && holder->has_holder()) {
+    return holder->reasons.contains("graph") && (is_inside || program.op(life.op).outer != 0) &&
+           (!life.returned || !uses.empty());
+  }
+  // A loss's own intermediate, such as the log of the softmax, is never the user's.
+  return is_inside ||
+         (life.born > call.end && program.name_of(program.op(life.op).outer).ends_with("_loss"));
+}
+
+}  // namespace
+
+void find_unused_graphs(Search& search) {
+  const Program& program = search.program;
+  if (!program.obscured_by().empty()) return;
+  const std::vector<Index>& calls = program.model_calls();
+  std::map<Id, GraphSite> sites;  // By stack.
+  std::set<Id> trained;           // The models that were, so far, in training mode.
+  for (std::size_t place = 0; place < calls.size(); ++place) {
+    const History::ModuleCall& call = program.call(calls[place]);
+    if (program.recorded_in(call.begin, call.end).empty()) continue;
+    GraphSite& site = sites[call.stack];
+    if (call.training && program.is_trained(call)) trained.insert(call.path);
+    site.is_needed |= program.is_trained(call) || program.code.may_feed_backward(call.stack);
+    if (site.is_needed) continue;
+    // What follows the call is part of its graph, until an op whose node is run.
+    Tick end = call.end;
+    const Tick next = place + 1 < calls.size() ? program.call(calls[place + 1]).begin : kNever;
+    for (const Index op : program.recorded_in(call.end, next)) {
+      if (program.op(op).backward != 0) break;
+      end = program.outer(op).end;
+    }
+    bool was_freed = false;
+    for (const Index life : program.born_in(call.begin, end)) {
+      if (!is_kept_by_graph(search, call, life)) continue;
+      const Tick tick = program.death_without_graph(life);
+      site.deaths.add(program, life, tick);
+      was_freed |= program.life(life).died > call.end && program.life(life).died != kNever;
+    }
+    // Where the program was cut short, backward may have been about to run. Eval mode alone does
+    // not rule that out: a frozen model passes gradients to its input.
+    const bool evaluates = !call.training && (site.has_returned || trained.contains(call.path));
+    site.is_known_unused |= evaluates || (call.returned && (was_freed || !program.is_cut_short()));
+    site.has_returned |= call.returned;
+  }
+
+  std::map<std::string, Deaths> by_line;
+  std::set<std::string> lacking_code;
+  for (auto& [stack, site] : sites) {
+    if (site.is_needed || !site.is_known_unused || stack == 0) continue;
+    site.deaths.add_inherited(program);
+    if (!program.code.is_known(search.statements.shared(stack, stack).first))
+      lacking_code.insert(line_of(program.state, 0, stack));
+    Deaths& deaths = by_line[line_of(program.state, 0, stack)];
+    deaths.sooner.insert(deaths.sooner.end(), site.deaths.sooner.begin(), site.deaths.sooner.end());
+    deaths.bytes += site.deaths.bytes;
+  }
+  // One line may also reach the model on a way that trains it.
+  for (const auto& [stack, site] : sites) {
+    if (site.is_needed) by_line.erase(line_of(program.state, 0, stack));
+  }
+  for (auto& [line, deaths] : by_line) {
+    if (deaths.bytes < search.least()) continue;
+    search.add("no_grad", Cost::kNothing,
+               {line, fmt::format("run {} under torch.no_grad()", short_line(line)),
+                "Autograd saves that call's tensors for a backward, and none in the profile uses "
+                "them. Put it in `with torch.no_grad():`.",
+                "nothing", std::move(deaths)},
+               results_may_change(lacking_code.contains(line)
+                                      ? "the trace lacks the code that follows, so check that no "
+                                        "later backward needs them"
+                                      : ""));
+  }
+}
+
+}  // namespace opmem::report::advice

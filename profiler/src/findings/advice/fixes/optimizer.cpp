@@ -1,0 +1,193 @@
+// `optimizer`: options of PyTorch's optimizers, and the place of zero_grad.
+#include <fmt/format.h>
+
+#include "findings/advice/remedy.h"
+#include "strings/strings.h"
+
+namespace opmem::report::advice {
+namespace {
+
+// What an optimizer's loop over single tensors holds at once, in tensors of a parameter's size.
+struct UpdateLoop {
+  std::string_view function;  // That of its `foreach` form.
+  int own;                    // For the parameter that it is at,
+  int previous;               // and still for the one before.
+  std::size_t whole_sets;     // What `foreach` holds. A further set is weight decay, in both.
+};
+
+constexpr std::array<UpdateLoop, 5> kUpdateLoops = {{{"_multi_tensor_adam", 2, 1, 1},
+                                                     {"_multi_tensor_nadam", 2, 1, 1},
+                                                     {"_multi_tensor_rmsprop", 1, 1, 1},
+                                                     {"_multi_tensor_adagrad", 1, 1, 2},
+                                                     {"_multi_tensor_sgd", 0, 0, 0}}};
+
+// The blocks that one function of torch.optim made and freed, as they were live together.
+struct Update {
+  std::string_view function;
+  std::vector<Index> lives;
+  std::vector<Index> makers;  // Outer ops.
+  Tick end = 0;
+};
+
+std::vector<Update> updates_of(const Program& program) {
+  std::vector<Update> updates;
+  std::map<Id, std::string_view> functions;  // By stack.
+  for (const Index index : program.born_in(0, kNever)) {
+    const History::Life& life = program.life(index);
+    if (life.block.role == Role::kOptimizerState || life.block.role == Role::kGradient ||
+        life.pass != replay::Pass::kNone || program.is_backward(life.op))
+      continue;
+    const auto [known, is_new] = functions.try_emplace(program.origin(index).place.stack);
+    if (is_new) {
+      const replay::Frame* const frame = program.frame_in(known->first, "/torch/optim/");
+      if (frame != nullptr) known->second = program.text(frame->function);
+    }
+    if (!known->second.starts_with("_multi_tensor_") && known->second != "_single_tensor_adam")
+      continue;
+    if (updates.empty() || updates.back().end < life.born)
+      updates.push_back({known->second, {}, {}});
+    Update& update = updates.back();
+    update.lives.push_back(index);
+    update.end = std::max(update.end, life.died);
+    const Index maker = program.op(life.op).outer;
+    const bool is_set = life.died > program.op(maker).end || life.died == kNever;
+    if (is_set && (update.makers.empty() || update.makers.back() != maker))
+      update.makers.push_back(maker);
+  }
+  return updates;
+}
+
+std::string optimizer_of(const Program& program, const Update& update) {
+  Index scope = program.life(update.lives.front()).op;
+  while (scope != 0 && !program.name_of(scope).starts_with("Optimizer.step#"))
+    scope = program.op(scope).parent;
+  const std::string& name = program.name_of(scope);
+  const std::size_t start = name.find('#') + 1;
+  return scope == 0 ? "the optimizer" : printable(name.substr(start, name.rfind('.') - start));
+}
+
+// The most that the loop would hold, for the tensors that the update's last set was made from.
+std::int64_t looped_bytes(const Program& program, const Update& update, const UpdateLoop& loop) {
+  const auto decays = static_cast<std::int64_t>(update.makers.size() > loop.whole_sets);
+  std::int64_t most = 0;
+  std::int64_t previous = 0;
+  for (const History::Use& input : program.inputs_of(update.makers.back())) {
+    const std::int64_t size = program.life(input.life).block.size;
+    most = std::max(most, (loop.own + decays) * size + loop.previous * previous);
+    previous = size;
+  }
+  return most;
+}
+
+void find_update_options(Search& search) {
+  const Program& program = search.program;
+  Deaths sets;
+  Deaths fused;
+  Spans looped;
+  std::array<std::string, 2> names;
+  for (const Update& update : updates_of(program)) {
+    const auto* const loop =
+        std::find_if(kUpdateLoops.begin(), kUpdateLoops.end(),
+                     [&](const UpdateLoop& each) { return each.function == update.function; });
+    const bool is_looped = update.function == "_single_tensor_adam";
+    if (!is_looped && (loop == kUpdateLoops.end() || update.makers.empty())) continue;
+    for (const Index life : update.lives)
+      (is_looped ? fused : sets).add(program, life, program.life(life).born);
+    names[is_looped ? 1 : 0] = optimizer_of(program, update);
+    if (is_looped) continue;
+    const Tick tick = program.op(update.makers.back()).begin;
+    looped.push_back({looped_bytes(program, update, *loop), tick, tick + 1});
+  }
+  const bool is_trainer = program.loop() == Loop::kTrainer;
+  const char* const fused_argument = "Pass optim=\"adamw_torch_fused\" to TrainingArguments.";
+  if (sets.bytes >= search.least() && is_trainer && names[0] == "AdamW") {
+    fused = sets;
+    names[1] = names[0];
+  } else if (sets.bytes >= search.least()) {
+    search.add(
+        "optimizer", Cost::kSlowerUpdate,
+        {"foreach=False", "pass foreach=False to " + names[0],
+         "It then updates one tensor at a time, with no temporary of the whole model's size.",
+         "a slower update", [sets, looped](Spans& spans) {
+           sets(spans);
+           spans.insert(spans.end(), looped.begin(), looped.end());
+         }});
+  }
+  if (fused.bytes < search.least()) return;
+  search.add(
+      "optimizer", Cost::kSlowerUpdate,
+      {"fused=True", is_trainer ? "use the fused " + names[1] : "pass fused=True to " + names[1],
+       fmt::format(
+           "{} Rounding differs a little.",
+           is_trainer ? fused_argument : "In place of `foreach`, it updates with no temporaries."),
+       "nothing", fused});
+}
+
+// Between being zeroed and the next backward's first addition, a gradient need not exist.
+void find_zeroed_gradients(Search& search) {
+  const Program& program = search.program;
+  Spans gaps;
+  bool is_any_unused = false;  // An update took a gradient that was still zero.
+  for (Index index = 1; index < program.history.lives.size(); ++index) {
+    if (program.life(index).block.role != Role::kGradient) continue;
+    Span gap{-program.life(index).block.size, kNever, program.life(index).died};
+    for (const History::Use& use : program.uses_of(index)) {
+      const bool zeroes = program.name_of(program.op(use.op).outer).ends_with("zero_");
+      if (zeroes) gap.born = std::min(gap.born, use.tick);
+      is_any_unused |= gap.born != kNever && !zeroes && !program.is_backward(use.op) &&
+                       program.frame_in(program.stack_of(use.op), "/torch/optim/") != nullptr &&
+                       !program.name_of(program.op(use.op).outer).starts_with("aten::detach");
+      if (gap.born == kNever || !program.accumulates(use.op)) continue;
+      gaps.push_back({gap.size, std::exchange(gap.born, kNever), program.outer(use.op).end});
+    }
+    if (gap.born != kNever) gaps.push_back(gap);
+  }
+  if (gaps.empty()) return;
+  search.add(
+      "optimizer", Cost::kNothing,
+      {"set_to_none=True", "call zero_grad(set_to_none=True)",
+       "Gradients are then freed, not zeroed.", "nothing",
+       [gaps](Spans& spans) { spans.insert(spans.end(), gaps.begin(), gaps.end()); }},
+      results_may_change(is_any_unused
+                             ? "some parameters get no gradient, and the optimizer would skip them"
+                             : ""));
+}
+
+void find_late_zeroing(Search& search) {
+  const Program& program = search.program;
+  std::vector<Tick> forwards;
+  for (const Index call : program.model_calls()) {
+    if (program.is_trained(program.call(call))) forwards.push_back(program.call(call).begin);
+  }
+  Deaths deaths;
+  for (Index index = 1; index < program.history.lives.size(); ++index) {
+    const History::Life& life = program.life(index);
+    if (life.block.role != Role::kGradient || life.died == kNever) continue;
+    const auto uses = program.uses_of(index);
+    const auto next = std::upper_bound(forwards.begin(), forwards.end(),
+                                       uses.empty() ? life.born : uses.back().tick);
+    if (next != forwards.end()) deaths.add(program, index, *next);
+  }
+  if (deaths.bytes < search.least()) return;
+  search.add("optimizer", Cost::kNothing,
+             {"zero_grad()", "call zero_grad() before the forward",
+              program.loop() == Loop::kLightning
+                  ? "Lightning keeps the last step's gradients through training_step: call "
+                    "self.zero_grad() in on_train_batch_end, unless you accumulate."
+                  : "The last step's gradients now live through it: move the call to just after "
+                    "the optimizer's step().",
+              "nothing", std::move(deaths)});
+}
+
+}  // namespace
+
+void find_optimizer_options(Search& search) {
+  find_update_options(search);
+  const std::size_t others = search.remedies.size();
+  find_zeroed_gradients(search);
+  find_late_zeroing(search);
+  for (Remedy& remedy : std::span(search.remedies).subspan(others))
+    remedy.gradients = Remedy::Gradients::kFreed;
+}
+
+}  // namespace opmem::report::advice

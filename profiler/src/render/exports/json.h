@@ -1,0 +1,12 @@
+#pragma once
+
+#include <opmem/report.h>
+
+#include "render/exports/json_text.h"
+
+namespace opmem::exports {
+
+/// The document that docs/exports.md describes.
+Json json_document(const Report& report);
+
+}  // namespace opmem::exports

@@ -1,0 +1,34 @@
+// The one screen. Exported, privately, for the `opmem` program.
+#pragma once
+
+#include <opmem/report.h>
+
+#include "findings/growth/leaks.h"
+#include "render/text/layout.h"
+
+namespace opmem::report {
+
+struct Screen {
+  std::optional<c10_mem::Device> device = {};  // By default the main one.
+  Within within = {};                          // If set, the screen is that part's peak in full.
+  std::optional<std::string> by = {};          // A key of MemoryView::by, for the peak's rows.
+  std::optional<std::size_t> top = {};         // How many rows each list has.
+  std::optional<std::int64_t> budget = {};     // The fixes are those that reach it together.
+  bool is_full = false;                        // Also what is small or needs no action.
+  bool has_events = true;                      // Without them there are no fixes.
+  bool has_guess_list = false;                 // It follows, so their warning is left out.
+  bool has_post_mortem = false;                // It follows, with the leaks and what is alive.
+  bool has_workers = false;                    // One paragraph for all forked workers follows.
+  bool has_notes = true;                       // The last paragraph, with the warnings.
+  Width width = {};
+};
+
+/// Throws as Report::peak and MemoryView::by do.
+OPMEM_API std::string summary(const Report& report, const Screen& screen);
+
+/// What a process that was killed held on each device, who kept it, and what was growing.
+OPMEM_API std::string last_holdings(const Report& report, Width width);
+
+OPMEM_API std::string growth_text(const GrowthFinding& finding, Width width);
+
+}  // namespace opmem::report
