@@ -94,7 +94,7 @@ def cut(module, path):
 
 
 def shared_bytes(retainer):
-    said = re.search(r"(all|[\d.]+ KB) of it is also held", repr(retainer))
+    said = re.search(r"(all|[\d.]+ KiB) of it is also held", repr(retainer))
     if said is None:
         return 0
     return retainer.bytes if said[1] == "all" else round(float(said[1][:-3]) * 1024)

@@ -17,7 +17,7 @@ def profiled(tmp_path, source, *flags):
 
 
 def drops(prof):
-    """What each `drop` saves, in MB."""
+    """What each `drop` saves, in MiB."""
     return [round(fix.saves / M) for fix in prof.advice() if fix.kind == "drop"]
 
 
@@ -43,7 +43,7 @@ def test_a_peak_of_rss_under_an_earlier_record_fails_the_gate(tmp_path):
 def test_rss_is_taken_after_an_array_is_filled(fill):
     source = f"import numpy as np, opmem\nwith opmem.profile() as p: {fill}\nprint(p.peak())"
     resident, missing = re.search(
-        r"RSS +([\d.]+) MB.*?(?:not resident ([\d.]+))?$", run_python(source).stdout, re.M
+        r"RSS +([\d.]+) MiB.*?(?:not resident ([\d.]+))?$", run_python(source).stdout, re.M
     ).groups()
     assert float(resident) > 128
     assert float(missing or 0) < 2

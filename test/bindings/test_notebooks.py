@@ -64,7 +64,7 @@ def test_a_cell_runs_as_it_would_and_shows_its_summary_by_cell_and_line(notebook
         len(late)
     """)
     cell = f"Cell In[{notebook.number}]"
-    assert "cpu peak 14.00 MB" in text
+    assert "cpu peak 14.00 MiB" in text
     assert f"{cell}:5" in text
     assert notebook.value == str(9 << 20)
     assert [page[:4] for page in notebook.pages] == ["<pre"]
@@ -102,7 +102,7 @@ def test_the_html_comes_on_request_and_names_stay_text(notebook):
 
 def test_a_cell_that_runs_out_of_memory_fails_and_still_shows_its_summary(notebook):
     text = notebook.run("%%opmem\nheld = array(7)\narray(1 << 40)", fails_with="MemoryError")
-    assert "7.00 MB" in text
+    assert "7.00 MiB" in text
     assert f"Cell In[{notebook.number}], line 3" in text
     assert "_notebook.py" not in text
     notebook.run("import opmem; len(opmem._profile._recording)")
@@ -132,6 +132,6 @@ def test_a_terminal_under_opmem_run_names_its_cells_too(tmp_path):
     ipython = [sys.executable, "-m", "IPython", "--simple-prompt"]
     command = [OPMEM, "run", "--stack", "-o", tmp_path / "traces", "--", *ipython]
     result = run(*command, input=typed, env={"IPYTHONDIR": tmp_path})
-    assert "cpu peak 2.00 MB" in result.stdout
+    assert "cpu peak 2.00 MiB" in result.stdout
     assert "Cell In[4]:2" in result.stdout
     assert "Cell In[2]:1" in result.stderr

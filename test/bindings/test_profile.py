@@ -233,7 +233,7 @@ def test_assert_memory_passes_and_fails_with_the_table():
     failing = opmem.testing.assert_memory(net=0, peak_at_most=M)
     with pytest.raises(AssertionError) as failure, failing:
         work()
-    assert "net is 1,048,576 bytes (1.00 MB), expected 0 bytes; peak is" in str(failure.value)
+    assert "net is 1,048,576 bytes (1.00 MiB), expected 0 bytes; peak is" in str(failure.value)
     assert "scratch" in str(failure.value)
     with pytest.raises(KeyError), opmem.testing.assert_memory(net=1):
         raise KeyError("the block's own error is not hidden")

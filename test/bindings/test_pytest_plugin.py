@@ -121,7 +121,7 @@ def test_the_marker_holds_each_test_to_its_own_budget(tmp_path):
     before = [OPMEM, "run", "-o", tmp_path / "traces", "--"]
     output, failures = pytest_in(tmp_path, "--strict-markers", "-Werror", status=1, before=before)
     expected = {
-        "test_over": "peak is 2,097,152 bytes (2.00 MB), expected at most 1,048,576 bytes",
+        "test_over": "peak is 2,097,152 bytes (2.00 MiB), expected at most 1,048,576 bytes",
         "test_leak": "net is 3,145,728 bytes",
         "test_two_markers": "cuda:1 memory: peak is 10 bytes",
         "test_doubted": "cannot be told: temporaries are missing",
@@ -149,8 +149,8 @@ def test_each_tests_peak_is_listed_and_saved_from_xdists_workers(saved):
     _, file, output = saved
     assert [line.split() for line in output.split("= opmem =")[1].splitlines()[1:4]] == [
         ["cpu", "peak", "cuda:1", "peak", "test"],
-        ["100.00", "MB", "0", "B", "test_suite.py::test_large"],
-        ["0", "B", "3.00", "MB", "test_suite.py::test_device"],
+        ["100.00", "MiB", "0", "B", "test_suite.py::test_large"],
+        ["0", "B", "3.00", "MiB", "test_suite.py::test_device"],
     ]
     assert json.loads(file.read_text())["tests"] == {
         SMALL: {"cpu": M},
@@ -166,7 +166,9 @@ def test_a_small_test_cannot_grow_behind_a_large_one(saved):
     flags = ["--opmem-baseline", file]
     output, failures = pytest_in(folder, "-n2", *flags, status=1, SMALL=M + 1)
     assert failed(failures) == {"test_it[1]"}
-    assert "is 1,048,577 bytes (1.00 MB), and the baseline's is 1,048,576" in failures["test_it[1]"]
+    assert (
+        "is 1,048,577 bytes (1.00 MiB), and the baseline's is 1,048,576" in failures["test_it[1]"]
+    )
     assert "test_suite.py:10" in failures["test_it[1]"]
     assert "4 of the 5 tests in" in output
     pytest_in(folder, *flags, "--opmem-tolerance=50%", SMALL=M + M // 2)

@@ -146,7 +146,7 @@ def test_a_killed_run_with_no_steps_has_retainers(tmp_path):
 def test_a_failed_budget_names_the_holder():
     with (
         pytest.raises(
-            AssertionError, match=r"kept alive at the end by:\n.*: cache\['row'\]: 1.00 MB"
+            AssertionError, match=r"kept alive at the end by:\n.*: cache\['row'\]: 1.00 MiB"
         ),
         assert_memory(net=0),
     ):

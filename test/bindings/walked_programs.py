@@ -179,7 +179,7 @@ def check_several_holders():
         same = pile
     found = {path.split(": ")[1]: each for path, each in paths_of(prof).items()}
     assert {path: each.bytes for path, each in found.items()} == {"pile[*]": 6 * K, "short": K}
-    assert "2.00 KB of it is also held by check_several_holders(): last" in repr(found["pile[*]"])
+    assert "2.00 KiB of it is also held by check_several_holders(): last" in repr(found["pile[*]"])
     assert "also reached as check_several_holders(): same[*]" in repr(found["pile[*]"])
     assert "all of it is also held by check_several_holders(): deep.inner[0]" in repr(
         found["short"]

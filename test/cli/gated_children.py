@@ -10,7 +10,7 @@ import pytest
 from opmem.testing import assert_memory
 
 FORK = multiprocessing.get_context("fork")
-TOO_MUCH = "peak is 8,388,608 bytes .8.00 MB. in a child process"
+TOO_MUCH = "peak is 8,388,608 bytes .8.00 MiB. in a child process"
 
 
 def take(megabytes):

@@ -119,7 +119,7 @@ def test_more_workers_than_descriptors_are_all_read(tmp_path):
 
     out = tmp_path / "out"
     assert (
-        "cpu peak 4.88 KB" in limited(OPMEM, "run", "-o", out, "--", sys.executable, script).stderr
+        "cpu peak 4.88 KiB" in limited(OPMEM, "run", "-o", out, "--", sys.executable, script).stderr
     )
     assert len(json.loads(limited(OPMEM, "report", "--json", out).stdout)) == 1100
     assert limited(OPMEM, "check", out, "--max-peak", "1", status=1).stdout.count("FAIL") == 1

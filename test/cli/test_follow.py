@@ -13,7 +13,7 @@ import termios
 import pytest
 from support import OPMEM, run, write_script
 
-# Allocates as many MB as each line of its input says, in a step.
+# Allocates as many MiB as each line of its input says, in a step.
 RANK = """
     import sys, opmem
     for address, line in enumerate(sys.stdin, 1):
@@ -59,13 +59,13 @@ def test_ranks_appear_side_by_side_and_it_ends_with_the_last(tmp_path, start):
     wait_for(follower.stdout, f"Waiting for a trace in {tmp_path}/traces")
     first = start(*job, RANK="1")
     first.stdin.write("5\n")
-    wait_for(follower.stdout, "cpu live", "5.00 MB")
+    wait_for(follower.stdout, "cpu live", "5.00 MiB")
     second = start(*job, RANK="0")
     second.stdin.write("1\n")
     first.stdin.write("4\n")
     wait_for(follower.stdout, "now", "rank 0", "rank 1")
     wait_for(follower.stdout, "steps done", "1", "2")
-    wait_for(follower.stdout, "cpu live", "1.00 MB", "9.00 MB")
+    wait_for(follower.stdout, "cpu live", "1.00 MiB", "9.00 MiB")
     first.stdin.close()
     wait_for(follower.stdout, "now", "rank 0")
     second.stdin.write("30\n")
@@ -73,7 +73,7 @@ def test_ranks_appear_side_by_side_and_it_ends_with_the_last(tmp_path, start):
     rest = follower.stdout.read()
     assert (follower.wait(), first.wait(), second.wait()) == (0, 0, 0)
     closing = run(OPMEM, "report", tmp_path / "traces").stdout
-    assert "31.00 MB" in closing
+    assert "31.00 MiB" in closing
     assert rest.endswith(closing)
     assert run(OPMEM, "report", "--follow", tmp_path / "traces").stdout == closing
 
@@ -84,9 +84,9 @@ def test_it_waits_between_the_programs_of_a_job_and_ends_when_that_is_killed(tmp
     job = start(OPMEM, "run", "-o", tmp_path / "traces", "--", "sh", "-c", script)
     wait_for(job.stdout, "between")
     follower = start(OPMEM, "report", "--follow", tmp_path / "traces")
-    assert any("2.00 MB" in line for line in follower.stdout)
+    assert any("2.00 MiB" in line for line in follower.stdout)
     job.stdin.write("go\n7\n")
-    wait_for(follower.stdout, "cpu live", "7.00 MB")
+    wait_for(follower.stdout, "cpu live", "7.00 MiB")
     job.send_signal(signal.SIGKILL)
     assert "killed" in follower.stdout.read()
     assert follower.wait() == 0
@@ -103,7 +103,7 @@ def test_a_terminal_is_redrawn_in_place_within_its_size(tmp_path, start):
     start(OPMEM, "report", "--follow", tmp_path, stdout=theirs, TERM="xterm")
     os.close(theirs)
     with open(ours, newline="\n") as screen:
-        wait_for(screen, "cpu live", "5.00 MB")
+        wait_for(screen, "cpu live", "5.00 MiB")
         wait_for(screen, "(a taller window shows more)")
         job.stdin.write("1\n")
         drawn = wait_for(screen, "(a taller window shows more)")

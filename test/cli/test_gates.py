@@ -185,7 +185,7 @@ def test_two_runs_in_one_folder_are_told_apart(sized, tmp_path):
     assert "earlier run" not in record(tmp_path, holding(30)).stderr
     assert "also holds an earlier run" in record(tmp_path, holding(10)).stderr
     assert re.search(r"run 1 \(.*python.*\nrun 2 \(", run(OPMEM, "report", tmp_path).stdout)
-    assert "peak 10.00 MB -> 20.00 MB" in run(OPMEM, "diff", tmp_path, sized[20]).stdout
+    assert "peak 10.00 MiB -> 20.00 MiB" in run(OPMEM, "diff", tmp_path, sized[20]).stdout
     assert "the baseline's run 2" in check(sized[20], "--baseline", tmp_path, status=1)
     check(sized[1], "--baseline", tmp_path, status=0)
     check(tmp_path, "--baseline", tmp_path, status=0)  # Each command against itself.
@@ -213,7 +213,7 @@ def test_an_export_to_a_dash_is_printed(sized, tmp_path):
 def test_the_printed_command_can_be_pasted(name, tmp_path):
     result = run(OPMEM, "run", f"--output={name}", "--", *holding(1), cwd=tmp_path)
     pasted = re.search("For more: opmem(.*)", result.stderr)[1]
-    assert "cpu peak 1.00 MB" in run("bash", "-c", OPMEM + pasted, cwd=tmp_path).stdout
+    assert "cpu peak 1.00 MiB" in run("bash", "-c", OPMEM + pasted, cwd=tmp_path).stdout
 
 
 def test_assert_memory_takes_sizes_as_people_write_them():
@@ -316,7 +316,7 @@ def test_memory_that_no_allocator_reports_on_the_virtual_gpu_is_unknown(tmp_path
         import ctypes, opmem, pytest
         cuda, address = ctypes.CDLL(None), ctypes.c_void_p()
         def take(): assert cuda.cudaMalloc(ctypes.byref(address), ctypes.c_size_t(10 << 30)) == 0
-        with pytest.raises(AssertionError, match="10.00 GB was taken from the card directly"):
+        with pytest.raises(AssertionError, match="10.00 GiB was taken from the card directly"):
             with opmem.testing.assert_memory(peak_at_most="1MiB"):
                 take(), cuda.cudaFree(address)
         with opmem.testing.assert_memory(allocated=512):

@@ -27,7 +27,7 @@ def only_trace(traces):
 
 
 def megabytes(pattern, text):
-    found = re.search(pattern.replace("#", r"([\d.]+) MB"), text)
+    found = re.search(pattern.replace("#", r"([\d.]+) MiB"), text)
     assert found, text
     return [float(each) for each in found.groups()]
 
@@ -80,7 +80,7 @@ LOOP = """
 
 def test_the_gate_holds_the_rate_of_a_step_and_fails_closed(tmp_path):
     traces, _ = record(tmp_path, LOOP, "array", "20")
-    assert "cpu growth a step 1.00 MB is within" in gate(traces, "1MiB", 0)
+    assert "cpu growth a step 1.00 MiB is within" in gate(traces, "1MiB", 0)
     assert "job.py:6" in gate(traces, "1023KiB", 1)
     assert "--max-growth 'fast'" in gate(traces, "fast", 2)
 
@@ -118,7 +118,7 @@ TOTAL = """
 
 def test_a_total_with_a_graph_grows_outside_tensors(tmp_path):
     traces, text = record(tmp_path, TOTAL, "leaks")
-    assert re.search(r"RSS grows outside tensors by [\d.]+ KB a step", text), text
+    assert re.search(r"RSS grows outside tensors by [\d.]+ KiB a step", text), text
     nodes = re.search(r"total\.grad_fn +holds (\d+) nodes", text)
     assert int(nodes[1]) == pytest.approx(2500 * 8, abs=10)
     gate(traces, "1K", 1)
@@ -139,7 +139,7 @@ REPLAY = """
 
 
 def test_a_buffer_that_is_being_filled_is_named_as_a_cause(tmp_path):
-    assert re.search(r"job.py:3 +no leak if this block of 128.00 MB", record(tmp_path, REPLAY)[1])
+    assert re.search(r"job.py:3 +no leak if this block of 128.00 MiB", record(tmp_path, REPLAY)[1])
 
 
 WORKERS = """
@@ -210,8 +210,8 @@ def test_a_light_baseline_compares_fairly_with_a_run_that_explains(tmp_path):
     old, _ = record(tmp_path, OLDER, flags=["--light"])
     new, _ = record(tmp_path, OLDER)
     assert (only_trace(old).peak().bytes, only_trace(new).peak().bytes) == (4 * M, 5 * M)
-    assert "older blocks 4.00 MB" in run(OPMEM, "check", new, "--baseline", old).stdout
-    assert run(OPMEM, "diff", old, new).stdout.endswith("4.00 MB -> 4.00 MB (no change)\n")
+    assert "older blocks 4.00 MiB" in run(OPMEM, "check", new, "--baseline", old).stdout
+    assert run(OPMEM, "diff", old, new).stdout.endswith("4.00 MiB -> 4.00 MiB (no change)\n")
     assert "lacks the baseline's" in run(OPMEM, "check", old, "--baseline", new, status=2).stderr
 
 
@@ -247,6 +247,6 @@ def test_mallocs_blocks_grow_only_by_step(tmp_path):
     assert only_trace(traces).peak().bytes >= 256 * M
     assert "growing" not in text
     assert "no steps" in gate(traces, "1M", 2)
-    assert "growth a step 4.00 MB" in gate(
+    assert "growth a step 4.00 MiB" in gate(
         record(tmp_path, NATIVE, "steps", flags=["--heap"])[0], "1M", 1
     )

@@ -36,7 +36,7 @@ def test_report_joins_folders_from_several_hosts_heaviest_first(tmp_path):
     record(tmp_path / "host-b", 9, rank=1)
     text = run(OPMEM, "report", tmp_path).stdout
     assert [line.split()[0] for line in text.splitlines()[:3]] == ["rank", "1", "0"]
-    assert "varied       9.00 MB  2.00 MB" in text
+    assert "varied        9.00 MiB  2.00 MiB" in text
     assert "heaviest: rank 1" in text
     reports = json.loads(run(OPMEM, "report", "--json", tmp_path / "host-a", tmp_path).stdout)
     assert [each["devices"]["cpu"]["totals"]["peak"] for each in reports] == [10 * M, 3 * M]
@@ -46,7 +46,7 @@ def test_report_shows_what_it_can_beside_an_unreadable_file(tmp_path):
     record(tmp_path, 2)
     (tmp_path / "bad.opmem").write_text("not a trace")
     result = run(OPMEM, "report", tmp_path, status=2)
-    assert "cpu peak 3.00 MB" in result.stdout
+    assert "cpu peak 3.00 MiB" in result.stdout
     assert "bad.opmem: it is not an opmem trace" in result.stderr
 
 
@@ -69,9 +69,9 @@ def test_a_long_read_shows_progress_on_a_terminal_only(tmp_path):
 
 def test_diff_shows_what_changed_by_op_and_line(tmp_path):
     text = run(OPMEM, "diff", record(tmp_path / "old", 2), record(tmp_path / "new", 5)).stdout
-    assert "cpu peak 3.00 MB -> 6.00 MB (+3.00 MB)" in text
-    assert "+3.00 MB  2.00 MB  5.00 MB  varied" in text
-    assert "+3.00 MB  2.00 MB  5.00 MB  job.py:6" in text
+    assert "cpu peak 3.00 MiB -> 6.00 MiB (+3.00 MiB)" in text
+    assert "+3.00 MiB  2.00 MiB  5.00 MiB  varied" in text
+    assert "+3.00 MiB  2.00 MiB  5.00 MiB  job.py:6" in text
     assert "fixed" not in text
     assert "job.py:4" not in text
 

@@ -114,7 +114,7 @@ def test_after_sigkill_the_post_mortem_names_the_growing_line(tmp_path):
     held = result.stderr.split("did not finish")[1]
     assert "killed by signal 9" in result.stderr
     assert "96.0  12 blocks  [memory]  grow.py:4" in held
-    assert "growing by 8.00 MB a step, 96.00 MB so far\n  grow.py:4" in held
+    assert "growing by 8.00 MiB a step, 96.00 MiB so far\n  grow.py:4" in held
     (trace,) = traces_in(tmp_path)
     assert trace.live().by("line")[f"{script}:4"] == 96 * M
     assert [warning.kind for warning in trace.warnings] == ["no_stop_record"]

@@ -65,7 +65,7 @@ def report(trace, *flags, **options):
 
 def rows_in(text):
     """The cells of the first table's rows."""
-    table = re.search(r"^ +[KM]B  .*\n((?: +[\d.]+  .*\n?)+)", text, re.M)[1]
+    table = re.search(r"^ +[KM]iB  .*\n((?: +[\d.]+  .*\n?)+)", text, re.M)[1]
     return [re.split(r"  +", line.strip()) for line in table.splitlines()]
 
 
@@ -82,7 +82,7 @@ def test_the_screen_leads_with_the_peak_its_roles_and_both_lines(prof):
     assert re.fullmatch(r"test_screen.py:\d+ loss_utils.py:\d+", " ".join(rows[0][-2:]))
     assert all(row[1] in prof.peak().by("role") for row in rows)
     assert any(".layers.*" in cell for row in rows for cell in row)
-    others = float(re.search(r"and ([\d.]+) MB in \d+ other blocks", str(prof))[1])
+    others = float(re.search(r"and ([\d.]+) MiB in \d+ other blocks", str(prof))[1])
     total = others + sum(float(row[0]) for row in rows)
     assert total == pytest.approx(prof.peak().bytes / M, abs=0.05 * (len(rows) + 1))
     assert len(lines) <= 30
@@ -90,7 +90,7 @@ def test_the_screen_leads_with_the_peak_its_roles_and_both_lines(prof):
 
 def test_the_screen_lists_the_best_fixes_with_their_peaks(prof):
     fixes = str(prof).split("to lower it")[1]
-    peaks = re.findall(r"^  \S.*?  (\d+\.\d\d MB)  ", fixes, re.M)
+    peaks = re.findall(r"^  \S.*?  (\d+\.\d\d MiB)  ", fixes, re.M)
     assert peaks == [size(fix.peak) for fix in prof.advice()[:4]]
     assert len(peaks) >= 3
 
@@ -150,7 +150,7 @@ def test_a_budget_lists_the_fixes_that_reach_it(prof, trace):
     budget = prof.peak().bytes // 2
     text = report(trace, "--budget", budget).split(f"to get within {size(budget)}")[1]
     fixes = prof.advice(budget=budget)
-    assert re.findall(r"^  \S.*?  (\d+\.\d\d MB)  ", text, re.M) == [size(f.peak) for f in fixes]
+    assert re.findall(r"^  \S.*?  (\d+\.\d\d MiB)  ", text, re.M) == [size(f.peak) for f in fixes]
     assert "out of reach" in report(trace, "--budget=1KiB")
 
 
@@ -212,10 +212,10 @@ def test_the_main_device_is_the_accelerator_with_the_highest_peak():
     with opmem.profile() as prof:
         for device, megabytes in {"cpu": 9, "xpu:0": 2, "xpu:1": 3}.items():
             opmem.report_alloc(1, megabytes * M, device=device)
-    assert str(prof).startswith("xpu:1 peak 3.00 MB")
-    assert "peak of cpu 9.00 MB, xpu:0 2.00 MB" in str(prof)
+    assert str(prof).startswith("xpu:1 peak 3.00 MiB")
+    assert "peak of cpu 9.00 MiB, xpu:0 2.00 MiB" in str(prof)
     assert "explain=True" in str(prof)
-    assert prof.summary("cpu").startswith("cpu peak 9.00 MB")
+    assert prof.summary("cpu").startswith("cpu peak 9.00 MiB")
 
 
 @pytest.mark.gpu
@@ -224,7 +224,7 @@ def test_a_gpu_that_only_has_reserved_memory_is_not_the_main_device():
     with opmem.profile() as prof:
         torch.ones(M, dtype=torch.uint8)
     assert prof.totals("cuda").peak_reserved > 0
-    assert str(prof).startswith("cpu peak 1.00 MB")
+    assert str(prof).startswith("cpu peak 1.00 MiB")
 
 
 def test_names_stay_text_and_wide_ones_fit(monkeypatch):
@@ -253,12 +253,12 @@ def test_a_run_ends_with_leaks_retainers_and_its_workers(tmp_path):
     )
     text = run(OPMEM, "run", "-o", tmp_path, "--", sys.executable, script).stderr
     assert re.match(r"opmem: \d processes\n", text)
-    leaks, alive = text.split("growing by 1.00 MB a step, 12.00 MB so far\n")[1].split(
+    leaks, alive = text.split("growing by 1.00 MiB a step, 12.00 MiB so far\n")[1].split(
         "still alive"
     )
     assert re.match(r"  job.py: features\[\*\] +views that use 0.8%.*job.py:6", leaks)
-    assert re.match(r"\n +8.00 MB  job.py: corner .*\n +a view that uses.*\.copy\(\)\n\n", alive)
-    assert re.search(r"held by\n +12.00 MB  job.py: features\[\*\]", report(tmp_path))
+    assert re.match(r"\n +8.00 MiB  job.py: corner .*\n +a view that uses.*\.copy\(\)\n\n", alive)
+    assert re.search(r"held by\n +12.00 MiB  job.py: features\[\*\]", report(tmp_path))
     lines = {
         line for path in tmp_path.glob("*.opmem") for line in opmem.load(path).peak().by("line")
     }

@@ -67,9 +67,9 @@ def test_ranks_and_devices_switch(tmp_path, open_page):
     assert page.inner_text("h1") == "512 B"
     assert "unknown" in page.inner_text("#reconciliation")
     page.select_option("#device", "cpu")
-    assert page.inner_text("h1") == "2.00 MB"
+    assert page.inner_text("h1") == "2.00 MiB"
     page.select_option("#process", index=1)
-    assert page.inner_text("h1") == "1.00 MB"
+    assert page.inner_text("h1") == "1.00 MiB"
 
 
 def test_a_long_run_with_many_rows_makes_a_small_page_that_touches_the_peak(tmp_path, open_page):
@@ -166,7 +166,7 @@ def test_the_curve_has_steps_phases_reserved_memory_and_round_ticks(leaking, ope
     phases = set(page.locator("#timeline rect.phase").all_text_contents())
     assert phases == {"setup", "forward", "backward", "optimizer"}
     sizes = page.locator("#timeline text.size").all_text_contents()
-    assert sizes[:4] == ["0", "50 MB", "100 MB", "150 MB"]
+    assert sizes[:4] == ["0", "50 MiB", "100 MiB", "150 MiB"]
     # All that comes before the model takes a sliver of the axis.
     (start, end), *_ = device["screen"]["empty_times_us"]
     assert (start, end > 1.5e6) == (0, True)
@@ -186,5 +186,5 @@ def test_a_large_job_makes_a_page_of_10_mb_that_has_every_process(tmp_path, open
     page = open_page(path)
     assert (page.locator("#ops").count(), page.locator("#brief").count()) == (1, 0)
     page.select_option("#process", index=19)
-    assert page.inner_text("h1") == "999.00 KB"
+    assert page.inner_text("h1") == "999.00 KiB"
     assert (page.locator("#ops").count(), page.locator("#brief").count()) == (0, 1)

@@ -52,14 +52,14 @@ def test_the_whole_family_counts_from_before_main_and_above_the_threshold(progra
     assert set(trace.peak().by("source")) == {"heap"}
     assert trace.live().bytes < M
     assert trace.warnings == []
-    assert "blocks under 4.00 KB are left out" in result.stderr
-    assert "blocks under 4.00 KB are left out" in run(OPMEM, "report", tmp_path / "out").stdout
+    assert "blocks under 4.00 KiB are left out" in result.stderr
+    assert "blocks under 4.00 KiB are left out" in run(OPMEM, "report", tmp_path / "out").stdout
 
 
 def test_the_threshold_can_be_set(program, tmp_path):
     result, (trace,) = profiled(tmp_path, program, "family", flags=("--heap-threshold", "16 MB"))
     assert trace.peak().bytes == (16 + 32 + 64) * M
-    assert "blocks under 16.00 MB are left out" in result.stderr
+    assert "blocks under 16.00 MiB are left out" in result.stderr
     refused = run(OPMEM, "run", "--heap", "--heap-threshold", "lots", "--", "true", status=2)
     assert "--heap-threshold" in refused.stderr
     assert "--heap" in run(OPMEM, "run", *EVERY_BLOCK, "--", "true", status=2).stderr
@@ -259,7 +259,7 @@ def test_without_heap_the_gap_to_peak_rss_points_to_the_flag(tmp_path):
     assert peak.bytes < 2 * M
     assert peak.peak_rss_gap > 256 * M
     assert re.search(
-        r"peak RSS rose [\d.]+ MB more than this peak: .*`opmem run --heap`", result.stderr
+        r"peak RSS rose [\d.]+ MiB more than this peak: .*`opmem run --heap`", result.stderr
     )
 
 

@@ -43,9 +43,9 @@ TEST_CASE("a step, a phase and a scope each have their own peak, and combine") {
   CHECK(report.peak(kCPU, {.step = 3, .phase = "backward"}).bytes == 1310);
   CHECK(report.peak(kCPU, {.step = 1, .scope = "model"}).bytes == 1100);
   CHECK(report.peak(kCPU, {}).text == report.peak().text);
-  CHECK_THAT(
-      report.peak(kCPU, {.step = 3}).text,
-      containing("in step 3, backward, grad") && containing("the whole profile's peak is 1.47 KB"));
+  CHECK_THAT(report.peak(kCPU, {.step = 3}).text,
+             containing("in step 3, backward, grad") &&
+                 containing("the whole profile's peak is 1.47 KiB"));
 }
 
 TEST_CASE("a part that only frees has its peak at its start") {

@@ -37,12 +37,12 @@ std::vector<Growth> growth_of(int steps, Bytes bytes_at) {
 
 }  // namespace
 
-TEST_CASE("sizes print as PyTorch's do") {
+TEST_CASE("sizes print in powers of 1,024") {
   CHECK(format_bytes(0) == "0 B");
   CHECK(format_bytes(-1023) == "-1023 B");
-  CHECK(format_bytes(1024) == "1.00 KB");
-  CHECK(format_bytes(-20 * kMiB) == "-20.00 MB");
-  CHECK(format_bytes(2048 * kMiB * 1024) == "2048.00 GB");
+  CHECK(format_bytes(1024) == "1.00 KiB");
+  CHECK(format_bytes(-20 * kMiB) == "-20.00 MiB");
+  CHECK(format_bytes(2048 * kMiB * 1024) == "2048.00 GiB");
 }
 
 TEST_CASE("a table sorts, limits its rows, and ends with each device's peak") {
@@ -191,7 +191,7 @@ TEST_CASE("an out-of-memory report tells live memory from fragmentation") {
   CHECK(reports[0].op == "greedy");
   CHECK(reports[0].held == (fragmented ? 4 : 12) * kMiB);
   CHECK(reports[0].fragmentation == fragmented);
-  CHECK_THAT(reports[0].text, containing("asked for 6.00 MB") && containing("holder") &&
+  CHECK_THAT(reports[0].text, containing("asked for 6.00 MiB") && containing("holder") &&
                                   containing(fragmented ? "fragmentation" : "live memory"));
 }
 

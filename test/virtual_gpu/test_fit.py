@@ -106,7 +106,7 @@ def test_a_leak_gets_further_steps_and_its_holder(tmp_path):
     assert answer["steps"] == 6
     assert answer["growth"] == {"bytes_per_step": 1 << 30, "full_by_step": 21}
     assert "for 6 steps, but it keeps growing" in text
-    assert "by 1.00 GB a step. At that rate the card is full by step 21" in text
+    assert "by 1.00 GiB a step. At that rate the card is full by step 21" in text
     assert "kept[*]" in text
 
 

@@ -57,7 +57,7 @@ def test_python_gets_the_same_answer_and_keeps_its_own_state(tmp_path, capsys):
     fields, _ = fit(tmp_path, "--", *command, status=1)
     assert {name: getattr(answer, name) for name in fields} == fields
     assert not answer
-    assert str(answer).startswith("It does not fit on a virtual t4: its tensors need 1001.00 MB")
+    assert str(answer).startswith("It does not fit on a virtual t4: its tensors need 1001.00 MiB")
     assert list((tmp_path / "o").glob("*.opmem"))
     assert opmem.fit(command, gpu="t4", allow_write=[tmp_path], allow_network=True).complete
     with pytest.raises(opmem.Error, match="The cards are h100"):
@@ -68,15 +68,15 @@ def test_python_gets_the_same_answer_and_keeps_its_own_state(tmp_path, capsys):
 
 def test_the_need_includes_what_follows_the_failure(tmp_path):
     result = run(OPMEM, "fit", *CARD, "--", *program(tmp_path, "take(2048); take(49152)"), status=1)
-    assert "its tensors need 50.00 GB of 1000.00 MB" in result.stdout
+    assert "its tensors need 50.00 GiB of 1000.00 MiB" in result.stdout
     assert "it would fit on h100, a100, h200\n" in result.stdout
 
 
 def test_a_leak_that_fills_the_card_fits_no_other(tmp_path):
     command = program(tmp_path, "while True: take(300); opmem.step()")
     _, text = fit(tmp_path, "--steps", 6, "--", *command, status=1)
-    assert "its tensors need at least 1.76 GB" in text
-    assert "by 300.00 MB a step. A larger card would only fill later" in text
+    assert "its tensors need at least 1.76 GiB" in text
+    assert "by 300.00 MiB a step. A larger card would only fill later" in text
     assert "would fit" not in text
 
 
@@ -172,8 +172,8 @@ def test_a_child_that_cannot_be_joined_and_uses_the_card_gives_no_verdict(tmp_pa
 @pytest.mark.parametrize(
     ("sizes", "words"),
     [
-        ([50, 60, 70, 80, 90, 100], "the peak rises by 10.00 MB a step"),
-        ([50, 70, 20, 90, 40, 300], "between 20.00 MB and 300.00 MB"),
+        ([50, 60, 70, 80, 90, 100], "the peak rises by 10.00 MiB a step"),
+        ([50, 70, 20, 90, 40, 300], "between 20.00 MiB and 300.00 MiB"),
     ],
 )
 def test_only_a_trend_of_the_peaks_is_carried_forward(tmp_path, sizes, words):

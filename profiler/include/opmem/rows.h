@@ -106,7 +106,7 @@ struct Events : std::vector<Event> {
   std::int64_t dropped = 0;
 };
 
-/// A size as the tables print it: "20.00 MB", base 1024.
+/// A size as reports print it: "20.00 MiB".
 OPMEM_API std::string format_bytes(std::int64_t bytes);
 
 }  // namespace opmem

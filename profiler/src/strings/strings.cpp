@@ -15,11 +15,11 @@ std::string format_bytes(std::int64_t bytes) {
   constexpr double kStep = 1024;
   auto value = static_cast<double>(bytes);
   if (std::abs(value) < kStep) return fmt::format("{} B", bytes);
-  for (const char* unit : {"KB", "MB"}) {
+  for (const char* unit : {"KiB", "MiB"}) {
     value /= kStep;
     if (std::abs(value) < kStep) return fmt::format("{:.2f} {}", value, unit);
   }
-  return fmt::format("{:.2f} GB", value / kStep);
+  return fmt::format("{:.2f} GiB", value / kStep);
 }
 
 namespace report {

@@ -313,7 +313,7 @@ def test_ddp_is_exact(tmp_path):
 def test_the_out_of_memory_walkthrough_fails_and_then_fits():
     example = REPOSITORY / "docs/examples/out_of_memory.py"
     failure = run(sys.executable, example, "--limit", status=1).stderr
-    assert "out of memory on cpu: asked for 128.00 MB in backward" in failure
+    assert "out of memory on cpu: asked for 128.00 MiB in backward" in failure
     assert "can't allocate memory" in failure
     assert "idle since out_of_memory.py" in run(sys.executable, example).stdout
     assert "idle" not in run(sys.executable, example, "--limit", "--fixed").stdout

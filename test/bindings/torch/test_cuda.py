@@ -168,8 +168,8 @@ def test_a_view_of_the_cpu_says_that_a_gpu_holds_more():
     with opmem.profile() as prof:
         small = torch.empty(M)
         torch.empty(2 * M, device="cuda")
-    assert 'cuda:0 peaked higher, at 8.00 MB: see peak("cuda:0")' in str(prof.peak())
+    assert 'cuda:0 peaked higher, at 8.00 MiB: see peak("cuda:0")' in str(prof.peak())
     assert "cuda:0" not in str(prof.live())
     with opmem.profile() as prof:
         _large = small.cuda()
-    assert 'cuda:0 holds more, 4.00 MB: see live("cuda:0")' in str(prof.live())
+    assert 'cuda:0 holds more, 4.00 MiB: see live("cuda:0")' in str(prof.live())

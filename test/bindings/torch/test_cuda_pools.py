@@ -55,7 +55,7 @@ def test_without_modules_the_view_says_where_the_allocators_peak_was():
     prof, line = outlive_an_older_block()
     assert prof.peak("cuda").bytes == 200 * M
     place = line.rpartition("/")[2]
-    assert f"own peak was 1.07 GB in empty ({place}), with 1000.00 MB" in str(prof.peak("cuda"))
+    assert f"own peak was 1.07 GiB in empty ({place}), with 1000.00 MiB" in str(prof.peak("cuda"))
 
 
 def test_the_allocators_peak_may_be_the_start():
@@ -63,7 +63,7 @@ def test_the_allocators_peak_may_be_the_start():
     with opmem.profile() as prof:
         del older
         block(200)
-    assert "own peak was 1000.00 MB at the start" in str(prof.peak("cuda"))
+    assert "own peak was 1000.00 MiB at the start" in str(prof.peak("cuda"))
 
 
 @pytest.mark.parametrize("with_modules", [False, True])

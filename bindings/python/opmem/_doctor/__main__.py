@@ -52,7 +52,7 @@ def _probe(name: str, part: str, scratch: Path, *launcher: str | Path) -> list[F
 
 
 def _recording(part: str, folder: Path, source: str, *flags: str) -> Finding:
-    """Whether `opmem run` sees the 64 MB that the source allocates."""
+    """Whether `opmem run` sees the 64 MiB that the source allocates."""
     python = (sys.executable, "-c", source)
     if trouble := _trouble_with(_OPMEM, "run", *flags, "-o", folder, "--", *python):
         return "BROKEN", part, trouble
@@ -60,7 +60,7 @@ def _recording(part: str, folder: Path, source: str, *flags: str) -> Finding:
     checked = subprocess.run(check, capture_output=True, text=True, errors="replace")
     if checked.returncode == 1:
         return "ok", part, "sees malloc's blocks" if flags else "profiles an unchanged program"
-    said = f"it missed a block of 64 MB. Install opmem again, for {sys.executable}"
+    said = f"it missed a block of 64 MiB. Install opmem again, for {sys.executable}"
     return "BROKEN", part, f"{said}\n{checked.stderr}"
 
 

@@ -73,7 +73,7 @@ OPMEM_API Leaks leaks(const Report& report);
 
 /// A paragraph of the screen. All of it is printable.
 struct GrowthFinding {
-  std::string headline;  ///< "growing by 2.30 MB a step, 92.00 MB so far"
+  std::string headline;  ///< "growing by 2.30 MiB a step, 92.00 MiB so far"
   /// Each is a subject, such as "train.py: features[*]", and what to know and do about it.
   std::vector<std::pair<std::string, std::string>> rows = {};
   bool is_alarm = true;  ///< False for "no growth", and for why that cannot be told.

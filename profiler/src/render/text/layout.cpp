@@ -98,7 +98,7 @@ std::string fit_lines(std::string_view text, Width width) {
 }
 
 Unit::Unit(std::int64_t bytes) {
-  for (const char* name : {"KB", "MB", "GB"}) {
+  for (const char* name : {"KiB", "MiB", "GiB"}) {
     if (bytes < size_ * (size_ < 1024 * 1024 ? 1024 : 10 * 1024)) break;
     size_ *= 1024;
     name_ = name;

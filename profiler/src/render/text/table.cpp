@@ -58,6 +58,13 @@ std::string format_time(double microseconds, std::string_view unit) {
       fmt::format("unknown time unit '{}': use s, ms or us", report::printable(unit)));
 }
 
+// torch.profiler writes "MB" for a MiB, and scripts compare the two tables.
+std::string torch_size(std::int64_t bytes) {
+  std::string size = format_bytes(bytes);
+  std::erase(size, 'i');
+  return size;
+}
+
 std::size_t width(int option) { return option < 0 ? SIZE_MAX : static_cast<std::size_t>(option); }
 
 // As in PyTorch, the columns are named for the accelerators' type, if they all have one.
@@ -81,7 +88,7 @@ struct Column {
 std::vector<Column> columns_for(const Rows& rows, const TableOptions& options, double all_time) {
   const auto any = [&](auto test) { return std::any_of(rows.begin(), rows.end(), test); };
   const auto bytes = [](std::int64_t Figures::*member) {
-    return [member](const Row& row) { return format_bytes(row.*member); };
+    return [member](const Row& row) { return torch_size(row.*member); };
   };
   const auto time = [&](const Measure& measure) {
     return [=](const Row& row) { return format_time(measure(row), options.time_unit); };
@@ -197,8 +204,8 @@ std::string Rows::table(const TableOptions& options) const {
   }
   for (const auto& [device, bytes, planned] : footer.peaks) {
     text += fmt::format(
-        "Peak {} memory: {}{}\n", device.str(), format_bytes(bytes),
-        planned == 0 ? "" : fmt::format(" ({} planned, not observed)", format_bytes(planned)));
+        "Peak {} memory: {}{}\n", device.str(), torch_size(bytes),
+        planned == 0 ? "" : fmt::format(" ({} planned, not observed)", torch_size(planned)));
   }
   return text;
 }

@@ -11,7 +11,7 @@ std::string labelled(std::string_view label, const std::string& text);
 /// "linear" for "aten::linear", without the autograd engine's prefix, and printable.
 std::string short_op(std::string_view op);
 
-/// "activation 746.0 | parameter 162.0 MB".
+/// "activation 746.0 | parameter 162.0 MiB".
 std::string shares(const Breakdown& parts, const Unit& unit);
 
 /// The view's roles; none if all its blocks are "other".

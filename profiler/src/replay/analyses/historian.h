@@ -20,7 +20,7 @@ class Historian {
     bool was_killed = false;                      // On the way to its peak.
   };
 
-  /// About 200 MB of history, and a hundred times a large model's step.
+  /// About 200 MiB of history, and a hundred times a large model's step.
   static constexpr std::size_t kMaxOps = 2'000'000;
 
   /// `process` is the state that the pass advances.

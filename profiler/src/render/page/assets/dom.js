@@ -21,7 +21,7 @@ SVG.innerHTML = "<svg></svg>";
 const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS(SVG.firstChild.namespaceURI, tag), attributes, children);
 
-const BYTE_UNITS = [[2 ** 30, "GB"], [2 ** 20, "MB"], [2 ** 10, "KB"]];
+const BYTE_UNITS = [[2 ** 30, "GiB"], [2 ** 20, "MiB"], [2 ** 10, "KiB"]];
 const TIME_UNITS = [[3.6e9, "h"], [6e7, "min"], [1e6, "s"], [1e3, "ms"]];
 
 function bytes(count) {
