@@ -28,7 +28,7 @@ function(opmem_warnings target) target_compile_options(${target} PRIVATE - Wall 
                                     foreach (source IN LISTS ARGN)
                                         cmake_path(GET source PARENT_PATH folder)
                                             string(REGEX REPLACE
-                                                   "(/src/(import|replay|trace)|/cli)/[a-z_0-9]+$"
+                                                   "(/src/(import|replay|trace|findings/advice)|/cli)/[a-z_0-9]+$"
                                                    "\\1" folder ${folder}) #With their
     layers.cmake_path(GET folder FILENAME group)
         set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group}) endforeach()

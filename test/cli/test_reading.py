@@ -36,7 +36,7 @@ def test_report_joins_folders_from_several_hosts_heaviest_first(tmp_path):
     record(tmp_path / "host-b", 9, rank=1)
     text = run(OPMEM, "report", tmp_path).stdout
     assert [line.split()[0] for line in text.splitlines()[:3]] == ["rank", "1", "0"]
-    assert "varied        9.00 MiB  2.00 MiB" in text
+    assert "varied       9.00 MiB  2.00 MiB" in text
     assert "heaviest: rank 1" in text
     reports = json.loads(run(OPMEM, "report", "--json", tmp_path / "host-a", tmp_path).stdout)
     assert [each["devices"]["cpu"]["totals"]["peak"] for each in reports] == [10 * M, 3 * M]
