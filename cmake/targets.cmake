@@ -13,7 +13,10 @@ function(opmem_library target name)
   opmem_warnings(${target})
   target_compile_features(${target} PUBLIC cxx_std_20)
   set(exports ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/exports.map)
-  target_link_options(${target} PRIVATE LINKER:-z,nodelete LINKER:--version-script=${exports})
+  # --exclude-libs hides the static libraries' symbols. That also lets Debian's archives, which are
+  # compiled for executables, go into a shared library.
+  target_link_options(${target} PRIVATE
+    LINKER:-z,nodelete LINKER:--exclude-libs,ALL LINKER:--version-script=${exports})
   set_target_properties(${target} PROPERTIES EXPORT_NAME ${name} INSTALL_RPATH "$ORIGIN"
                                              LINK_DEPENDS ${exports})
   install(TARGETS ${target} EXPORT opmem-targets)

@@ -99,5 +99,7 @@ def test_the_package_carries_the_licences_of_what_is_compiled_into_it():
         "robin_map",
         "utf8proc",
         "xxhash",
+        "zlib",
+        "zstd",
     ):
         assert any("copyright" in path.read_text().lower() for path in (notices / name).iterdir())

@@ -1,6 +1,5 @@
 #include "os/zstd_reader.h"
 
-#include <dlfcn.h>
 #include <unistd.h>
 #include <zstd.h>
 
@@ -9,31 +8,6 @@
 #include <system_error>
 
 namespace opmem::os {
-namespace {
-
-// Loaded on first use, for the reason that os/zlib.cpp gives.
-struct Zstd {
-  void* library = dlopen("libzstd.so.1", RTLD_NOW | RTLD_LOCAL);  // Never closed.
-  decltype(&ZSTD_createDStream) create = find<decltype(create)>("ZSTD_createDStream");
-  decltype(&ZSTD_freeDStream) destroy = find<decltype(destroy)>("ZSTD_freeDStream");
-  decltype(&ZSTD_decompressStream) unpack = find<decltype(unpack)>("ZSTD_decompressStream");
-  decltype(&ZSTD_isError) is_error = find<decltype(is_error)>("ZSTD_isError");
-
-  template <class Function>
-  Function find(const char* name) const {
-    void* const function = library != nullptr ? dlsym(library, name) : nullptr;
-    if (function == nullptr)
-      throw std::runtime_error("libzstd.so.1 is not installed: install it, or unzstd the file");
-    return reinterpret_cast<Function>(function);
-  }
-};
-
-const Zstd& zstd() {
-  static const Zstd kFunctions;
-  return kFunctions;
-}
-
-}  // namespace
 
 bool is_zstd(int descriptor) noexcept {
   std::uint32_t magic = 0;
@@ -43,11 +17,11 @@ bool is_zstd(int descriptor) noexcept {
 }
 
 ZstdReader::ZstdReader(int descriptor)
-    : descriptor_(descriptor), packed_(std::size_t{1} << 16), context_(zstd().create()) {
+    : descriptor_(descriptor), packed_(std::size_t{1} << 16), context_(ZSTD_createDStream()) {
   if (context_ == nullptr) throw std::bad_alloc();
 }
 
-ZstdReader::~ZstdReader() { zstd().destroy(context_); }
+ZstdReader::~ZstdReader() { ZSTD_freeDStream(context_); }
 
 std::size_t ZstdReader::read(std::span<std::byte> into) {
   ZSTD_outBuffer output{into.data(), into.size(), 0};
@@ -60,10 +34,10 @@ std::size_t ZstdReader::read(std::span<std::byte> into) {
     }
     if (held_ == 0 && !is_in_frame_) break;
     ZSTD_inBuffer input{packed_.data(), held_, taken_};
-    const std::size_t wanted = zstd().unpack(context_, &output, &input);
+    const std::size_t wanted = ZSTD_decompressStream(context_, &output, &input);
     taken_ = input.pos;
     is_in_frame_ = wanted != 0;
-    if (zstd().is_error(wanted) != 0 || (held_ == 0 && output.pos == 0))
+    if (ZSTD_isError(wanted) != 0 || (held_ == 0 && output.pos == 0))
       throw std::runtime_error("its zstd data is damaged or cut short");
   }
   return output.pos;
