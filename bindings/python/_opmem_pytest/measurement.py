@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import dataclasses
 import gc
 import os
 import sys
 from collections.abc import Generator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pytest
 from opmem import _core
@@ -19,27 +18,7 @@ from opmem._profile import profile
 from _opmem_pytest.baseline import Entry, Run
 from _opmem_pytest.caches import Key
 from _opmem_pytest.markers import budgets_of
-
-if TYPE_CHECKING:
-    from _opmem_pytest.peaks import Peaks
-
-
-@dataclasses.dataclass
-class Measurement:
-    name: str
-    entry: Entry
-    failures: list[str] = dataclasses.field(default_factory=list)
-    has_grown: bool = False
-    is_whole: bool = False  # Whether the function itself passed.
-
-    def conclude(self, call: pytest.CallInfo[None]) -> None:
-        """Fails a call that has passed so far. Its own failure, or a skip, comes first."""
-        self.is_whole = call.excinfo is None
-        if self.is_whole and self.failures:
-            try:
-                pytest.fail("\n\n".join(self.failures), pytrace=False)
-            except pytest.fail.Exception:
-                call.excinfo = pytest.ExceptionInfo.from_current()
+from _opmem_pytest.peaks import Measurement, Peaks
 
 
 def _name_of(item: pytest.Item) -> str:

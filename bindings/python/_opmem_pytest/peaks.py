@@ -16,9 +16,26 @@ from opmem._profile import profile
 from _opmem_pytest import baseline
 from _opmem_pytest.baseline import Baseline, Entry
 from _opmem_pytest.caches import Kept
-from _opmem_pytest.measurement import Measurement
 
 _MAX_NAMES = 10
+
+
+@dataclasses.dataclass
+class Measurement:
+    name: str
+    entry: Entry
+    failures: list[str] = dataclasses.field(default_factory=list)
+    has_grown: bool = False
+    is_whole: bool = False  # Whether the function itself passed.
+
+    def conclude(self, call: pytest.CallInfo[None]) -> None:
+        """Fails a call that has passed so far. Its own failure, or a skip, comes first."""
+        self.is_whole = call.excinfo is None
+        if self.is_whole and self.failures:
+            try:
+                pytest.fail("\n\n".join(self.failures), pytrace=False)
+            except pytest.fail.Exception:
+                call.excinfo = pytest.ExceptionInfo.from_current()
 
 
 def _tests(count: int) -> str:

@@ -111,7 +111,7 @@ class Rows(_Listing[_core.Row]):
 
     def export_stacks(self, path: str | os.PathLike[str], metric: str) -> None:
         """Writes folded stacks, of rows that were grouped by them."""
-        lists.export_stacks(self, path, metric)
+        lists.export_stacks(self, self._footer, path, metric)
 
 
 class Events(_Listing[_core.Event]):
@@ -131,7 +131,7 @@ class Events(_Listing[_core.Event]):
             raise NotRecordedError(
                 "opmem keeps stacks by row, so it cannot export only some events"
             )
-        lists.export_stacks(self._by_stack, path, metric)
+        self._by_stack.export_stacks(path, metric)
 
 
 class Results(abc.ABC):
@@ -295,7 +295,7 @@ class Results(abc.ABC):
         self, path: str | os.PathLike[str], metric: str = "self_cpu_time_total"
     ) -> None:
         """Writes each Python stack with its self time in µs, for flamegraph.pl, as PyTorch does."""
-        lists.export_stacks(self.key_averages(group_by_stack_n=lists.EVERY_FRAME), path, metric)
+        self.key_averages(group_by_stack_n=lists.EVERY_FRAME).export_stacks(path, metric)
 
     def export_memory_timeline(
         self, path: str | os.PathLike[str], device: str | None = None

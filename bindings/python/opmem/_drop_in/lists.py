@@ -6,15 +6,12 @@ import json
 import os
 import warnings
 from collections.abc import Hashable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from opmem import _core
 from opmem._drop_in import files
 from opmem._drop_in.attributes import NotRecordedError
 from opmem._drop_in.items import as_row
-
-if TYPE_CHECKING:
-    from opmem._results import Rows
 
 EVERY_FRAME = 1 << 30
 STACK_METRICS = (
@@ -59,7 +56,9 @@ def rows_of(items: list[Any], by_shape: bool, by_stack: int) -> list[_core.Row]:
     return list(rows.values())
 
 
-def export_stacks(rows: Rows, path: str | os.PathLike[str], metric: str) -> None:
+def export_stacks(
+    rows: list[_core.Row], footer: _core.TableFooter, path: str | os.PathLike[str], metric: str
+) -> None:
     """The stacks of a run on the virtual GPU share an outermost frame that says so."""
     if metric not in STACK_METRICS:
         raise ValueError(f"metric is {metric!r}, and must be one of {', '.join(STACK_METRICS)}")
@@ -71,7 +70,7 @@ def export_stacks(rows: Rows, path: str | os.PathLike[str], metric: str) -> None
     is_timed = metric == "self_cpu_time_total"
     if not is_timed:
         warnings.warn(f"opmem does not time kernels: {os.fspath(path)} is empty", stacklevel=3)
-    machine = rows._footer.virtual_gpu
+    machine = footer.virtual_gpu
     root = f"virtual_gpu:{machine};" if machine else ""
     separators = str.maketrans(dict.fromkeys(" ;\t\n", "_"))
     with files.written(path) as file:
