@@ -1,11 +1,13 @@
 #include <c10_mem/memory_reporting_info.h>
 #include <opmem/detail/adapter.h>
+#include <opmem/detail/library_code.h>
 #include <opmem/detail/repeats.h>
 #include <opmem/detail/switches.h>
 #include <opmem/opmem.h>
 
 #include "bindings.h"
 #include "cell_names.h"
+#include "library_files.h"
 #include "numpy_adapter.h"
 #include "python_stacks.h"
 
@@ -108,7 +110,13 @@ void bind_adapter_support(py::module_& module) {
       "key"_a, "value"_a);
   module.def("run_options", &adapter::run_options);
   module.def("stop_run", &adapter::stop_run);
-  module.def("provide_stacks", &provide_stacks, "library_folders"_a);
+  module.def("set_library_folders", &set_library_folders, "folders"_a);
+  module.def("is_library_file", &is_library_file, "file"_a);
+  module.def(
+      "path_in_package",
+      [](std::string_view file) { return py::bytes(std::string(detail::path_in_package(file))); },
+      "file"_a);
+  module.def("provide_stacks", &provide_stacks);
   module.def(
       "hide_frames", [](const py::handle& file) { hide_frames(file.ptr()); }, "file"_a);
   module.def("name_file", &name_file, "file"_a, "name"_a);

@@ -1,4 +1,4 @@
-// Tells the user's own code from that of libraries.
+// The rule of opmem/detail/library_code.h, with this interpreter's library folders.
 #pragma once
 
 #include <string>
@@ -6,10 +6,9 @@
 
 namespace opmem::python {
 
-/// Call it once, before any stack is taken.
+/// Call it before any stack is taken. Only the first call counts. Needs the GIL.
 void set_library_folders(std::vector<std::string> folders);
 
-/// Whether a file is in an installed package, the standard library or generated code.
 bool is_library_file(std::string_view file);
 
 }  // namespace opmem::python

@@ -142,9 +142,8 @@ class PythonStacks final : public adapter::StackSource {
 
 }  // namespace
 
-bool provide_stacks(std::vector<std::string> library_folders) {
+bool provide_stacks() {
   if (free_code_object != nullptr) return true;
-  set_library_folders(std::move(library_folders));
   // We cannot hold references without the GIL, so we count the code objects that die.
   free_code_object = PyCode_Type.tp_dealloc;
   PyCode_Type.tp_dealloc = [](PyObject* code) {
@@ -187,7 +186,7 @@ void withdraw_stacks() { withdrawn = true; }
 
 #else
 
-bool opmem::python::provide_stacks(std::vector<std::string> /*library_folders*/) { return false; }
+bool opmem::python::provide_stacks() { return false; }
 void opmem::python::hide_frames(PyObject* /*file*/) {}
 
 std::optional<opmem::detail::TaskId> opmem::python::task_of(PyFrameObject& /*frame*/) { return {}; }

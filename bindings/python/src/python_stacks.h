@@ -4,14 +4,12 @@
 #include <opmem/detail/tasks.h>
 
 #include <optional>
-#include <string>
-#include <vector>
 
 namespace opmem::python {
 
-/// Lets profiles take Python stacks, and returns whether this version of Python allows it. Files
-/// under `library_folders` are not the user's own code. Needs the GIL; only the first call counts.
-bool provide_stacks(std::vector<std::string> library_folders);
+/// Lets profiles take Python stacks, and returns whether this version of Python allows it. Needs
+/// the GIL.
+bool provide_stacks();
 
 /// Leaves out the frames whose code has this very object as its file name. Takes up to six.
 void hide_frames(PyObject* file);

@@ -1,5 +1,7 @@
 #include "import/stacks.h"
 
+#include <opmem/detail/library_code.h>
+
 #include <algorithm>
 #include <array>
 
@@ -78,18 +80,17 @@ std::string with_forward_slashes(std::string_view file) {
 
 bool is_library_path(std::string_view file) {
   // torch.profiler cuts each path down to its package.
-  constexpr std::array<std::string_view, 19> kPackages = {
-      "accelerate", "apex",     "deepspeed",    "diffusers",    "flash_attn",
-      "lightning",  "megatron", "numpy",        "peft",         "pytorch_lightning",
-      "timm",       "torch",    "torchaudio",   "torchmetrics", "torchvision",
-      "triton",     "trl",      "transformers", "vllm"};
-  const std::string_view top = file.substr(0, file.find('/'));
-  return std::count(kPackages.begin(), kPackages.end(), top) != 0 || file == "contextlib.py" ||
-         contains(file, "-packages/") || contains(file, "/Lib/") ||
-         contains(file, "/lib/python3") || contains(file, "/torchinductor_") ||
-         contains(file, "/torch/") || contains(file, "/aten/") || contains(file, "/c10/") ||
-         contains(file, "/include/") || file.starts_with("<frozen ") ||
-         file.starts_with("<eval_with_key>");
+  static const std::vector<std::string> kCutPaths = {
+      "accelerate/",        "apex/",         "contextlib.py", "deepspeed/",  "diffusers/",
+      "flash_attn/",        "lightning/",    "megatron/",     "numpy/",      "peft/",
+      "pytorch_lightning/", "timm/",         "torch/",        "torchaudio/", "torchmetrics/",
+      "torchvision/",       "transformers/", "triton/",       "trl/",        "vllm/"};
+  // Windows' standard library, PyTorch built from source, and C++ headers.
+  constexpr auto kFolders =
+      std::to_array<std::string_view>({"/Lib/", "/torch/", "/aten/", "/c10/", "/include/"});
+  return detail::is_library_file(file, kCutPaths) ||
+         std::any_of(kFolders.begin(), kFolders.end(),
+                     [&](std::string_view folder) { return contains(file, folder); });
 }
 
 Stacks::Known Stacks::classify(const Frame& frame, Texts& texts) {

@@ -16,7 +16,7 @@ struct Frame {
 /// A Windows path as Windows also takes it, so that all paths have one separator.
 std::string with_forward_slashes(std::string_view file);
 
-/// Whether a frame in this file is not the user's own.
+/// The rule of library_code.h, with the library folders that PyTorch's files are known to name.
 bool is_library_path(std::string_view file);
 
 struct Stack {

@@ -7,16 +7,15 @@ import ctypes
 import itertools
 import os
 import sys
-import sysconfig
 from collections.abc import Iterator
 from types import FrameType
 
 from opmem import _core
+from opmem._library_code import is_library_file, path_in_package
 from opmem._virtual_gpu import ending
 
 _GUESS, _MISSING_BYTES, _OTHER_WORKSPACE, _POINT_TO_POINT = range(4)  # As Doubt, in observer.h.
 _MAX_LINES = 100
-_STANDARD = (sysconfig.get_path("stdlib") + os.sep, "<frozen ")
 
 _numbers: dict[str, int] = {}
 _next_number = itertools.count(1)
@@ -45,14 +44,13 @@ def place() -> str:
     """The program's own line, and the line of a library other than torch that it is inside."""
     library = None
     for frame in _stack():
-        file, module = frame.f_code.co_filename, module_of(frame)
-        _, installed, inside = file.rpartition("-packages" + os.sep)
-        if module.partition(".")[0] in ("opmem", "torch") or "torchinductor_" in file:
+        file = frame.f_code.co_filename
+        if module_of(frame).partition(".")[0] in ("opmem", "torch"):
             continue
-        if installed:
-            library = library or f"{inside}:{frame.f_lineno}"
-        elif not file.startswith(_STANDARD):
+        if not is_library_file(file):
             return f"{file}:{frame.f_lineno}" + (f" (in {library})" if library else "")
+        if not library and (inside := path_in_package(file)):
+            library = f"{inside}:{frame.f_lineno}"
     return library or "a thread of torch's"
 
 
