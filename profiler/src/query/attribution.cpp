@@ -1,6 +1,7 @@
 #include "query/attribution.h"
 
 #include <fmt/format.h>
+#include <opmem/detail/library_code.h>
 
 #include "strings/strings.h"
 
@@ -31,14 +32,11 @@ std::size_t own_frame(const replay::Dictionary& names, std::span<const Id> frame
 }
 
 bool is_beyond_frameworks(std::string_view file) {
-  constexpr std::string_view kFolder = "-packages/";
   constexpr std::array<std::string_view, 5> kFrameworks = {"torch", "numpy", "jax", "jaxlib",
                                                            "opmem"};
-  const std::size_t folder = file.rfind(kFolder);
-  if (folder == std::string_view::npos) return false;
-  file.remove_prefix(folder + kFolder.size());
-  return std::find(kFrameworks.begin(), kFrameworks.end(), file.substr(0, file.find('/'))) ==
-         kFrameworks.end();
+  const std::string_view path = detail::path_in_package(file);
+  return !path.empty() &&
+         std::count(kFrameworks.begin(), kFrameworks.end(), path.substr(0, path.find('/'))) == 0;
 }
 
 std::string file_and_number(const replay::Dictionary& names, Id frame) {

@@ -1,6 +1,7 @@
 #include "render/text/holder_table.h"
 
 #include <fmt/core.h>
+#include <opmem/detail/library_code.h>
 
 #include <algorithm>
 
@@ -153,7 +154,6 @@ std::string holder_table(HolderRows held, const Unit& unit, Width width) {
 std::string breakdown_table(const MemoryView& view, const std::string& key, std::size_t top,
                             std::size_t width) {
   constexpr std::size_t kBeforeName = kSizeWidth + kGap + 5 + kGap;
-  constexpr std::string_view kPackages = "-packages/";
   const Unit unit(view.bytes);
   const Breakdown all = view.by(key);
   Grid grid({Grid::Align::kRight, Grid::Align::kRight, Grid::Align::kLeft});
@@ -171,7 +171,7 @@ std::string breakdown_table(const MemoryView& view, const std::string& key, std:
     other_bytes -= bytes;
     if (key != "line") continue;
     for (const auto& [line, part] : library_lines_under(view, name, top))
-      add("  in ", std::string_view(line).substr(line.rfind(kPackages) + kPackages.size()), part);
+      add("  in ", detail::path_in_package(line), part);
   }
   return grid.str() +
          others_line(other_bytes, static_cast<std::int64_t>(all.size() - shown), key, unit);
