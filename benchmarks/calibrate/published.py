@@ -11,7 +11,7 @@ import measure
 UNITS = {"GiB": 2**30, "MB": 10**6}
 TITAN = {"card": "h100", "bytes": 95 << 30}  # That benchmark's H100s have more memory.
 
-# docs/virtual-gpu.md gives the sources, and says which cards are assumed.
+# benchmarks/README.md gives the sources, and says which cards are assumed.
 ROWS = [
     ("conv3d bfloat16", {"card": "a100"}, "allocated", 1.6773, "GiB"),
     ("conv3d float32", {"card": "h100"}, "allocated", 3.3555, "GiB"),

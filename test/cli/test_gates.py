@@ -41,9 +41,7 @@ def kinds_in(page, heading):
 
 
 def test_the_manual_has_the_codes_table_and_it_covers_every_warning():
-    table = dict(opmem._core.verdict_table())
-    assert kinds_in("gates.md", "Warnings") == table
-    assert set(kinds_in("limits.md", "Warnings")) <= set(table)
+    assert kinds_in("coverage.md", "Warnings") == dict(opmem._core.verdict_table())
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,10 @@ from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BESIDE_THE_CODE = [
+    ROOT / folder / "README.md"
+    for folder in ("benchmarks", "bindings/virtual_gpu", "profiler/src/trace")
+]
 
 
 def wording(line):
@@ -34,7 +38,11 @@ def anchors(page):
     return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page",
+    [*PAGES, *BESIDE_THE_CODE, ROOT / "CHANGELOG.md"],
+    ids=lambda page: str(page.relative_to(ROOT)),
+)
 def test_links_lead_to_files_and_headings(page):
     blocks = MarkdownIt().enable("table").parse(page.read_text())
     spans = (span for block in blocks for span in block.children or ())

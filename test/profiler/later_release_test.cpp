@@ -1,4 +1,4 @@
-// Traces as a later opmem may write them. The words are spelled out from docs/trace-format.md.
+// Traces as a later opmem may write them. The words follow profiler/src/trace/README.md.
 #include <protozero/pbf_writer.hpp>
 
 #include "query/report_data.h"

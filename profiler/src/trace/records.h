@@ -1,4 +1,4 @@
-// The records of a trace. docs/trace-format.md describes the same layout.
+// The records of a trace. README.md in this folder describes the same layout.
 #pragma once
 
 #include <cstddef>

@@ -25,7 +25,7 @@ def _try(part: str, works: str, allocate: Callable[[], Any], device: str = "cpu"
         kept = allocate()
     del kept
     if doubts := _core.doubts(results._report(), device):
-        return "BROKEN", part, "\n".join(doubts) + "\nopmem's docs/limits.md lists what it can see."
+        return "BROKEN", part, "\n".join(doubts) + "\nSee opmem's docs/coverage.md."
     if _SIZE not in (block.size for block in results.peak(device).blocks):
         return "BROKEN", part, f"a profile did not see an array of 4 MiB on {device}"
     return "ok", part, works

@@ -21,7 +21,7 @@ bool is_about(const Claim& claim, bool cpu) {
   return !claim.of_rss && (!claim.device || claim.device->is_cpu() == cpu);
 }
 
-// docs/gates.md has the same table. A kind that is not here makes every verdict unknown.
+// docs/coverage.md has the same table. A kind that is not here makes every verdict unknown.
 std::vector<Verdicts> verdicts_by_kind() {
   return {
       {"All",

@@ -1,4 +1,4 @@
-// Growth where there are no steps. docs/growth.md states the rule.
+// Growth where there are no steps. docs/leaks.md summarises the rule.
 #include "findings/growth/growing_sites.h"
 #include "findings/retainers/retainers.h"
 #include "strings/strings.h"

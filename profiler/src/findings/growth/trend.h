@@ -1,4 +1,4 @@
-// Whether a figure keeps rising. docs/growth.md states the rule.
+// Whether a figure keeps rising. docs/leaks.md summarises the rule.
 #pragma once
 
 #include <opmem/api.h>

@@ -6,7 +6,7 @@
 
 namespace opmem::exports {
 
-/// The document that docs/exports.md describes.
+/// The document that docs/files.md describes.
 Json json_document(const Report& report);
 
 }  // namespace opmem::exports
