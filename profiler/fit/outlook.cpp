@@ -54,7 +54,7 @@ void compare_peaks(Outlook& outlook, const Trial& trial, std::int64_t room) {
 
 OtherCards cards_for(const TrialRequest& request, const Trial& unlimited) {
   std::vector<virtual_gpu::Card> cards(virtual_gpu::kCards.begin(), virtual_gpu::kCards.end());
-  std::sort(cards.begin(), cards.end(), [](auto& a, auto& b) { return a.bytes < b.bytes; });
+  std::stable_sort(cards.begin(), cards.end(), [](auto& a, auto& b) { return a.bytes < b.bytes; });
   OtherCards found;
   for (const virtual_gpu::Card& card : cards) {
     const std::int64_t room = static_cast<std::int64_t>(card.bytes) - request.margin;

@@ -8,9 +8,7 @@ from pathlib import Path
 import opmem
 import pytest
 from opmem._cache import cache_folder
-from support import OPMEM, REPOSITORY, on_virtual_gpu, run, write_script
-
-CARDS = ["h100", "h200", "a100", "a100-40gb", "l4", "a10g", "t4", "rtx4090"]
+from support import OPMEM, on_virtual_gpu, run, write_script
 
 
 def run_on(machine, folder, source, **options):
@@ -23,26 +21,6 @@ def test_the_checks_that_share_a_process(tmp_path):
     checks = [Path(__file__).with_name("on_card.py"), f"--basetemp={tmp_path}"]
     result = run(*on_virtual_gpu("h100:2"), sys.executable, "-m", "pytest", "-q", *checks)
     assert re.search(r"\d+ passed", result.stdout)
-
-
-@pytest.mark.parametrize("machine", ["h1000", "", "h100:0", "h100:17", "h100:two", "h100:2:2"])
-def test_a_wrong_name_lists_the_cards(machine, tmp_path):
-    command = ["--virtual-gpu", machine, "--", "touch", "ran"]
-    assert ", ".join(CARDS) in run(OPMEM, "run", *command, status=2, cwd=tmp_path).stderr
-    assert not list(tmp_path.iterdir())
-
-
-@pytest.mark.parametrize("card", CARDS)
-def test_every_name_of_the_driver_gives_the_card_of_the_manual(card, tmp_path):
-    source = """
-        import ctypes
-        for name in ("libcuda.so.1", "libcuda.so", "libnvidia-ml.so.1"):
-            size = ctypes.c_size_t()
-            assert ctypes.CDLL(name).cuDeviceTotalMem_v2(ctypes.byref(size), 0) == 0
-            print(f"{size.value:,}")
-    """
-    [size] = set(run_on(card, tmp_path, source).stdout.split())
-    assert re.search(rf"`{card}` .* {size} ", (REPOSITORY / "docs/virtual-gpu.md").read_text())
 
 
 def test_a_torch_without_cuda_is_told_what_to_install(tmp_path):

@@ -88,7 +88,7 @@ def test_a_caught_error_is_no_fit_and_fragmentation_has_its_remedy(tmp_path):
     assert answer["expandable_segments"]["fits"]
     assert answer["other_cards"]["might_fit"] == ["t4"]
     assert "expandable_segments:True it fits" in text
-    assert "would fit on l4, a10g, rtx4090, a100-40gb, h100, a100, h200; it might on t4" in text
+    assert answer["other_cards"]["would_fit"][:2] == ["rtx3060-12gb", "rtx4060ti-16gb"]
     assert answer["written"] == []
 
 

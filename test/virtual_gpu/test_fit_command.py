@@ -60,7 +60,7 @@ def test_python_gets_the_same_answer_and_keeps_its_own_state(tmp_path, capsys):
     assert str(answer).startswith("It does not fit on a virtual t4: its tensors need 1001.00 MiB")
     assert list((tmp_path / "o").glob("*.opmem"))
     assert opmem.fit(command, gpu="t4", allow_write=[tmp_path], allow_network=True).complete
-    with pytest.raises(opmem.Error, match="The cards are h100"):
+    with pytest.raises(opmem.Error, match="The nearest name is h100"):
         opmem.fit(command, gpu="h1000")
     with pytest.raises(TypeError, match="list of words"):
         opmem.fit("python train.py", gpu="t4")
@@ -69,7 +69,7 @@ def test_python_gets_the_same_answer_and_keeps_its_own_state(tmp_path, capsys):
 def test_the_need_includes_what_follows_the_failure(tmp_path):
     result = run(OPMEM, "fit", *CARD, "--", *program(tmp_path, "take(2048); take(49152)"), status=1)
     assert "its tensors need 50.00 GiB of 1000.00 MiB" in result.stdout
-    assert "it would fit on h100, a100, h200\n" in result.stdout
+    assert "it would fit on h100, h100-pcie, a100, h100-nvl and 8 larger cards\n" in result.stdout
 
 
 def test_a_leak_that_fills_the_card_fits_no_other(tmp_path):
@@ -203,7 +203,7 @@ def test_an_interrupt_leaves_no_process_and_no_file(tmp_path):
     ("options", "error"),
     [
         ("", "--gpu is required"),
-        ("--gpu h1000", "The cards are h100, h200"),
+        ("--gpu h1000", "The nearest name is h100"),
         ("--gpu t4 --memory lots", "--memory"),
         ("--gpu t4 --margin 20GiB", "leaves nothing"),
         ("--gpu t4 --steps 0", "--steps takes a whole number from 1"),

@@ -14,6 +14,7 @@
 #include "cli/process/relay.h"
 #include "cli/process/system.h"
 #include "cli/traces/collect.h"
+#include "fit/card_names.h"
 #include "profile/run_settings.h"
 #include "strings/strings.h"
 
@@ -76,7 +77,7 @@ void set_environment(const RunArguments& arguments, const fs::path& folder) {
   unsetenv(settings::kHeapThreshold);
   if (arguments.heap) preload_heap_library(arguments);
   if (arguments.virtual_gpu)
-    fit::use_virtual_gpu(machine_named(*arguments.virtual_gpu, "--virtual-gpu"));
+    fit::use_virtual_gpu(fit::machine_named(*arguments.virtual_gpu, "--virtual-gpu"));
 }
 
 // As a shell's word that no command takes for an option.
@@ -149,7 +150,7 @@ std::string finish_sandbox(sandbox::Sandbox* sandbox, const std::string& chosen_
 }
 
 Ending run_and_report(const RunArguments& arguments, const std::vector<std::string>& program) {
-  if (arguments.virtual_gpu) machine_named(*arguments.virtual_gpu, "--virtual-gpu");
+  if (arguments.virtual_gpu) fit::machine_named(*arguments.virtual_gpu, "--virtual-gpu");
   const auto options = arguments.virtual_gpu ? sandbox_options(arguments.sandbox) : std::nullopt;
   const auto sandbox = options ? std::make_unique<sandbox::Sandbox>(*options) : nullptr;
   const fs::path folder = arguments.folder.empty() ? default_folder() : fs::path(arguments.folder);

@@ -25,19 +25,6 @@ Guess parse_guess(const std::string& text, const std::string& place) {
 
 }  // namespace
 
-virtual_gpu::Machine machine_named(const std::string& machine, const char* option) {
-  const std::optional<virtual_gpu::Machine> parsed = virtual_gpu::parse_machine(machine);
-  if (!parsed) {
-    std::vector<std::string> cards;
-    cards.reserve(virtual_gpu::kCards.size());
-    for (const virtual_gpu::Card& card : virtual_gpu::kCards) cards.emplace_back(card.key);
-    throw std::invalid_argument(fmt::format(
-        "{} takes CARD or CARD:COUNT, not '{}'. The cards are {}, and COUNT is 1 to {}", option,
-        report::printable(machine), report::join(cards, ", "), virtual_gpu::kMaxCards));
-  }
-  return *parsed;
-}
-
 std::string Guess::within() const {
   if (libraries.empty()) return "";
   const std::size_t more = libraries.size() - 1;

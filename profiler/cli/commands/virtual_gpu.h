@@ -5,12 +5,8 @@
 #include <vector>
 
 #include "cli/traces/traces.h"
-#include "virtual_gpu/cards.h"
 
 namespace opmem::cli {
-
-/// Reads CARD[:COUNT]. Throws std::invalid_argument, which names `option` and lists the cards.
-virtual_gpu::Machine machine_named(const std::string& machine, const char* option);
 
 struct Guess {
   std::string line;  ///< The program's own. Empty if it is not known.

@@ -13,6 +13,7 @@
 #include "cli/commands/fit/fit_output.h"
 #include "cli/process/relay.h"
 #include "cli/process/system.h"
+#include "fit/card_names.h"
 #include "fit/keeper.h"
 #include "os/terminal.h"
 #include "strings/strings.h"
@@ -45,7 +46,7 @@ std::int64_t whole_number(const std::string& text, const char* option, std::int6
 }
 
 fit::TrialRequest request_of(const FitArguments& arguments, const Command& program) {
-  fit::TrialRequest request{program, machine_named(arguments.gpu, "--gpu")};
+  fit::TrialRequest request{program, fit::machine_named(arguments.gpu, "--gpu")};
   request.capacity = arguments.memory ? detail::parse_size(*arguments.memory, "--memory")
                                       : static_cast<std::int64_t>(request.machine.card->bytes);
   if (request.capacity > kMaxCapacity) throw std::invalid_argument("--memory is at most 4 TiB");

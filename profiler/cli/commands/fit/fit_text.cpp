@@ -91,12 +91,18 @@ std::string expandable_words(const Trial& trial) {
   return with + "fits, and reserves " + format_bytes(trial.reserved);
 }
 
+// The smallest few, as the JSON has them all.
+std::string card_list(std::vector<std::string> keys) {
+  constexpr std::size_t kListed = 4;
+  const std::size_t more = keys.size() > kListed + 1 ? keys.size() - kListed : 0;
+  keys.resize(keys.size() - more);
+  return report::join(keys, ", ") + (more == 0 ? "" : fmt::format(" and {} larger cards", more));
+}
+
 std::string other_cards_words(const fit::OtherCards& cards) {
   std::vector<std::string> parts;
-  if (!cards.would_fit.empty())
-    parts.push_back("it would fit on " + report::join(cards.would_fit, ", "));
-  if (!cards.might_fit.empty())
-    parts.push_back("it might on " + report::join(cards.might_fit, ", "));
+  if (!cards.would_fit.empty()) parts.push_back("it would fit on " + card_list(cards.would_fit));
+  if (!cards.might_fit.empty()) parts.push_back("it might on " + card_list(cards.might_fit));
   return parts.empty() ? "no known card is large enough" : report::join(parts, "; ");
 }
 
