@@ -13,7 +13,7 @@ def peaks(program, card=None, script="programs.py", **settings):
     if card is not None:
         run = [sys.executable, "-m", "opmem", "run", "--virtual-gpu", card, "--"]
         command = [*run, "env", "-u", "OPMEM_RUN_DIR", *command]
-    private = {f"OPMEM_VIRTUAL_GPU_{name.upper()}": str(value) for name, value in settings.items()}
+    private = {"OPMEM_VIRTUAL_GPU_REQUEST": json.dumps(settings)}
     result = subprocess.run(command, capture_output=True, text=True, env=os.environ | private)
     if result.returncode != 0:
         sys.exit(f"{program} failed on {card or 'the real card'}:\n{result.stderr[-3000:]}")

@@ -3,7 +3,9 @@
 #include "keeper.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/prctl.h>
+#include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -16,6 +18,7 @@ namespace opmem::fit {
 namespace {
 
 constexpr int kFailure = 2;
+constexpr int kStopSignal = SIGURG;  // From us to the keeper.
 constexpr timespec kKeeperTick{0, 10'000'000};
 constexpr int kGraceTicks = 100;  // For a helper, such as tee, that ends just after the command.
 
@@ -24,6 +27,7 @@ sigset_t awaited_signals() {
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGCHLD);
+  sigaddset(&signals, kStopSignal);
   for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGQUIT}) {
     struct sigaction action {};
     sigaction(signal, nullptr, &action);
@@ -58,13 +62,12 @@ void kill_descendants() {
   }
 }
 
-Ending keep(pid_t command, pid_t owner, const std::filesystem::path& stop_file,
-            const sigset_t& signals) {
+Ending keep(pid_t command, pid_t owner, const sigset_t& signals) {
   std::optional<Ending> ending;
   for (int grace = kGraceTicks; grace > 0 && getppid() == owner; grace -= ending ? 1 : 0) {
     const int signal = sigtimedwait(&signals, nullptr, &kKeeperTick);
+    if (signal == kStopSignal) return {0, 0, command};
     if (signal > 0 && signal != SIGCHLD) return {128 + signal, signal, command};
-    if (access(stop_file.c_str(), F_OK) == 0) return {0, 0, command};
     int status = 0;
     pid_t ended = 0;
     while ((ended = waitpid(-1, &status, WNOHANG)) > 0) {
@@ -86,7 +89,7 @@ pid_t checked_fork() {
 }  // namespace
 
 Ending run_kept(const std::vector<std::string>& command, const sandbox::Sandbox* sandbox,
-                const std::filesystem::path& stop_file, const std::function<void()>& prepare) {
+                const Watch& watch, const std::function<void()>& prepare) {
   std::array<int, 2> result{};
   if (pipe2(result.data(), O_CLOEXEC) != 0) {
     throw std::system_error(errno, std::generic_category(), "cannot make a pipe");
@@ -110,7 +113,7 @@ Ending run_kept(const std::vector<std::string>& command, const sandbox::Sandbox*
         sigprocmask(SIG_SETMASK, &original, nullptr);
         execute(command.front(), command);
       }
-      const Ending ending = keep(child, owner, stop_file, signals);
+      const Ending ending = keep(child, owner, signals);
       kill_descendants();
       _exit(write(result[1], &ending, sizeof ending) < 0 ? kFailure : 0);
     } catch (const std::exception& error) {
@@ -121,9 +124,13 @@ Ending run_kept(const std::vector<std::string>& command, const sandbox::Sandbox*
 
   close(result[1]);
   int interruption = 0;
+  const sandbox::Descriptor pending(signalfd(-1, &signals, SFD_CLOEXEC));
   while (waitpid(keeper, nullptr, WNOHANG) == 0) {
-    const int signal = sigwaitinfo(&signals, nullptr);
-    if (signal <= 0 || signal == SIGCHLD) continue;
+    std::array<pollfd, 2> awaited{{{pending.get(), POLLIN, 0}, {watch.descriptor, POLLIN, 0}}};
+    poll(awaited.data(), awaited.size(), -1);
+    if (awaited[1].revents != 0 && watch.on_readable()) kill(keeper, kStopSignal);
+    const int signal = awaited[0].revents != 0 ? sigwaitinfo(&signals, nullptr) : 0;
+    if (signal <= 0 || signal == SIGCHLD || signal == kStopSignal) continue;
     interruption = signal;
     kill(keeper, signal);
   }

@@ -14,9 +14,15 @@ struct Interrupted {
   int signal;
 };
 
-/// Runs the command until it ends or `stop_file` appears, when the status is 0. No process of its
-/// own is left. `prepare` runs in a child, to set the environment. The sandbox may be null.
+/// A descriptor to read while the command runs.
+struct Watch {
+  int descriptor = -1;
+  std::function<bool()> on_readable;  ///< Returns true to end the command, whose status is then 0.
+};
+
+/// No process of the command is left afterwards. `prepare` runs in a child, to set the environment.
+/// The sandbox may be null.
 Ending run_kept(const std::vector<std::string>& command, const sandbox::Sandbox* sandbox,
-                const std::filesystem::path& stop_file, const std::function<void()>& prepare);
+                const Watch& watch, const std::function<void()>& prepare);
 
 }  // namespace opmem::fit

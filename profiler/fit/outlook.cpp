@@ -12,7 +12,7 @@ constexpr std::int64_t kLeastGrowth = 64 << 10;
 
 Trend trend_of(const Trial& trial, std::int64_t room, std::int64_t gain) {
   if (trial.allocated > room) return {gain, std::nullopt};
-  return {gain, trial.steps + 1 + (room - trial.allocated) / gain};
+  return {gain, trial.result.steps + 1 + (room - trial.allocated) / gain};
 }
 
 void find_growth(Outlook& outlook, const Trial& trial, std::int64_t room) {
@@ -30,13 +30,13 @@ void find_growth(Outlook& outlook, const Trial& trial, std::int64_t room) {
 // Batches of random lengths differ from step to step too, so only a trend is carried forward.
 void compare_peaks(Outlook& outlook, const Trial& trial, std::int64_t room) {
   constexpr std::int64_t kMostSteps = 8;  // Each takes a pass over the trace.
-  if (trial.steps < 3 || trial.optimizers > 1) return;
+  if (trial.result.steps < 3 || trial.result.optimizers > 1) return;
   std::vector<std::int64_t> steps;
   std::vector<std::int64_t> peaks;
   try {
     // The first step lacks the optimizer's state.
-    for (auto step = std::max<std::int64_t>(trial.steps - kMostSteps + 1, 2); step <= trial.steps;
-         ++step) {
+    for (auto step = std::max<std::int64_t>(trial.result.steps - kMostSteps + 1, 2);
+         step <= trial.result.steps; ++step) {
       steps.push_back(step);
       peaks.push_back(trial.report().peak(trial.device, {.step = step}).bytes);
     }
@@ -81,7 +81,7 @@ std::int64_t budget_for(const Trial& unlimited, std::int64_t room) {
 Outlook outlook_of(const TrialRequest& request, Verdict verdict, const Trial& shown) {
   Outlook outlook;
   if (!shown.has_figures()) return outlook;
-  const bool has_steps_to_come = shown.stop == Stop::kEnoughSteps;
+  const bool has_steps_to_come = shown.result.stop == Stop::kEnoughSteps;
   if (has_steps_to_come) find_growth(outlook, shown, request.room());
   if (verdict == Verdict::kFits) {
     if (has_steps_to_come && !outlook.growth) compare_peaks(outlook, shown, request.room());

@@ -11,24 +11,21 @@
 #include <algorithm>
 #include <chrono>
 #include <cstring>
-#include <fstream>
+#include <nlohmann/json.hpp>
 
 #include "keeper.h"
 #include "profile/run_settings.h"
 #include "strings/strings.h"
 #include "verdict.h"
+#include "virtual_gpu/request.h"
 
 namespace opmem::fit {
 namespace {
 
 // A program that takes whatever it can get must still come to an end.
-constexpr std::int64_t kLentBytes = std::int64_t{8} << 40;
+constexpr std::int64_t kExtraBytes = std::int64_t{8} << 40;
 constexpr std::array kAllocatorVariables{"PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"};
 constexpr const char* kExpandableOption = "expandable_segments:True";
-
-void set_number(const char* variable, std::int64_t value) {
-  setenv(variable, std::to_string(value).c_str(), 1);
-}
 
 std::int64_t nanoseconds_now() {
   return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
@@ -61,27 +58,38 @@ void set_trial_profile(const std::filesystem::path& folder,
   join_python_processes();
 }
 
-void set_trial_card(const TrialRequest& request) {
-  use_virtual_gpu(request.machine);
-  set_number("OPMEM_VIRTUAL_GPU_BYTES", request.capacity);
-  set_number("OPMEM_VIRTUAL_GPU_OUTSIDE_BYTES", request.margin);
-  set_number("OPMEM_VIRTUAL_GPU_LENT_BYTES",
-             request.variant == Variant::kUnlimited ? kLentBytes : 0);
-  set_number("OPMEM_VIRTUAL_GPU_RANKS", request.ranks);
-  set_number("OPMEM_FIT_STEPS", request.steps);
-  set_number("OPMEM_FIT_MOST_STEPS", request.most_steps);
-  if (request.variant == Variant::kExpandable) ask_for_expandable_segments();
+void set_request(const TrialRequest& request, const std::filesystem::path& results) {
+  const nlohmann::json fields = {
+      {"capacity", request.capacity},
+      {"margin", request.margin},
+      {"extra_bytes", request.variant == Variant::kUnlimited ? kExtraBytes : 0},
+      {"ranks", request.ranks},
+      {"results", results.native()},
+      {"steps", request.steps},
+      {"most_steps", request.most_steps}};
+  setenv(virtual_gpu::kRequestVariable, fields.dump().c_str(), 1);
 }
 
-// The file has a word for the reason, and then a line of the program or a message.
-void read_stop(const std::filesystem::path& file, Trial& trial) {
-  std::ifstream told(file);
-  std::string reason;
-  if (!std::getline(told, reason)) return;
-  trial.stop = reason == "steps"    ? Stop::kEnoughSteps
-               : reason == "memory" ? Stop::kOutOfMemory
-                                    : Stop::kRefused;
-  std::getline(told, trial.stopped_at, '\0');
+const ProcessResult* stopped_process(const ResultPipe& pipe) {
+  for (const auto& [pid, result] : pipe.results()) {
+    if (result.stop != Stop::kNone) return &result;
+  }
+  return nullptr;
+}
+
+void read_traces(Trial& trial, const ResultPipe& pipe) {
+  for (const std::filesystem::path& path :
+       std::filesystem::directory_iterator(trial.folder->path())) {
+    try {
+      if (path.extension() != ".opmem") continue;
+      const Report report = load(path);
+      const auto found = pipe.results().find(report.process().pid);
+      trial.traces.push_back(
+          {path, report, found != pipe.results().end() ? found->second : ProcessResult{}});
+    } catch (const Error&) {
+      // A helper was killed as its trace began.
+    }
+  }
 }
 
 }  // namespace
@@ -97,25 +105,27 @@ Trial run_trial(const TrialRequest& request) {
   Trial trial;
   trial.folder = std::make_shared<sandbox::ScratchFolder>();
   const std::filesystem::path& folder = trial.folder->path();
-  const std::filesystem::path stop_file = folder / "ending";
+  const std::filesystem::path results = folder / "results";
+  ResultPipe pipe(results);
   const auto sandbox =
       request.sandbox ? std::make_unique<sandbox::Sandbox>(*request.sandbox) : nullptr;
-  const Ending ending = run_kept(request.command, sandbox.get(), stop_file, [&] {
+  const auto read_and_ask_to_stop = [&] {
+    pipe.read();
+    return stopped_process(pipe) != nullptr;
+  };
+  const Watch watch{pipe.descriptor(), read_and_ask_to_stop};
+  const Ending ending = run_kept(request.command, sandbox.get(), watch, [&] {
     set_trial_profile(folder, request.command);
-    set_trial_card(request);
-    setenv("OPMEM_FIT_ENDING", stop_file.c_str(), 1);
+    use_virtual_gpu(request.machine);
+    set_request(request, results);
+    if (request.variant == Variant::kExpandable) ask_for_expandable_segments();
     if (request.keeps_stdout) dup2(STDERR_FILENO, STDOUT_FILENO);
   });
   if (sandbox) trial.effects = sandbox->finish();
 
-  read_stop(stop_file, trial);
-  for (const std::filesystem::path& path : std::filesystem::directory_iterator(folder)) {
-    try {
-      if (path.extension() == ".opmem") trial.traces.push_back({path, load(path)});
-    } catch (const Error&) {
-      // A helper was killed as its trace began.
-    }
-  }
+  pipe.read();
+  if (const ProcessResult* const stopped = stopped_process(pipe)) trial.result = *stopped;
+  read_traces(trial, pipe);
   judge(trial, request, ending);
   return trial;
 }

@@ -4,6 +4,7 @@
 #include <opmem/report.h>
 
 #include "launch.h"
+#include "process_result.h"
 #include "sandbox/sandbox.h"
 
 namespace opmem::fit {
@@ -32,9 +33,6 @@ struct TrialRequest {
 
 enum class Verdict { kFits, kTooLarge, kInconclusive };
 
-/// Why opmem stopped the program, as _virtual_gpu/ending.py reports it.
-enum class Stop { kNone, kEnoughSteps, kOutOfMemory, kRefused };
-
 /// Why a trial is inconclusive.
 struct Cause {
   enum class Kind {
@@ -59,6 +57,7 @@ struct Cause {
 struct TraceFile {
   std::filesystem::path path;
   Report report;
+  ProcessResult result;
 };
 
 struct CardPeaks {
@@ -79,13 +78,8 @@ struct Trial {
   /// The last failed allocation. If the program fits, torch did without it.
   std::optional<OutOfMemoryReport> failure;
 
-  Stop stop = Stop::kNone;
-  /// The program's line. After kOutOfMemory, that of an `except` around it, if there is one.
-  std::string stopped_at;
-  std::int64_t steps = 0;
-  std::int64_t optimizers = 0;
-  std::string idle_optimizer;  ///< The line that made an optimizer which took no step.
-  std::int64_t ranks = 0;
+  /// That of the process which is judged, with the stop of whichever process ended the command.
+  ProcessResult result;
 
   std::vector<TraceFile> traces;  ///< Those that used a card. The first is the one that is judged.
   sandbox::Effects effects;

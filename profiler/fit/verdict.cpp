@@ -49,18 +49,18 @@ bool may_have_used_card(const Report& report) {
 }
 
 bool was_killed_by_us(const Trial& trial, const Report& report) {
-  return trial.stop != Stop::kNone && has_warning(report, "no_stop_record");
+  return trial.result.stop != Stop::kNone && has_warning(report, "no_stop_record");
 }
 
 // torch recovers from some failures by itself, as when cuDNN takes a smaller workspace.
 bool ran_out(const Trial& trial, const Report& report) {
-  return card_failure(report) &&
-         (trial.stop == Stop::kOutOfMemory || !note_of(report, detail::kFailureNote).empty());
+  return card_failure(report) && (trial.result.stop == Stop::kOutOfMemory ||
+                                  !note_of(report, detail::kFailureNote).empty());
 }
 
 // What went wrong with the command as a whole, whether or not it used the card.
 std::optional<Cause> cause_in_command(const Trial& trial, const Ending& ending) {
-  if (trial.stop == Stop::kRefused) return Cause{Kind::kRefused, trial.stopped_at};
+  if (trial.result.stop == Stop::kRefused) return Cause{Kind::kRefused, trial.result.stopped_at};
   for (const auto& entry : std::filesystem::directory_iterator(trial.folder->path())) {
     std::string line;
     if (entry.path().filename().native().starts_with(virtual_gpu::kUnprofiledPrefix) &&
@@ -81,7 +81,7 @@ std::optional<Cause> cause_in_command(const Trial& trial, const Ending& ending) 
 std::optional<Cause> cause_in_sharing(const Trial& trial, const TrialRequest& request) {
   for (const TraceFile& latest : trial.traces) {
     Cause shared{Kind::kSharedCard};
-    for (const auto& [path, other] : trial.traces) {
+    for (const auto& [path, other, result] : trial.traces) {
       const double seconds =
           (number_noted(latest.report, "started") - number_noted(other, "started")) / 1e9;
       const std::int64_t bytes = reserved_on(other, trial.device);
@@ -103,10 +103,10 @@ std::optional<Cause> cause_in_traces(const Trial& trial, const TrialRequest& req
     const std::vector<std::string> doubts = detail::doubts(trace.report, claim);
     if (!doubts.empty()) return Cause{Kind::kDoubtfulTrace, doubts.front()};
   }
-  if (trial.stop == Stop::kOutOfMemory) return Cause{Kind::kOwnMemoryError};
+  if (trial.result.stop == Stop::kOutOfMemory) return Cause{Kind::kOwnMemoryError};
   if (auto shared = cause_in_sharing(trial, request)) return shared;
   for (const TraceFile& trace : trial.traces) {
-    const std::string line = note_of(trace.report, "fit.missing");
+    const std::string& line = trace.result.not_modelled;
     if (!line.empty())
       return Cause{trial.allocated == 0 ? Kind::kRefused : Kind::kNotModelled, line};
   }
@@ -116,7 +116,7 @@ std::optional<Cause> cause_in_traces(const Trial& trial, const TrialRequest& req
 std::vector<CardPeaks> peaks_of_cards(const Trial& trial) {
   std::map<c10_mem::Device, std::pair<std::int64_t, std::int64_t>> peaks;
   if (trial.device.is_cuda()) peaks[trial.device] = {trial.allocated, trial.reserved};
-  for (const auto& [path, report] : trial.traces) {
+  for (const auto& [path, report, result] : trial.traces) {
     for (const c10_mem::Device device : report.devices()) {
       if (!device.is_cuda() || reserved_on(report, device) == 0) continue;
       auto& [allocated, reserved] = peaks[device];
@@ -141,10 +141,10 @@ void read_figures(Trial& trial, bool has_run_out) {
     trial.reserved = std::max(trial.allocated, reserved_on(report, trial.device));
   }
   trial.cards = peaks_of_cards(trial);
-  trial.steps = number_noted(report, "fit.steps");
-  trial.optimizers = number_noted(report, "fit.optimizers");
-  trial.ranks = number_noted(report, "fit.ranks");
-  trial.idle_optimizer = note_of(report, "fit.unstepped");
+  ProcessResult judged = trial.traces.front().result;
+  judged.stop = trial.result.stop;
+  judged.stopped_at = trial.result.stopped_at;
+  trial.result = std::move(judged);
 }
 
 }  // namespace

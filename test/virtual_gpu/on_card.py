@@ -44,14 +44,14 @@ def test_each_card_fills_up_at_its_capacity(monkeypatch):
     held = [torch.empty(70 << 30, dtype=torch.uint8, device=f"cuda:{i}") for i in range(2)]
     with pytest.raises(torch.OutOfMemoryError):
         torch.empty(10 << 30, dtype=torch.uint8, device="cuda:1")
-    monkeypatch.setenv("OPMEM_VIRTUAL_GPU_OUTSIDE_BYTES", str(1 << 30))
+    monkeypatch.setenv("OPMEM_VIRTUAL_GPU_REQUEST", f'{{"margin": {1 << 30}}}')
     assert cuda.mem_get_info(1)[0] == 84_942_979_072 - (71 << 30)
     del held
     cuda.empty_cache()
 
 
 def test_late_events_hold_a_block_until_a_synchronisation(monkeypatch):
-    monkeypatch.setenv("OPMEM_VIRTUAL_GPU_LATE_EVENTS", "1")
+    monkeypatch.setenv("OPMEM_VIRTUAL_GPU_REQUEST", '{"late_events": 1}')
     stream = cuda.Stream()
     event = stream.record_event()
     assert not event.query()

@@ -120,7 +120,7 @@ def test_one_process_plays_the_first_of_many_ranks(tmp_path):
         distributed.all_gather_object(names, "rank")
         print(len(sharded.weight.grad.to_local()), names.count("rank"))
     """
-    result = run_on("h100", tmp_path, source, env={"OPMEM_VIRTUAL_GPU_RANKS": 8})
+    result = run_on("h100", tmp_path, source, env={"OPMEM_VIRTUAL_GPU_REQUEST": '{"ranks": 8}'})
     assert result.stdout.split() == ["128", "8"]
 
 

@@ -6,10 +6,12 @@
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
+#include <nlohmann/json.hpp>
 #include <stdexcept>
 #include <string>
 #include <vector>
 
+#include "../request.h"
 #include "exported.h"
 
 namespace opmem::virtual_gpu {
@@ -64,12 +66,15 @@ int visible_cards() { return static_cast<int>(visible_positions().size()); }
 int position_of(int device) { return is_device(device) ? visible_positions()[device] : 0; }
 bool is_device(int device) { return device >= 0 && device < visible_cards(); }
 
-std::size_t setting(const char* variable, std::size_t otherwise) {
-  const char* const text = std::getenv(variable);
-  return text != nullptr && *text != '\0' ? std::strtoull(text, nullptr, 10) : otherwise;
+std::size_t setting(const char* field, std::size_t otherwise) {
+  thread_local auto* const latest = new std::pair<std::string, nlohmann::json>;
+  const char* const text = std::getenv(kRequestVariable);
+  if (text == nullptr) return otherwise;
+  if (latest->first != text) *latest = {text, nlohmann::json::parse(text, nullptr, false)};
+  return latest->second.is_object() ? latest->second.value(field, otherwise) : otherwise;
 }
 
-std::size_t capacity() { return setting("OPMEM_VIRTUAL_GPU_BYTES", card().bytes); }
+std::size_t capacity() { return setting("capacity", card().bytes); }
 
 std::mutex& tables_mutex() {
   static constinit std::mutex mutex;

@@ -40,9 +40,8 @@ bool is_device(int device);
 /// This thread's device. Using it makes its context, as on a real card.
 int use_device();
 
-/// A setting of `opmem fit`, or of opmem's own tests. It is read anew each time, so a test can
-/// change it.
-std::size_t setting(const char* variable, std::size_t otherwise = 0);
+/// A field of the request in request.h. It is read anew each time, so a test can change it.
+std::size_t setting(const char* field, std::size_t otherwise = 0);
 std::size_t capacity();
 
 /// Guards all of the stand-in's tables.

@@ -58,13 +58,13 @@ char* take_addresses(Memory& memory, std::size_t bytes) {
 }
 
 std::size_t left_on(const Memory& memory, int position, std::size_t limit = capacity()) {
-  const std::size_t taken = memory.used[position] + setting("OPMEM_VIRTUAL_GPU_OUTSIDE_BYTES");
+  const std::size_t taken = memory.used[position] + setting("margin");
   return limit - std::min(taken, limit);
 }
 
 // What is lent shows in no query, so a program that sizes itself by the card does as it did.
 bool has_room(const Memory& memory, int position, std::size_t bytes) {
-  return bytes <= left_on(memory, position, capacity() + setting("OPMEM_VIRTUAL_GPU_LENT_BYTES"));
+  return bytes <= left_on(memory, position, capacity() + setting("extra_bytes"));
 }
 
 Status add_range(void** address, Range range) {

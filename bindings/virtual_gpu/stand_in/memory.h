@@ -8,7 +8,7 @@ namespace opmem::virtual_gpu {
 
 /// Of this process, on the card at a position.
 std::size_t used_bytes(int position);
-/// What is left, after the memory that OPMEM_VIRTUAL_GPU_OUTSIDE_BYTES gives to others.
+/// What is left, after the margin.
 std::size_t free_bytes(int position);
 
 bool is_on_card(const void* address);

@@ -1,5 +1,5 @@
 // Streams, events and the capture of graphs. Work is finished as soon as it is queued, unless
-// OPMEM_VIRTUAL_GPU_LATE_EVENTS makes events wait for a synchronisation.
+// The request's `late_events` makes events wait for a synchronisation.
 #include <algorithm>
 #include <map>
 #include <set>
@@ -110,7 +110,7 @@ Status cudaEventDestroy(Handle event) {
 Status cudaEventRecord(Handle event, Handle handle) {
   const Locked tables;
   Stream& stream = tables.stream(handle);
-  const bool is_late = setting("OPMEM_VIRTUAL_GPU_LATE_EVENTS") != 0;
+  const bool is_late = setting("late_events") != 0;
   tables->events[event] = {&stream, is_late ? ++stream.recorded : 0, tables.capture_of(handle)};
   return kSuccess;
 }

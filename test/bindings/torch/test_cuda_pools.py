@@ -197,7 +197,7 @@ def test_a_profile_that_allocates_nothing_exports_the_pools_segments(tmp_path):
 
 @pytest.mark.parametrize("freed", ["before", "inside"])
 def test_a_block_that_another_stream_may_use_is_waiting(freed, monkeypatch):
-    monkeypatch.setenv("OPMEM_VIRTUAL_GPU_LATE_EVENTS", "1")
+    monkeypatch.setenv("OPMEM_VIRTUAL_GPU_REQUEST", '{"late_events": 1}')
     stream, held = torch.cuda.Stream(), [block(500)]
     held[0].record_stream(stream)
     if freed == "before":

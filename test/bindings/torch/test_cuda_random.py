@@ -154,7 +154,7 @@ def assert_figures_equal_torchs(prof, device, with_modules):
 def test_figures_equal_memory_stats(seed, monkeypatch):
     with_modules, expandable, late_events = seed % 4 != 3, seed % 3 == 1, seed % 2 == 0
     if late_events:
-        monkeypatch.setenv("OPMEM_VIRTUAL_GPU_LATE_EVENTS", "1")
+        monkeypatch.setenv("OPMEM_VIRTUAL_GPU_REQUEST", '{"late_events": 1}')
     with program_of(seed, threads=2) as program:
         torch.cuda.memory._set_allocator_settings(f"expandable_segments:{expandable}")
         if expandable:  # A MemPool refuses expandable segments.

@@ -12,7 +12,8 @@ from types import FrameType
 
 from opmem import _core
 from opmem._library_code import is_library_file, path_in_package
-from opmem._virtual_gpu import ending
+from opmem._virtual_gpu import ending, results
+from opmem._virtual_gpu.request import is_trial
 
 _GUESS, _MISSING_BYTES, _OTHER_WORKSPACE, _POINT_TO_POINT = range(4)  # As Doubt, in observer.h.
 _MAX_LINES = 100
@@ -57,7 +58,7 @@ def place() -> str:
 def record(what: str, doubt: int) -> None:
     where = place()
     line = f"{where} {what}"
-    if doubt == _POINT_TO_POINT and ending.is_trial():
+    if doubt == _POINT_TO_POINT and is_trial():
         message = f"{line}. The ranks of a pipeline differ, and fit plays only the first"
         ending.end_process(message, status=2)
     kind = "not_modelled" if doubt in (_MISSING_BYTES, _OTHER_WORKSPACE) else "guess"
@@ -71,8 +72,8 @@ def record(what: str, doubt: int) -> None:
     _core.note(f"guess.{_numbers[line]}", line)
     _core.warn(kind, line)
     _core.note(f"guess.{_numbers[line]}.place", where)
-    if doubt == _MISSING_BYTES and ending.is_trial():
-        _core.note("fit.missing", f"{where} {what}")
+    if doubt == _MISSING_BYTES:
+        results.send(not_modelled=f"{where} {what}")
 
 
 def warn_anew() -> None:

@@ -12,7 +12,7 @@ import sys
 from typing import Any
 
 from opmem._import_watch import ImportWatch
-from opmem._virtual_gpu import ranks
+from opmem._virtual_gpu import ranks, request
 
 _AGENT = "torch.distributed.launcher.api"
 _SPAWN = "torch.multiprocessing.spawn"
@@ -35,7 +35,7 @@ def _become_first_rank(config: Any, entry: Any, arguments: list[Any], *_: Any, *
     if not ranks.count():
         card = os.environ["OPMEM_VIRTUAL_GPU"].partition(":")[0]
         os.environ["OPMEM_VIRTUAL_GPU"] = f"{card}:{min(config.nproc_per_node, _MAX_CARDS)}"
-        os.environ["OPMEM_VIRTUAL_GPU_RANKS"] = str(config.max_nodes * config.nproc_per_node)
+        request.amend(ranks=config.max_nodes * config.nproc_per_node)
     ranks.set_environment()
     if callable(entry):
         return {0: entry(*arguments)}

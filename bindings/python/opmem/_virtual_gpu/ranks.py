@@ -1,4 +1,4 @@
-"""Ranks with nobody to talk to: one process plays rank 0 of OPMEM_VIRTUAL_GPU_RANKS."""
+"""Ranks with nobody to talk to: one process plays rank 0."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ import urllib.parse
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
-from opmem import _core
-from opmem._virtual_gpu import ending, guesses
+from opmem._virtual_gpu import ending, guesses, results
+from opmem._virtual_gpu.request import is_trial, request
 
 
 def count() -> int:
-    return int(os.environ.get("OPMEM_VIRTUAL_GPU_RANKS", "0"))
+    return request.ranks
 
 
 def set_environment() -> None:
@@ -39,7 +39,7 @@ def meet_nobody(torch: Any) -> None:
         if size >= 1 and count() not in (0, size):
             _refuse(f"makes a process group of {size} ranks, and not of {count()}")
         torch.cuda.init()  # NCCL may allocate next, before the profile would hear of the card.
-        _core.note("fit.ranks", str(count() or size))
+        results.send(ranks=count() or size)
         yield torch.distributed.HashStore(), max(rank, 0), count() or size
 
     handlers = sys.modules["torch.distributed.rendezvous"]._rendezvous_handlers
@@ -63,7 +63,7 @@ def refuse_unsent_objects() -> None:
         except (EOFError, pickle.UnpicklingError):
             if not tensor.is_cuda:
                 raise
-            hint = "" if ending.is_trial() else ": `opmem fit` plays rank 0 alone"
+            hint = "" if is_trial() else ": `opmem fit` plays rank 0 alone"
             _refuse(f"takes an object from another rank, and virtual ranks do not talk{hint}")
 
     c10d._tensor_to_object = to_object  # type: ignore[union-attr]

@@ -9,8 +9,8 @@ from typing import Any
 from opmem import _core, _sandbox
 from opmem._cache import cache_folder
 from opmem._import_watch import ImportWatch
-from opmem._virtual_gpu import connections, ending, failures, guesses, launchers, ranks
-from opmem._virtual_gpu.libraries import comet, huggingface_hub, mlflow, wandb
+from opmem._virtual_gpu import connections, ending, failures, guesses, launchers, libraries, ranks
+from opmem._virtual_gpu.request import amend, is_trial, request
 from opmem._virtual_gpu.steps import Steps
 
 _VALUES = Path(__file__).parent.parent / "share" / "opmem" / "virtual_gpu"
@@ -21,12 +21,12 @@ def watch() -> None:
     _use_own_kernel_caches()
     if _sandbox.is_around():
         connections.watch()
-        for library in (comet, huggingface_hub, mlflow, wandb):
-            library.go_offline()
+        for go_offline in libraries.each("go_offline"):
+            go_offline()
     if ranks.count():
         ranks.set_environment()
     steps = None
-    if ending.is_trial():
+    if is_trial():
         ending.watch()
         launchers.watch()
         steps = Steps()
@@ -36,14 +36,14 @@ def watch() -> None:
 
 def _use_own_kernel_caches() -> None:
     """Autotuning on made-up times must not enter the caches that a real run reads."""
-    if "OPMEM_VIRTUAL_GPU_KERNELS" in os.environ:  # A parent has, and may have chosen others since.
+    if request.kernel_cache:  # A parent has, and may have chosen others since.
         return
     folder = cache_folder() / "virtual-gpu-kernels"
     if os.access(next(filter(os.path.exists, (folder, *folder.parents))), os.W_OK):
         _sandbox.keep(folder)
     else:
         folder = Path(os.environ.get("TMPDIR", "/tmp"), f"opmem-kernels-{os.getuid()}")
-    os.environ["OPMEM_VIRTUAL_GPU_KERNELS"] = str(folder)
+    amend(kernel_cache=str(folder))
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder / "inductor")
     os.environ["TRITON_CACHE_DIR"] = str(folder / "triton")
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import os
 import sys
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 from opmem import _core
-from opmem._virtual_gpu import ending, guesses
+from opmem._virtual_gpu import ending, guesses, results
+from opmem._virtual_gpu.request import request
 
 # How many times its steps one optimizer may take while another lags, as a GAN's critic does.
 _PATIENCE = 10
@@ -35,8 +35,8 @@ def _allocated() -> int:
 
 class Steps:
     def __init__(self) -> None:
-        self._wanted = int(os.environ["OPMEM_FIT_STEPS"])
-        self._most = int(os.environ["OPMEM_FIT_MOST_STEPS"])
+        self._wanted = request.steps
+        self._most = request.most_steps
         self._held: dict[int, int] = {}  # Bytes at the end of each step.
         self._optimizers: weakref.WeakKeyDictionary[Any, _Progress] = weakref.WeakKeyDictionary()
         self._stepping: list[Any] = []  # A step may call its base class's, or another optimizer's.
@@ -87,7 +87,7 @@ class Steps:
     def _add(self, optimizer: Any) -> None:
         if optimizer not in self._optimizers:
             self._optimizers[optimizer] = _Progress(guesses.place())
-            _core.note("fit.optimizers", str(len(self._optimizers)))
+            results.send(optimizers=len(self._optimizers))
 
     def _enter(self, optimizer: Any) -> None:
         self._add(optimizer)
@@ -103,11 +103,11 @@ class Steps:
         everyone = list(self._optimizers.values())
         counts = [each.steps for each in everyone]
         has_waited = max(counts) >= _PATIENCE * self._wanted
-        _core.note("fit.unstepped", next((each.made_at for each in everyone if not each.steps), ""))
+        results.send(idle_optimizer=next((each.made_at for each in everyone if not each.steps), ""))
         self._reach(min(filter(None, counts)), min(counts) >= self._wanted or has_waited)
 
     def _reach(self, steps: int, is_enough: bool) -> None:
-        _core.note("fit.steps", str(steps))
+        results.send(steps=steps)
         if steps not in self._held and self._wanted < self._most:
             self._held[steps] = _allocated()
         if is_enough and not self._is_growing(steps):

@@ -11,22 +11,13 @@ from typing import Any
 
 import torch
 
+from opmem._virtual_gpu import libraries
 from opmem._virtual_gpu.guesses import frames_from, module_of
 
-_MODULES = {
-    "torch.nn.init",
-    "accelerate.utils.modeling",
-    "diffusers.models.model_loading_utils",
-    "transformers.core_model_loading",
-    "transformers.initialization",
-}
-_FUNCTIONS = {
-    "_init_weights",
-    "_load_from_state_dict",
-    "_load_pretrained_model",
-    "init_weights",
-    "reset_parameters",
-}
+_MODULES = {"torch.nn.init"}.union(*libraries.each("WEIGHT_MODULES"))
+_FUNCTIONS = {"_load_from_state_dict", "init_weights", "reset_parameters"}.union(
+    *libraries.each("WEIGHT_FUNCTIONS")
+)
 
 
 # Never by its locals: reading those keeps the frame's tensors alive.

@@ -36,14 +36,14 @@ Json trend_json(const fit::Trend& trend) {
 }
 
 Json failure_json(const fit::Trial& trial) {
-  const bool has_handler = trial.stop == fit::Stop::kOutOfMemory;
+  const bool has_handler = trial.result.stop == fit::Stop::kOutOfMemory;
   return or_null(trial.failure, [&](const OutOfMemoryReport& failure) -> Json {
     return {{"requested", failure.requested},
             {"line", failure.line},
             {"op", failure.op},
             {"recovered", trial.verdict != Verdict::kTooLarge},
-            {"after_steps", trial.steps},
-            {"caught_at", or_null(has_handler ? trial.stopped_at : "")}};
+            {"after_steps", trial.result.steps},
+            {"caught_at", or_null(has_handler ? trial.result.stopped_at : "")}};
   });
 }
 
@@ -95,11 +95,12 @@ std::string answer_json(const fit::Answer& answer) {
       {"allocated", shown.allocated},
       {"reserved", shown.reserved},
       {"cards", list_of(shown.cards, card)},
-      {"ranks", std::max<std::int64_t>(shown.ranks, 1)},
-      {"steps", shown.steps},
-      {"complete", shown.has_figures() && shown.stop == fit::Stop::kNone},
-      {"stopped_at", or_null(shown.stop == fit::Stop::kEnoughSteps ? shown.stopped_at : "")},
-      {"idle_optimizer", or_null(shown.idle_optimizer)},
+      {"ranks", std::max<std::int64_t>(shown.result.ranks, 1)},
+      {"steps", shown.result.steps},
+      {"complete", shown.has_figures() && shown.result.stop == fit::Stop::kNone},
+      {"stopped_at",
+       or_null(shown.result.stop == fit::Stop::kEnoughSteps ? shown.result.stopped_at : "")},
+      {"idle_optimizer", or_null(shown.result.idle_optimizer)},
       {"largest", has_largest ? Json(answer.search->value) : Json()},
       {"out_of_memory", failure_json(answer.trial)},
       {"expandable_segments", or_null(answer.expandable, expandable)},

@@ -18,7 +18,7 @@ std::string fact(const char* label, const std::string& text) {
 }
 
 std::string card_words(const Answer& answer) {
-  const std::int64_t ranks = answer.shown().ranks;
+  const std::int64_t ranks = answer.shown().result.ranks;
   const std::string card = fmt::format("a virtual {}", answer.request.machine.card->key);
   return ranks > 1 ? fmt::format("{}, as rank 0 of {}", card, ranks) : card;
 }
@@ -37,7 +37,7 @@ std::string headline(const Answer& answer) {
   const std::string who = answer.search ? subject : "It";
   if (trial.verdict == Verdict::kFits && grows) {
     return fmt::format("{} fits on {} for {} steps, but it keeps growing.\n", who,
-                       card_words(answer), trial.steps);
+                       card_words(answer), trial.result.steps);
   }
   if (trial.verdict == Verdict::kFits) {
     return fmt::format("{} fits on {}: it reserves {} of {}.\n", who, card_words(answer),
@@ -72,13 +72,14 @@ std::string failure_facts(const Trial& trial) {
     return fact("recovered", fmt::format("torch did without {} in {}, which may be slower",
                                          format_bytes(last.requested), printable(last.op)));
   }
-  const std::string when =
-      trial.optimizers + trial.steps == 0 ? "" : fmt::format("in step {}, ", trial.steps + 1);
+  const std::string when = trial.result.optimizers + trial.result.steps == 0
+                               ? ""
+                               : fmt::format("in step {}, ", trial.result.steps + 1);
   std::string text =
       fact("runs out", fmt::format("{}asking for {} at {}", when, format_bytes(last.requested),
                                    printable(last.line)));
-  if (trial.stop == fit::Stop::kOutOfMemory && !trial.stopped_at.empty()) {
-    text += fact("caught", printable(trial.stopped_at) +
+  if (trial.result.stop == fit::Stop::kOutOfMemory && !trial.result.stopped_at.empty()) {
+    text += fact("caught", printable(trial.result.stopped_at) +
                                " may catch that error and go on, which does not count as fitting");
   }
   return text;
@@ -114,13 +115,14 @@ std::string trend_words(const fit::Trend& trend) {
 }
 
 std::string extent_facts(const Trial& trial) {
-  const std::string steps = fmt::format("{} step{}", trial.steps, trial.steps == 1 ? "" : "s");
-  if (trial.stop == fit::Stop::kNone)
-    return fact("ran", trial.steps == 0 ? "to its end" : steps + ", to its end");
+  const std::string steps =
+      fmt::format("{} step{}", trial.result.steps, trial.result.steps == 1 ? "" : "s");
+  if (trial.result.stop == fit::Stop::kNone)
+    return fact("ran", trial.result.steps == 0 ? "to its end" : steps + ", to its end");
   std::string missed = "whatever follows, such as an evaluation or longer batches";
-  if (trial.steps == 1) missed = "a step beside the optimizer's state, and " + missed;
-  const std::string idle = printable(trial.idle_optimizer);
-  return fact("ran", fmt::format("{}, as far as {}", steps, printable(trial.stopped_at))) +
+  if (trial.result.steps == 1) missed = "a step beside the optimizer's state, and " + missed;
+  const std::string idle = printable(trial.result.idle_optimizer);
+  return fact("ran", fmt::format("{}, as far as {}", steps, printable(trial.result.stopped_at))) +
          fact("not reached", missed) +
          fact("not reached", idle.empty() ? "" : "a step of the optimizer from " + idle);
 }

@@ -1,1 +1,22 @@
-"""What opmem knows of outside libraries, one file for each."""
+"""What opmem knows of outside libraries, one file for each. Every file here is loaded.
+
+A file is loaded before its library is imported, and may define any of these:
+
+    go_offline()      Called in the sandbox, so that the library works with no network.
+    join_trial(job)   Called under `opmem fit`, to tell `job` of the library's steps and phases.
+    WEIGHT_MODULES    Modules whose tensors on the CPU are weights, and need no values.
+    WEIGHT_FUNCTIONS  The names of functions of which the same holds.
+"""
+
+import importlib
+import os
+from typing import Any
+
+
+def each(name: str) -> list[Any]:
+    """The attribute of that name, from every file that has it."""
+    # Not by pkgutil, whose imports would slow the start of every process.
+    stems = sorted(file.removesuffix(".py") for file in os.listdir(__path__[0]))
+    public = [stem for stem in stems if stem.isidentifier() and not stem.startswith("_")]
+    modules = [importlib.import_module(f"{__name__}.{stem}") for stem in public]
+    return [getattr(module, name) for module in modules if hasattr(module, name)]

@@ -1,0 +1,3 @@
+"""Hugging Face Accelerate."""
+
+WEIGHT_MODULES = {"accelerate.utils.modeling"}

@@ -1,0 +1,3 @@
+"""Hugging Face Diffusers."""
+
+WEIGHT_MODULES = {"diffusers.models.model_loading_utils"}

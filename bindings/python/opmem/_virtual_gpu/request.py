@@ -1,0 +1,37 @@
+"""What opmem asks of this process, as virtual_gpu/request.h describes."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+
+_VARIABLE = "OPMEM_VIRTUAL_GPU_REQUEST"
+
+
+@dataclasses.dataclass
+class Request:
+    ranks: int = 0  # The process plays rank 0 of this many. 0 leaves it to a launcher.
+    kernel_cache: str = ""  # The folder that a parent chose for compiled kernels.
+    # The rest is set by `opmem fit` alone.
+    results: str = ""  # The pipe that takes the process's results.
+    steps: int = 0
+    most_steps: int = 0  # While each step leaves more alive than the one before.
+
+
+def _fields() -> dict[str, object]:
+    return dict(json.loads(os.environ.get(_VARIABLE, "{}")))
+
+
+request = Request()
+vars(request).update(_fields())
+
+
+def amend(**fields: object) -> None:
+    """Changes the request for this process and its children."""
+    vars(request).update(fields)
+    os.environ[_VARIABLE] = json.dumps(_fields() | fields)
+
+
+def is_trial() -> bool:
+    return bool(request.results)

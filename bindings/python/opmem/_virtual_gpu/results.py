@@ -1,0 +1,23 @@
+"""Under `opmem fit`: sends this process's result, whose fields fit/process_result.h lists."""
+
+import contextlib
+import json
+import os
+
+from opmem import _sandbox
+from opmem._virtual_gpu.request import is_trial, request
+
+
+def send(**fields: object) -> None:
+    """A list is appended to that field's earlier items, and any other value replaces the field.
+
+    Keep it under 4 KiB: the pipe may mix longer messages with those of other processes.
+    """
+    if not is_trial():
+        return
+    message = json.dumps({"pid": os.getpid(), **fields}, ensure_ascii=False) + "\n"
+    with contextlib.suppress(OSError):
+        _sandbox.keep(request.results)
+        # Also for reading, so that there is no SIGPIPE if opmem has gone.
+        with open(request.results, "r+b", buffering=0) as pipe:
+            pipe.write(message.encode(errors="replace"))

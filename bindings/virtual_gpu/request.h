@@ -1,0 +1,14 @@
+// What opmem asks of the processes of one run on the virtual GPU, beyond the card.
+#pragma once
+
+namespace opmem::virtual_gpu {
+
+/// Holds one JSON object, in which any field may be missing. opmem/_virtual_gpu/request.py lists
+/// those that Python reads. The stand-in reads these:
+///   capacity     The card's bytes, in place of its own.
+///   margin       Bytes of each card that are taken outside the program's allocators.
+///   extra_bytes  Bytes past the capacity that may be allocated, and that queries leave out.
+///   late_events  With 1, events stay unfinished until a synchronisation.
+inline constexpr const char* kRequestVariable = "OPMEM_VIRTUAL_GPU_REQUEST";
+
+}  // namespace opmem::virtual_gpu
