@@ -6,6 +6,7 @@ with `$ ` is run, and the lines after it are among those that it prints. `...` s
 usage: python pages.py PAGE    prints all that each of the page's commands prints
 """
 
+import contextlib
 import os
 import re
 import shutil
@@ -42,24 +43,41 @@ def output_of(command, folder):
     ).stdout.replace(f"{folder}/", "")
 
 
-def follow_in(folder, page):
-    shutil.copytree(EXAMPLES, folder, dirs_exist_ok=True)
-    for block in MarkdownIt().parse(page.read_text()):
-        if block.info == "diff":
-            apply_diff(block.content, folder)
-        elif block.info == "console":
-            for part in re.split(r"^\$ ", block.content, flags=re.MULTILINE)[1:]:
-                command, *shown = part.splitlines()
-                shown = [line for line in shown if line.strip() not in ("", "...")]
-                yield command, shown, output_of(command, folder).splitlines()
+class Reader:
+    """Follows pages in one folder, so that a command which several pages show runs only once.
+
+    Two different commands must therefore not write to the same output folder.
+    """
+
+    def __init__(self, folder):
+        self._folder = folder
+        self._printed = {}  # By the command, and the diffs that its page applied before it.
+
+    def follow(self, page):
+        """Yields each command, the lines that the page shows for it, and those that it printed."""
+        shutil.copytree(EXAMPLES, self._folder, dirs_exist_ok=True)
+        diffs = []
+        for block in MarkdownIt().parse(page.read_text()):
+            if block.info == "diff":
+                apply_diff(block.content, self._folder)
+                diffs.append(block.content)
+            elif block.info == "console":
+                for part in re.split(r"^\$ ", block.content, flags=re.MULTILINE)[1:]:
+                    command, *shown = part.splitlines()
+                    shown = [line for line in shown if line.strip() not in ("", "...")]
+                    key = (command, *diffs)
+                    if key not in self._printed:
+                        self._printed[key] = output_of(command, self._folder).splitlines()
+                    yield command, shown, self._printed[key]
 
 
-def follow(page):
-    """Yields each command, the lines that the page shows for it, and those that it printed."""
+@contextlib.contextmanager
+def new_reader():
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # A longer path would wrap lines.
-        yield from follow_in(Path(folder), page)
+        yield Reader(Path(folder))
 
 
 if __name__ == "__main__":
-    for command, _, printed in follow(Path(sys.argv[1])):
-        print(f"$ {command}", *printed, sep="\n", flush=True)
+    with new_reader() as reader:
+        for command, _, printed in reader.follow(Path(sys.argv[1])):
+            print(f"$ {command}", *printed, sep="\n", flush=True)

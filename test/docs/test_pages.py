@@ -21,11 +21,17 @@ def wording(line):
     return re.sub(r"\d[\d.,]*", "0", line).split()
 
 
+@pytest.fixture(scope="module")
+def reader():
+    with pages.new_reader() as reader:
+        yield reader
+
+
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "```console" in page.read_text()], ids=lambda page: page.stem
 )
-def test_commands_print_what_the_page_shows(page):
-    for command, shown, printed in pages.follow(page):
+def test_commands_print_what_the_page_shows(page, reader):
+    for command, shown, printed in reader.follow(page):
         assert shown, f"{command} shows nothing"
         rest = map(wording, printed)
         for line in shown:
