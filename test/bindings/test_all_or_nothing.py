@@ -214,12 +214,12 @@ def test_a_bad_schedule_stops_the_recording_and_the_cycle_is_still_reported(clea
     reported = []
     prof = opmem.profile(schedule=lambda step: ["RECORD", 7][step], on_trace_ready=reported.append)
     with prof:
-        with pytest.raises(ValueError, match="no ProfilerAction"):
+        with pytest.raises(ValueError, match="not a ProfilerAction"):
             prof.step()
         clean(prof)
     assert reported == [prof]
     prof.step_num = 1
-    with pytest.raises(ValueError, match="no ProfilerAction"):
+    with pytest.raises(ValueError, match="not a ProfilerAction"):
         prof.start()
     assert_stopped(prof)
 

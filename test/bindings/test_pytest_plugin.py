@@ -124,8 +124,8 @@ def test_the_marker_holds_each_test_to_its_own_budget(tmp_path):
         "test_over": "peak is 2,097,152 bytes (2.00 MiB), expected at most 1,048,576 bytes",
         "test_leak": "net is 3,145,728 bytes",
         "test_two_markers": "cuda:1 memory: peak is 10 bytes",
-        "test_doubted": "cannot be told: temporaries are missing",
-        "test_blind": "cannot be told: it was recorded with profile_memory=False",
+        "test_doubted": "inconclusive: temporaries are missing",
+        "test_blind": "inconclusive: it was recorded with profile_memory=False",
         "test_on_a_card": "cuda:1 memory: peak is 2,097,152 bytes",
         "test_both_markers": "peak is 2,097,152 bytes",
         "test_the_cpus_limit": "cpu memory: peak is 2,097,152 bytes",
@@ -260,7 +260,7 @@ def test_the_baseline_passes_only_on_evidence(saved, tmp_path):
     flags = ["--opmem-baseline", file, "--opmem-save", tmp_path / "doubted.json"]
     _, failures = pytest_in(folder, *flags, status=1, DOUBT=1, NO_CARD=1)
     assert failed(failures) == {"test_doubted", "test_device"}
-    assert "cannot be told: the baseline has memory on cuda:1" in failures["test_device"]
+    assert "inconclusive: the baseline has memory on cuda:1" in failures["test_device"]
     _, failures = pytest_in(folder, "--opmem-baseline", tmp_path / "doubted.json", status=1)
     assert "the baseline's peak is unknown: temporaries" in failures["test_doubted"]
 
@@ -296,9 +296,9 @@ def test_a_baseline_reads_the_same_after_an_editor(saved, tmp_path, encoding):
 @pytest.mark.parametrize(
     ("tests", "cause"),
     [
-        ('{"a": {"cpu": 1}, "a": {"cpu": 2}}', "'a' stands twice"),
+        ('{"a": {"cpu": 1}, "a": {"cpu": 2}}', "'a' appears twice"),
         ('{"a": {"cpu": null}}', "the 'cpu' peak of 'a' is None"),
-        ('{"a": {"cpu": -1}}', "no size"),
+        ('{"a": {"cpu": -1}}', "not a size"),
         ('{"a": {"cpu": Infinity}}', "is inf"),
         ('{"a": 5}', "needs its peaks"),
         ("[]", "not a file that --opmem-save wrote"),

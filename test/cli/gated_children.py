@@ -42,7 +42,7 @@ def main():
             start(8)
     with fails("ambiguous when child process"), assert_memory(allocated=2 << 20):
         take(2), in_fork(2)
-    with fails("cannot be told: child process .* is not profiled"), assert_memory(net=0):
+    with fails("inconclusive: child process .* is not profiled"), assert_memory(net=0):
         in_python(2, env={})
     with assert_memory(peak_at_most=0):
         subprocess.run(["sh", "-c", "ls | wc"], check=True)

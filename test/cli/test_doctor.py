@@ -45,4 +45,4 @@ def test_it_says_how_to_mend_each_part_and_outlives_a_crash(tmp_path):
     ]
     assert "died of Aborted" in output
     assert "apt install g++" in output
-    assert output.endswith("To mend: JAX, PyTorch.\n")
+    assert output.endswith("To fix: JAX, PyTorch.\n")

@@ -232,7 +232,7 @@ def test_assert_memory_fails_on_the_warnings_that_bear_on_it():
         opmem._core.warn("no_stacks", "harmless")
         opmem._core.warn("cuda_allocator_unseen", "of another device")
     for kind, device in [("no_plan", "cpu"), ("new", "cpu"), ("cuda_allocator_unseen", None)]:
-        expected = pytest.raises(AssertionError, match=f"cannot be told: missed .{kind}")
+        expected = pytest.raises(AssertionError, match=f"inconclusive: missed .{kind}")
         with expected, assert_memory(peak_at_most="1G", device=device):
             opmem._core.warn(kind, "missed")
 
@@ -245,7 +245,7 @@ def test_assert_memory_fails_when_the_adapter_cannot_be_built(tmp_path):
             torch.ones(9 << 20)
     """
     result = run_python(source, status=1, env={"CXX": "/absent", "OPMEM_CACHE_DIR": tmp_path})
-    assert "AssertionError: cpu memory: cannot be told: torch is not profiled" in result.stderr
+    assert "AssertionError: cpu memory: inconclusive: torch is not profiled" in result.stderr
 
 
 def on_card(megabytes, **budget):

@@ -15,14 +15,14 @@ import pytest
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("opmem", "tensor memory of each test")
     group.addoption("--opmem", action="store_true", help="List each test's peak.")
-    group.addoption("--opmem-save", metavar="FILE", help="Keep each passing test's peak in FILE.")
+    group.addoption("--opmem-save", metavar="FILE", help="Save each passing test's peak in FILE.")
     group.addoption(
         "--opmem-baseline", metavar="FILE", help="Fail a test whose peak is above the one in FILE."
     )
     group.addoption(
         "--opmem-tolerance",
         metavar="SIZE|PERCENT",
-        help="How far above the baseline is fine, as in 1MiB or 5%% (default: 0).",
+        help="Allowed excess over the baseline, such as 1MiB or 5%% (default: 0).",
     )
 
 
@@ -30,7 +30,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
         "opmem(net=, allocated=, freed=, peak_at_most=, device=, **options): fail the test unless "
-        "its memory is proven to be so, as opmem.testing.assert_memory does.",
+        "its memory use matches. The arguments are those of opmem.testing.assert_memory.",
     )
     given = config.option
     if given.opmem or (given.opmem_save, given.opmem_baseline) != (None, None):
@@ -50,7 +50,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
         yield from measure(item, peaks)
 
 
-# After unittest's plugin has given the call its own failure, and before the report is made.
+# This hook runs after unittest's plugin has set the test's own failure, and before the report.
 def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> None:
     measurement = getattr(item, "_opmem", None)
     if measurement is not None and call.when == "call":

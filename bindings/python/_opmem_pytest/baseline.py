@@ -1,4 +1,4 @@
-"""The file of each test's peaks, and what it takes for a test to be within it."""
+"""Reads and writes the baseline file, and compares a test's peaks with it."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _MAX_BYTES = 256 << 20
 @dataclasses.dataclass
 class Entry:
     peaks: dict[str, int]  # By device.
-    doubts: list[str]  # Why they may be too low.
+    doubts: list[str]  # Why the peaks may be too low.
     kept: list[Kept] = dataclasses.field(default_factory=list)
 
 
@@ -35,7 +35,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
         if found.setdefault(key, value) is not value and found[key] != value:
-            raise ValueError(f"{key!r} stands twice, as after a merge: keep one")
+            raise ValueError(f"{key!r} appears twice, perhaps after a merge: keep one")
     return found
 
 
@@ -49,7 +49,7 @@ def _entry(name: str, given: object) -> Entry:
             size = int(size)
         peaks[device] = _core.parse_size(size, f"the {device!r} peak of {name!r}")
         if peaks[device] < 0 or isinstance(size, bool):
-            raise ValueError(f"the {device!r} peak of {name!r} is {size}, which is no size")
+            raise ValueError(f"the {device!r} peak of {name!r} is {size}, which is not a size")
     return Entry(peaks, [str(each) for each in (doubts if isinstance(doubts, list) else [doubts])])
 
 
@@ -62,7 +62,7 @@ def _kept(name: str, given: Any) -> list[Kept]:
             for each in given
         ]
     except (TypeError, ValueError, OverflowError, LookupError):
-        cause = f'{name!r} under "{_KEPT}" is not as --opmem-save wrote it: delete that line'
+        cause = f'{name!r} under "{_KEPT}" is malformed: delete that line'
     raise ValueError(cause)
 
 
@@ -95,7 +95,7 @@ def _object_by_lines(values: dict[str, object]) -> str:
 
 
 def write(path: Path, entries: dict[str, Entry]) -> None:
-    """Writes all or nothing, with a line for each test, so that changes diff and merge well."""
+    """Writes atomically, with a line for each test, so that changes diff and merge well."""
     peaks: dict[str, object] = {
         name: {**entry.peaks, **({_UNKNOWN: entry.doubts} if entry.doubts else {})}
         for name, entry in entries.items()
@@ -120,7 +120,7 @@ def write(path: Path, entries: dict[str, Entry]) -> None:
 
 
 class Run:
-    """What the flags make of one test's profile, and of its children's."""
+    """One test's baseline entry, computed from its profile and those of its child processes."""
 
     def __init__(
         self,
@@ -156,13 +156,13 @@ class Baseline:
         share = re.fullmatch(r" *\+?(\d{1,4}(\.\d*)?|\.\d+) *% *", tolerance)
         if not share and "%" in tolerance:
             raise ValueError(
-                f"--opmem-tolerance {tolerance!r}: write a share such as 5%, or a size"
+                f"--opmem-tolerance {tolerance!r}: write a percentage such as 5%, or a size"
             )
         self._percent = float(share[1]) if share else 0.0
         self._bytes = 0 if share else _core.parse_size(tolerance, "--opmem-tolerance")
 
     def failure(self, name: str, run: Run, earlier: collections.Counter[Key]) -> str:
-        """The message, or nothing if the test is proven not to have grown.
+        """The failure message, or an empty string if the test is proven not to have grown.
 
         `earlier` counts the blocks that this process's earlier tests have left.
         """
@@ -181,7 +181,7 @@ class Baseline:
                 if each.device == device and earlier[each.key]
             )
         ]
-        lines = [f"memory cannot be told: {cause}" for cause in lines]
+        lines = [f"memory check is inconclusive: {cause}" for cause in lines]
         lines += self._caches.wrongly_excused(now.kept)
         for device in () if before.doubts else now.peaks:
             lines += self._growth(name, device, run, earlier)
@@ -194,12 +194,12 @@ class Baseline:
         kept_before, kept = (
             [each for each in entry.kept if each.device == device] for entry in (before, run.entry)
         )
-        found = Caches.found_made(kept_before, memory, earlier)
+        found = Caches.already_cached(kept_before, memory, earlier)
         old = before.peaks.get(device, 0) - found
         most = old + self._bytes + int(old * self._percent / 100)
         over = [(child.totals(device).peak, child) for child in run.children_on(device)]
         over = [each for each in over if each[0] > most]
-        if memory.peak > most and not self._caches.explain(name, kept_before, kept, memory, most):
+        if memory.peak > most and not self._caches.excuses(name, kept_before, kept, memory, most):
             over = [(memory.peak, run.results)]
         if not over:
             return []

@@ -1,7 +1,8 @@
-"""Memory that tests share. Whichever needs it first allocates it, and leaves it for the others.
+"""Caches that tests share, such as a data set or cuBLAS's workspace.
 
-So a test's peak depends on the tests before it, and the baseline records what each one left. A test
-is then not charged for blocks that another left there, nor credited with those that it found made.
+The first test that needs a cache allocates it, so peaks depend on the order of tests. The baseline
+therefore records the blocks that each test left allocated. A test is not charged for filling
+another test's cache, and gets no credit when an earlier test has filled its own.
 """
 
 from __future__ import annotations
@@ -25,8 +26,8 @@ class Kept:
     size: int
     count: int
     so_far: int  # The count over this test and the earlier ones of its process.
-    scratch: int  # The most bytes of temporaries that making them took.
-    at_peak: int  # How much of the test's peak on the device was memory that it left, of any key.
+    scratch: int  # The peak bytes of temporaries needed to make the blocks.
+    at_peak: int  # The part of the test's peak that is due to all its kept blocks on the device.
 
     @property
     def key(self) -> Key:
@@ -45,7 +46,7 @@ class DeviceMemory:
         return _core.KeptMemory(self._report, self.device, self._test_file)
 
     def kept(self, earlier: collections.Counter[Key], childrens_peak: int) -> list[Kept]:
-        """In the order of `blocks.groups()`."""
+        """The blocks that the test left allocated, in the order of `blocks.groups()`."""
         if not self.peak or not self._report.live(self.device).bytes:
             return []
         groups = self.blocks.groups()
@@ -65,13 +66,13 @@ class DeviceMemory:
 
 
 class Caches:
-    """What all the tests of a baseline left."""
+    """The blocks that all of a baseline's tests left allocated."""
 
     def __init__(self, kept: Iterable[Kept]) -> None:
         self._by_key: dict[Key, list[Kept]] = collections.defaultdict(list)
         for each in kept:
             self._by_key[each.key].append(each)
-        self._excused: dict[Key, str] = {}  # The name of the test that made them in this process.
+        self._excused: dict[Key, str] = {}  # Which test in this process filled each cache.
 
     def _is_accounted_for(self, kept: Kept) -> bool:
         known = self._by_key.get(kept.key, [])
@@ -79,10 +80,10 @@ class Caches:
         return kept.count <= in_one_process and kept.so_far <= sum(each.count for each in known)
 
     @staticmethod
-    def found_made(
+    def already_cached(
         before: list[Kept], memory: DeviceMemory, earlier: collections.Counter[Key]
     ) -> int:
-        """The bytes of a test's baseline that it did not need, as an earlier test had left them."""
+        """The bytes of a test's baseline peak that an earlier test has already allocated."""
         needed = [
             each
             for each in before
@@ -92,10 +93,10 @@ class Caches:
             return 0
         return max(before[0].at_peak - sum(each.size * each.count for each in needed), 0)
 
-    def explain(
+    def excuses(
         self, name: str, before: list[Kept], now: list[Kept], memory: DeviceMemory, most: int
     ) -> bool:
-        """Whether the test is above `most` only by what it made in another test's place."""
+        """Whether the test exceeds `most` only because it filled another test's cache."""
         own = {each.key: each.count for each in before}
         filled = {
             index: each
@@ -114,11 +115,11 @@ class Caches:
         return True
 
     def wrongly_excused(self, now: list[Kept]) -> list[str]:
-        """Blocks that are left more often than in the baseline were no cache after all."""
+        """Messages for excused blocks that were allocated again, and so are a leak, not a cache."""
         return [
             f"{each.device} memory has grown in {self._excused.pop(each.key)}: it left blocks of "
-            f"{_core.format_bytes(each.size)} from {each.function or 'a library'}, which passed "
-            "for a cache that tests share until this test left them again"
+            f"{_core.format_bytes(each.size)} from {each.function or 'a library'}. They looked "
+            "like a shared cache, but this test allocated and kept them again"
             for each in now
             if each.key in self._excused
             and each.so_far > sum(known.count for known in self._by_key[each.key])

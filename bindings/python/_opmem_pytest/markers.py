@@ -1,4 +1,4 @@
-"""The budgets that a test's markers come to."""
+"""Combines a test's markers into budgets."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from opmem._profile import profile
 
 
 def _markers_by_distance(item: pytest.Item) -> list[list[pytest.Mark]]:
-    """Those of its parameter, its function, its classes and its module."""
+    """The markers by level, nearest first: parameter, function, classes, module."""
     of_parameter = getattr(getattr(item, "callspec", None), "marks", [])
     levels: dict[object, list[pytest.Mark]] = {None: []}
     for node, marker in item.iter_markers_with_node("opmem"):
@@ -30,7 +30,7 @@ def _checked(marker: pytest.Mark) -> Budget:
 
 
 def budgets_of(item: pytest.Item) -> list[Budget]:
-    """For each argument and device, the nearest markers hold."""
+    """For each argument and device, the nearest markers apply."""
     budgets: list[Budget] = []
     given: set[tuple[str, str | None]] = set()  # Arguments and devices.
     for markers in _markers_by_distance(item):

@@ -1,4 +1,4 @@
-"""Profiles one test's function, without its fixtures, and holds it to its marker and baseline."""
+"""Profiles one test's function, without its fixtures, and checks its markers and baseline."""
 
 from __future__ import annotations
 
@@ -22,8 +22,8 @@ from _opmem_pytest.peaks import Measurement, Peaks
 
 
 def _name_of(item: pytest.Item) -> str:
-    """The test's id. Unlike pytest's own, it does not move with the root folder that pytest
-    guesses from its arguments, of which the baseline's path is one."""
+    """The test's id in the baseline. pytest's own id depends on its rootdir, which it guesses from
+    all arguments, including the baseline's path."""
     config = item.config
     chosen = config.inipath is not None or config.option.rootdir is not None
     nodes = item.listchain()
@@ -36,7 +36,7 @@ def _name_of(item: pytest.Item) -> str:
 
 
 _left_by_tests: collections.Counter[Key] = collections.Counter()  # Blocks, in this process.
-_cannot_start: list[str] = []  # Kept, since each new try may compile for a minute.
+_cannot_start: list[str] = []  # The first error. A retry may compile for a minute.
 
 
 def _start(results: profile) -> bool:
@@ -44,7 +44,7 @@ def _start(results: profile) -> bool:
         try:
             results.start()
         except _core.Error as error:
-            if results._trace is not None:  # That may be this test's own trouble.
+            if results._trace is not None:  # The cause may be this test's own trace file.
                 raise
             _cannot_start.append(str(error))
     return not _cannot_start
@@ -53,17 +53,17 @@ def _start(results: profile) -> bool:
 def measure(item: pytest.Item, peaks: Peaks | None) -> Generator[None, Any, None]:
     """The body of the hook that wraps the test's call."""
     __tracebackhide__ = True
-    vars(item).pop("_opmem", None)  # A plugin may run it again.
+    vars(item).pop("_opmem", None)  # A plugin may rerun the test.
     budgets = budgets_of(item)
     baseline = None if peaks is None else peaks.baseline
     name = _name_of(item)
-    # Older garbage would count as freed, and JAX's is in the peak. Otherwise it is enough that the
-    # collector's counts start afresh: with torch, a full collection takes a tenth of a second.
+    # Older garbage would count as freed, and JAX's also in the peak. In other cases, only reset the
+    # collector's counts, because a full collection takes 0.1 s with torch loaded.
     gc.collect(2 if budgets or "jax" in sys.modules else 1)
 
     with contextlib.ExitStack() as running:
         children = running.enter_context(Children())
-        # Each marker has its own options, so the flags' figures depend on none of them.
+        # The flags get their own profile, so that no marker's options change their figures.
         profiles = [profile(**budget.options) for budget in budgets]
         if peaks is not None:
             profiles.append(peaks.profile())
@@ -80,14 +80,14 @@ def measure(item: pytest.Item, peaks: Peaks | None) -> Generator[None, Any, None
     for budget, results in zip(budgets, profiles, strict=False):
         try:
             if _cannot_start:
-                measurement.failures.append(f"memory cannot be told: {_cannot_start[0]}")
+                measurement.failures.append(f"memory check is inconclusive: {_cannot_start[0]}")
             elif failure := budget.failure(results, children):
                 measurement.failures.append(failure)
         except ValueError as error:
             measurement.failures.append(f"the marker opmem(...): {error}")
     if baseline is not None and name in baseline.entries:
         if run is None:
-            failure = f"memory cannot be told: {_cannot_start[0]}"
+            failure = f"memory check is inconclusive: {_cannot_start[0]}"
         else:
             failure = baseline.failure(name, run, _left_by_tests)
         if failure:

@@ -1,4 +1,4 @@
-"""The flags: gathers every test's peaks, also from xdist's workers, and lists and saves them."""
+"""The --opmem flags: gathers each test's peaks, also from xdist, and lists or saves them."""
 
 from __future__ import annotations
 
@@ -26,12 +26,12 @@ class Measurement:
     entry: Entry
     failures: list[str] = dataclasses.field(default_factory=list)
     has_grown: bool = False
-    is_whole: bool = False  # Whether the function itself passed.
+    passed: bool = False  # Whether the test function itself passed.
 
     def conclude(self, call: pytest.CallInfo[None]) -> None:
-        """Fails a call that has passed so far. Its own failure, or a skip, comes first."""
-        self.is_whole = call.excinfo is None
-        if self.is_whole and self.failures:
+        """Fails the test for its memory, unless it has already failed or been skipped."""
+        self.passed = call.excinfo is None
+        if self.passed and self.failures:
             try:
                 pytest.fail("\n\n".join(self.failures), pytrace=False)
             except pytest.fail.Exception:
@@ -52,7 +52,7 @@ def _reason(error: Exception) -> str:
 
 
 def _saved_in(path: Path) -> dict[str, Entry]:
-    """Raises for a file that is no baseline, which must not be replaced."""
+    """The file's entries. Raises if it is not a baseline, so that it is never overwritten."""
     is_blank = not path.exists() or (path.is_file() and path.stat().st_size == 0)
     return {} if is_blank else baseline.read(path)
 
@@ -82,16 +82,16 @@ class Peaks:
 
     def _path(self, flag: str) -> Path | None:
         given = self._config.getoption(f"opmem_{flag}")
-        if given == "":  # As an unset shell variable leaves it.
+        if given == "":  # Probably an unset shell variable.
             raise pytest.UsageError(f"--opmem-{flag} needs a file")
         if given is None:
             return None
-        folder = self._config.invocation_params.dir  # A test may change the current one.
+        folder = self._config.invocation_params.dir  # A test may change the working directory.
         return Path(os.path.realpath(folder / os.path.expanduser(given)))
 
     def profile(self) -> profile:
-        """For one test. A baseline knows a cache by its function, and a workspace by its having no
-        tensor. JAX has no such workspace, and would compile its functions again for that option."""
+        """A profile for one test. A baseline needs stacks to identify caches, and `with_tensors` to
+        identify workspaces. JAX has no workspaces, and `with_tensors` would make it recompile."""
         has_file = (self._old, self._new) != (None, None)
         has_workspaces = "torch" in sys.modules and "jax" not in sys.modules
         return profile(with_stack=has_file, with_tensors=has_file and has_workspaces)
@@ -101,12 +101,12 @@ class Peaks:
         report = (yield).get_result()
         measurement = getattr(item, "_opmem", None)
         if measurement is not None and report.when == "call":
-            # As plain data, which xdist takes from a worker to the process that reports.
+            # Plain data, so that xdist can send it from a worker to the controller.
             report.opmem = dataclasses.asdict(dataclasses.replace(measurement, failures=[]))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         sent = getattr(report, "opmem", None)
-        if sent is not None and (sent["is_whole"] or not report.skipped):
+        if sent is not None and (sent["passed"] or not report.skipped):
             kept = [Kept(**each) for each in sent["entry"]["kept"]]
             entry = Entry(**{**sent["entry"], "kept": kept})
             self._measured[sent["name"]] = Measurement(**{**sent, "entry": entry})
@@ -114,40 +114,40 @@ class Peaks:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if hasattr(self._config, "workerinput") or not self._measured:
             return
-        whole = {name: each for name, each in self._measured.items() if each.is_whole}
+        passing = {name: each for name, each in self._measured.items() if each.passed}
         unknown = [
             f"{name}: {each.entry.doubts[0].splitlines()[0]}"
-            for name, each in whole.items()
+            for name, each in passing.items()
             if each.entry.doubts
         ]
         self._remarks += _named(f"The peak of {_tests(len(unknown))} is unknown:", unknown)
         if self.baseline is not None:
-            self._account_for(self.baseline.entries, whole)
+            self._account_for(self.baseline.entries, passing)
         if self._new is not None:
-            self._save(self._new, whole)
+            self._save(self._new, passing)
         if self._errors and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
-    def _account_for(self, entries: dict[str, Entry], whole: dict[str, Measurement]) -> None:
+    def _account_for(self, entries: dict[str, Entry], passing: dict[str, Measurement]) -> None:
         file = self._config.option.opmem_baseline
-        new = [name for name in whole if name not in entries]
-        if whole and len(new) == len(whole):
-            example = f" Its names are like {next(iter(entries))}." if entries else ""
+        new = [name for name in passing if name not in entries]
+        if passing and len(new) == len(passing):
+            example = f" Its test names look like {next(iter(entries))}." if entries else ""
             self._errors.append(f"No test that ran is in {file}, so nothing was checked.{example}")
         else:
-            failed = sum(each.has_grown for each in whole.values())
+            failed = sum(each.has_grown for each in passing.values())
             self._remarks.append(
-                f"{len(whole) - len(new) - failed} of the {_tests(len(entries))} in {file} "
-                "stayed within it."
+                f"{len(passing) - len(new) - failed} of the {_tests(len(entries))} in {file} "
+                "stayed within the baseline."
             )
         self._remarks += _named("Not in the baseline, so not checked:", new)
 
-    def _save(self, path: Path, whole: dict[str, Measurement]) -> None:
+    def _save(self, path: Path, passing: dict[str, Measurement]) -> None:
         file = self._config.option.opmem_save
         # Otherwise a test that has grown would pass on the second try.
         kept = {
             name: each.entry
-            for name, each in whole.items()
+            for name, each in passing.items()
             if not (each.has_grown and path == self._old)
         }
         try:
@@ -167,7 +167,7 @@ class Peaks:
             sizes = [_core.format_bytes(each.entry.peaks.get(device, 0)) for device in devices]
             if each.entry.doubts:
                 sizes = [f">= {size}" for size in sizes]
-            rows.append((sizes, each.name + ("" if each.is_whole else "  (until it failed)")))
+            rows.append((sizes, each.name + ("" if each.passed else "  (until it failed)")))
         width = max(len(cell) for cells, _ in rows for cell in cells)
         return ["  ".join([*(cell.rjust(width) for cell in cells), name]) for cells, name in rows]
 

@@ -1,4 +1,4 @@
-"""What `assert_memory` and pytest's marker expect of a profile, and how they say that it failed."""
+"""The expectations of `assert_memory` and of pytest's marker, and their failure messages."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from opmem import _core
 from opmem._children import Children
 from opmem._results import Results
 
-# None of these changes a figure, as `with_modules` would.
-_TO_NAME_HOLDERS = ("record_shapes", "with_stack", "with_retainers")
+# On by default, to explain a failure. `with_modules` is not, because it changes the peak.
+_DEFAULT_OPTIONS = ("record_shapes", "with_stack", "with_retainers")
 _FIGURES = {"net": "net", "allocated": "allocated", "freed": "freed", "peak_at_most": "peak"}
 _MAX_RETAINERS = 5
 _MAX_ROWS = 10
@@ -45,7 +45,7 @@ class _Miss:
 
 
 class Budget:
-    """The arguments of `assert_memory`, checked."""
+    """The validated arguments of `assert_memory`."""
 
     def __init__(self, *, device: str | None = None, **arguments: Any) -> None:
         given = {name: arguments.pop(name, None) for name in _FIGURES}
@@ -55,13 +55,13 @@ class Budget:
         if arguments.get("schedule") is not None:
             raise TypeError("assert_memory takes no schedule: it would see only the last cycle")
         self.device = None if device is None else _core.device_name(str(device))
-        self.options: dict[str, Any] = dict.fromkeys(_TO_NAME_HOLDERS, True) | arguments
+        self.options: dict[str, Any] = dict.fromkeys(_DEFAULT_OPTIONS, True) | arguments
         self.counts_children = arguments.get("threads") != "this"
-        # By argument, the devices for which another marker speaks.
+        # For each argument, the devices to skip because another marker names them.
         self.exempt: dict[str, list[str]] = {name: [] for name in self.sizes}
 
     def failure(self, results: Results, children: Children) -> str:
-        """The message for a stopped profile, or nothing if it proves that the budget held."""
+        """The failure message, or an empty string if the profile proves that the budget held."""
         traces = children.traces if self.counts_children else []
         reports = [trace._report() for trace in traces]
         doubts = list(children.doubts) if self.counts_children else []
@@ -88,7 +88,7 @@ class Budget:
         for device, of_device in misses.items():
             causes = [miss.text for miss in of_device]
             if not parts:
-                causes += [f"cannot be told: {cause}" for cause in dict.fromkeys(doubts)]
+                causes += [f"inconclusive: {cause}" for cause in dict.fromkeys(doubts)]
             parts.append(f"{device} memory: {'; '.join(causes)}")
             own = {miss.argument for miss in of_device if miss.child is None}
             if own:
@@ -102,13 +102,13 @@ class Budget:
             parts.append(str(results.peak(device)))
         if missed & {"net", "freed"}:
             parts += [str(results.live(device)), self._retainers(results, device, least=1)]
-        else:  # What is left at the end explains a peak only if it is a good part of it.
+        else:  # Show only retainers that are large enough to explain the peak.
             parts.append(self._retainers(results, device, least=results.totals(device).peak / 10))
         kind = "cpu" if device == "cpu" else "device"
         bytes_of = operator.attrgetter(f"{kind}_memory_allocated", f"{kind}_memory_freed")
         rows = results.key_averages(group_by_input_shape=True, device=device)
         rows.sort(key=bytes_of, reverse=True)
-        # Rows with no memory stay in the list, since the shares of time are of all of them.
+        # Hide rows with no memory but keep them in the list: time percentages sum over all rows.
         shown = min(sum(any(bytes_of(row)) for row in rows), _MAX_ROWS)
         return [*parts, rows.table(row_limit=shown) if shown else ""]
 

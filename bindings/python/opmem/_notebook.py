@@ -51,7 +51,7 @@ def _cell_number(shell: Any) -> int:
 
 
 def _compiled(shell: Any, cell: str) -> tuple[CodeType, CodeType]:
-    """The cell's statements, and its closing expression, with the lines that the editor shows."""
+    """Compiles the cell's statements and its final expression, with the editor's line numbers."""
     __tracebackhide__ = True
     blank = itertools.takewhile(lambda line: not line.strip(), cell.splitlines())
     source = "# %%opmem\n" + "\n" * len(list(blank)) + shell.transform_cell(cell)
@@ -73,7 +73,7 @@ def _page(results: profile) -> dict[str, str]:
     with tempfile.TemporaryDirectory() as folder:
         results.export(Path(folder) / "report.html")
         page = (Path(folder) / "report.html").read_text(encoding="utf-8")
-    # In a sandbox, neither the page's styles nor its script reach the notebook.
+    # A sandboxed iframe keeps the report's styles and script from affecting the notebook.
     return {
         "text/html": f'<iframe sandbox="allow-scripts" srcdoc="{html.escape(page)}" '
         'title="opmem report" style="width: 100%; height: 720px; border: 0"></iframe>',
@@ -92,14 +92,14 @@ def _show(results: profile, arguments: Any) -> None:
 
 def register(shell: Any) -> None:
     def opmem(line: str, cell: str) -> object:
-        """Profiles the cell, and shows who held the memory at its peak and what to change.
+        """Profiles the cell, and shows what filled the peak and how to lower it.
 
         %%opmem [--html [FILE]] [--device DEVICE] [--light] [--into NAME]
 
         --html           Also show the interactive report, or write it to FILE.
-        --device DEVICE  Summarise this device, such as cpu or cuda:1, and not the main one.
+        --device DEVICE  Summarise this device, such as cpu or cuda:1 (default: the fullest GPU).
         --light          Record only ops and their bytes, which costs less.
-        --into NAME      Keep the profile in this variable, for further questions.
+        --into NAME      Keep the profile in this variable, for later queries.
         """
         __tracebackhide__ = True
         arguments = _arguments(line)
@@ -107,7 +107,7 @@ def register(shell: Any) -> None:
         results = profile(explain=not arguments.light)
         try:
             results.start()
-            results.totals(arguments.device or "cpu")  # Refuses a slip before the cell runs.
+            results.totals(arguments.device or "cpu")  # Rejects a bad device name early.
         except (_core.Error, ValueError) as error:
             results.__exit__()
             raise UsageError(str(error)) from None
@@ -115,7 +115,7 @@ def register(shell: Any) -> None:
             exec(statements, shell.user_global_ns, shell.user_ns)
             return eval(closing, shell.user_global_ns, shell.user_ns)
         finally:
-            # Also when the cell fails: running out of memory is the time to see it.
+            # Show the summary even if the cell fails, as it does when it runs out of memory.
             results.__exit__(*sys.exc_info())
             if arguments.into is not None:
                 shell.user_ns[arguments.into] = results
@@ -125,6 +125,6 @@ def register(shell: Any) -> None:
                 print(f"opmem: {error}", file=sys.stderr)
 
     _cells.watch()
-    # So that a closing semicolon hides the value. IPython has had this since 8.11.
+    # Lets a final semicolon hide the cell's value, from IPython 8.11.
     quietable = getattr(magic, "output_can_be_silenced", lambda function: function)
     shell.register_magic_function(quietable(opmem), "cell", "opmem")

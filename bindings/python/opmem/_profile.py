@@ -23,11 +23,11 @@ def _stop_recording_at_exit() -> None:
 
 
 class _AlreadyRunningError(RuntimeError):
-    """The one failure of a start that must leave the profile as it is."""
+    """Unlike other failures of `start`, this one must leave the profile running."""
 
 
 class profile(TorchProfile):
-    """Profiles the block, with the frameworks that are imported before it or inside it.
+    """Profiles PyTorch, NumPy and JAX in a `with` block, whenever they are imported.
 
     Args:
         activities: Accepted as in PyTorch. CPU and CUDA memory are always both recorded.
@@ -39,11 +39,11 @@ class profile(TorchProfile):
         with_modules: Keep `nn.Module` paths and roles, and count weights older than the profile.
         ops: False skips framework operators: the cheapest mode.
         with_tensors: Keep each block's dtype, shape and last use, which shows idle blocks.
-        explain: All that opmem needs to explain memory: stacks, modules, tensors and retainers.
+        explain: Turns on stacks, modules, tensors and retainers, which the summary needs.
         with_retainers: Find what keeps each block alive, for `retainers()`.
         threads: "this" leaves out other threads' scopes and allocations.
         trace: A new file to record into. Later cycles go to "name.2.opmem" and so on.
-        max_trace_bytes: The most that the trace may take, as in "64MiB". By default 1 GiB in a
+        max_trace_bytes: The trace's size limit, such as "64MiB". By default 1 GiB in a
             file, else 32 MiB.
     """
 
@@ -88,10 +88,10 @@ class profile(TorchProfile):
         self._profiler: _core.Profiler | None = None  # The current cycle's, or the last one's.
         self._attachment: _frameworks.Attachment | None = None  # Set while a cycle records.
         self._step_scope: _core.Scope | None = None
-        self._passing: BaseException | None = None  # What is leaving the block, during `__exit__`.
+        self._exception: BaseException | None = None  # The block's exception, during `__exit__`.
 
-    # Whatever changes several things at once runs uninterrupted. What is slow or is the user's own
-    # (an adapter's compile, the schedule, `on_trace_ready`) runs between those changes.
+    # Changes to several fields run with signal handlers deferred, so Ctrl-C cannot split them.
+    # Slow work and user code (compiling, the schedule, `on_trace_ready`) stay interruptible.
 
     def _undo_start(self, error: BaseException) -> None:
         if isinstance(error, _AlreadyRunningError):
@@ -101,7 +101,7 @@ class profile(TorchProfile):
         if recorded:
             self._profiler = None
             self._cycles -= 1
-            if self._trace is not None:  # It is new, and would be in the next start's way.
+            if self._trace is not None:  # A leftover file would make the next start fail.
                 with contextlib.suppress(OSError):
                     self._options.trace.unlink()
 
@@ -110,7 +110,7 @@ class profile(TorchProfile):
         self._stop_recording()
 
     def _abandon_cycle(self, _error: BaseException) -> None:
-        """The profile is then between cycles, from where `step` and `stop` both go on."""
+        """Leaves the profile between cycles, where both `step` and `stop` can be called."""
         if self.record_steps:
             self._stop_recording()
 
@@ -122,12 +122,12 @@ class profile(TorchProfile):
     @on_failure(_finish)
     def __exit__(self, *exception: object) -> None:
         if self._started:
-            passing = exception[1] if len(exception) > 1 else None
-            self._passing = passing if isinstance(passing, BaseException) else None
+            raised = exception[1] if len(exception) > 1 else None
+            self._exception = raised if isinstance(raised, BaseException) else None
             try:
                 self.stop()
             finally:
-                self._passing = None
+                self._exception = None
 
     @on_failure(_undo_start)
     def start(self) -> None:
@@ -139,7 +139,7 @@ class profile(TorchProfile):
 
     @on_failure(_finish)
     def stop(self) -> None:
-        """Stops the profile, even if it raises. Its results stay."""
+        """Stops the profile, even if this call raises. The results remain available."""
         if not self._started:
             raise RuntimeError("this profile is not running: call start() first")
         _core.uninterrupted(self._finish)
@@ -162,7 +162,7 @@ class profile(TorchProfile):
         action = self.schedule(self.step_num) if self.record_steps else "RECORD"
         name = getattr(action, "name", action)
         if name not in ("NONE", "WARMUP", "RECORD", "RECORD_AND_SAVE"):
-            raise ValueError(f"the schedule returned {action!r}, which is no ProfilerAction")
+            raise ValueError(f"the schedule returned {action!r}, not a ProfilerAction")
         self._action = name
         if not name.startswith("RECORD"):
             self._end_cycle()
@@ -174,7 +174,7 @@ class profile(TorchProfile):
             self._step_scope = _core.Scope("ProfilerStep*")
 
     def _begin_cycle(self) -> None:
-        if not self._started:  # A signal handler or `on_trace_ready` has stopped it.
+        if not self._started:  # A signal handler or `on_trace_ready` has stopped the profile.
             return
         if self._trace is not None:
             number = f".{self._cycles + 1}" if self._cycles else ""
@@ -193,10 +193,10 @@ class profile(TorchProfile):
             return
         try:
             if self._attachment is not None:
-                passing, self._passing = self._passing, None
+                raised, self._exception = self._exception, None
                 if self._options.with_retainers:
-                    _core.walk(False, passing)
-                _code.record(is_cut_short=passing is not None)
+                    _core.walk(False, raised)
+                _code.record(is_cut_short=raised is not None)
                 self._attachment.close()
         finally:
             self._attachment = None

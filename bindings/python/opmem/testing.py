@@ -24,19 +24,19 @@ def assert_memory(
     device: str | None = None,
     **options: Any,
 ) -> Iterator[profile]:
-    """Asserts the bytes of the block, over all threads, and yields its profile.
+    """Asserts the memory use of the `with` block, on all threads, and yields its profile.
 
     A size is a number of bytes, or a text such as "20MiB". Any other argument is an option of
-    `opmem.profile`, with shapes, stacks and retainers on.
+    `opmem.profile`. Shapes, stacks and retainers are on by default.
 
-    With no device named, a limit or a zero holds for each device, and another figure is that of the
-    only device that was used. A limit holds for each child process too.
+    With no `device`, a limit or a zero applies to each device, and any other exact figure to the
+    only device used. A limit also applies to each child process.
 
     A tensor that is older than the block counts in `freed` and `net` if the block frees it. It is
     in the peak only if `with_modules` or `explain` finds it. JAX's older arrays always are.
 
-    A failure raises AssertionError with the holders of the memory. So does a profile that may have
-    missed memory, with the cause.
+    A failure raises AssertionError, which shows what held the memory. If the profile may have
+    missed memory, the assertion fails as inconclusive, with the cause.
     """
     __tracebackhide__ = True  # pytest then points at the caller's line.
     budget = Budget(
@@ -47,10 +47,10 @@ def assert_memory(
         device=device,
         **options,
     )
-    gc.collect()  # Older garbage that went during the block would count as freed by it.
+    gc.collect()  # Otherwise older garbage could be collected in the block, and count as freed.
     with Children() as children, profile(**budget.options) as results:
         if budget.device is not None:
-            results.totals(budget.device)  # Refuses an unknown device before the block runs.
+            results.totals(budget.device)  # Rejects an unknown device before the block runs.
         yield results
     if failure := budget.failure(results, children):
         raise AssertionError(failure)

@@ -1,4 +1,4 @@
-"""Tries each part of opmem, which builds what is built on first use, and says how it went."""
+"""Tests each part of opmem and prints the results. This also compiles the adapters."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ _PACKAGE = Path(__file__).parent.parent
 _OPMEM = str(_PACKAGE / "bin" / "opmem")
 _MAX_SECONDS = 1800
 _MAX_LINES = 12
-Finding = Sequence[str]  # "ok", "absent" or "BROKEN"; the part; what to say of it.
+Finding = Sequence[str]  # "ok", "absent" or "BROKEN"; the part's name; the message.
 
 
-def _trouble_with(*command: str | Path) -> str:
-    """Runs a command, and gives what it said if it fails."""
+def _failure_of(*command: str | Path) -> str:
+    """Runs a command. Returns its status and stderr if it fails, or else an empty string."""
     environment = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", **os.environ}
     try:
         ended = subprocess.run(
@@ -38,29 +38,29 @@ def _trouble_with(*command: str | Path) -> str:
         return ""
     said = ended.stderr.decode(errors="replace").strip().splitlines()
     how = f"died of {signal.strsignal(-status)}" if status < 0 else f"exited with status {status}"
-    return "\n".join([f"a small program {how}", *said])
+    return "\n".join([f"the test program {how}", *said])
 
 
 def _probe(name: str, part: str, scratch: Path, *launcher: str | Path) -> list[Finding]:
     file = scratch / f"{name}.json"
     file.touch()
-    trouble = _trouble_with(
+    failure = _failure_of(
         *launcher, sys.executable, Path(__file__).with_name("probes.py"), name, part, file
     )
     findings = [json.loads(line) for line in file.read_text().splitlines()]
-    return [*findings, ("BROKEN", part, trouble)] if trouble else findings
+    return [*findings, ("BROKEN", part, failure)] if failure else findings
 
 
 def _recording(part: str, folder: Path, source: str, *flags: str) -> Finding:
     """Whether `opmem run` sees the 64 MiB that the source allocates."""
     python = (sys.executable, "-c", source)
-    if trouble := _trouble_with(_OPMEM, "run", *flags, "-o", folder, "--", *python):
-        return "BROKEN", part, trouble
+    if failure := _failure_of(_OPMEM, "run", *flags, "-o", folder, "--", *python):
+        return "BROKEN", part, failure
     check = [_OPMEM, "check", str(folder), "--max-peak", "63MiB"]
     checked = subprocess.run(check, capture_output=True, text=True, errors="replace")
     if checked.returncode == 1:
         return "ok", part, "sees malloc's blocks" if flags else "profiles an unchanged program"
-    said = f"it missed a block of 64 MiB. Install opmem again, for {sys.executable}"
+    said = f"the trace lacks a 64 MiB test allocation. Reinstall opmem for {sys.executable}"
     return "BROKEN", part, f"{said}\n{checked.stderr}"
 
 
@@ -69,7 +69,7 @@ def _pytest_plugin() -> Finding:
     if not entries or not importlib.util.find_spec("_opmem_pytest"):
         return "BROKEN", "pytest", "the plugin is not registered. Install opmem with pip."
     if os.environ.get("PYTEST_DISABLE_PLUGIN_AUTOLOAD"):
-        return "ok", "pytest", "PYTEST_DISABLE_PLUGIN_AUTOLOAD is set, so it takes: pytest -p opmem"
+        return "ok", "pytest", "PYTEST_DISABLE_PLUGIN_AUTOLOAD is set, so run: pytest -p opmem"
     return "ok", "pytest", "has the marker opmem(...) and --opmem"
 
 
@@ -80,7 +80,7 @@ def _findings(scratch: Path) -> Iterator[Finding]:
     python = _probe("python", "Python", scratch)
     yield from python
     if lacks("opmem"):
-        yield "BROKEN", "opmem", f"{sys.executable} lacks it. Run: python -m opmem doctor"
+        yield "BROKEN", "opmem", f"not installed for {sys.executable}. Run: python -m opmem doctor"
         return
     yield _recording("opmem run", scratch / "run", "import opmem; opmem.report_alloc(1, 64 << 20)")
     yield _recording("--heap", scratch / "heap", "bytes(64 << 20)", "--heap")
@@ -90,7 +90,7 @@ def _findings(scratch: Path) -> Iterator[Finding]:
             continue
         if module == "torch":
             print(
-                "opmem: trying PyTorch. The first time, this compiles for a minute or two.",
+                "opmem: testing PyTorch. The first run compiles adapters for a minute or two.",
                 file=sys.stderr,
             )
         found = _probe(module, part, scratch)
@@ -119,9 +119,9 @@ def main() -> int:
             if state == "BROKEN":
                 broken.append(part)
     print(
-        f"To mend: {', '.join(dict.fromkeys(broken))}."
+        f"To fix: {', '.join(dict.fromkeys(broken))}."
         if broken
-        else "All that is installed works."
+        else "Everything that is installed works."
     )
     return 1 if broken else 0
 

@@ -1,6 +1,6 @@
-"""A program that tries one part of opmem on memory of a known size, and prints what it found.
+"""Tests one part of opmem on an allocation of known size, and writes the results to a file.
 
-Each part has a process of its own, since a broken framework may take its process with it.
+Each part runs in its own process, because a broken framework may crash.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from opmem import _core
 from opmem._cache import cache_folder
 
 _SIZE = 4 << 20
-Finding = tuple[str, str, str]  # "ok", "absent" or "BROKEN"; the part; what to say of it.
+Finding = tuple[str, str, str]  # "ok", "absent" or "BROKEN"; the part's name; the message.
 
 
 def _try(part: str, works: str, allocate: Callable[[], Any], device: str = "cpu") -> Finding:
@@ -36,7 +36,7 @@ def _imported(name: str) -> Any:
         return importlib.import_module(name)
     except Exception as error:
         raise opmem.Error(
-            f"`import {name}` fails, also without opmem: {error}\nInstall {name} again."
+            f"`import {name}` fails, even without opmem: {error}\nReinstall {name}."
         ) from error
 
 
@@ -45,7 +45,7 @@ def python() -> Iterator[Finding]:
         pass
     version = sys.version.split()[0]
     if missing := [each for each in results.warnings if each.kind == "no_stacks"]:
-        yield "BROKEN", "Python", f"{version} gives no lines: {missing[0]}"
+        yield "BROKEN", "Python", f"{version} cannot record source lines: {missing[0]}"
     else:
         yield "ok", "Python", f"{version}, with lines and stacks"
 
@@ -62,8 +62,8 @@ def jax() -> Iterator[Finding]:
     found = _try(
         "JAX", f"{jax.__version__}, on {device}", lambda: fill().block_until_ready(), device
     )
-    mend = "\nopmem is tested with JAX 0.10: pip install 'jax==0.10.*'"
-    yield found if found[0] == "ok" else (*found[:2], found[2] + mend)
+    hint = "\nopmem is tested with JAX 0.10: pip install 'jax==0.10.*'"
+    yield found if found[0] == "ok" else (*found[:2], found[2] + hint)
 
 
 def _try_torch(part: str, works: str, device: str) -> Finding:
@@ -80,10 +80,10 @@ def _adapter_cache() -> Finding:
             "BROKEN",
             "adapter cache",
             f"{folder} cannot be written, so each process compiles the adapter again.\n"
-            "Set OPMEM_CACHE_DIR to a folder that can.",
+            "Set OPMEM_CACHE_DIR to a writable folder.",
         )
-    others = "\nAnother user, as in a container, finds it only with OPMEM_CACHE_DIR set to that."
-    return "ok", "adapter cache", f"{folder}{'' if os.environ.get('OPMEM_CACHE_DIR') else others}"
+    note = "\nOther users, as in a container, must set OPMEM_CACHE_DIR to this folder."
+    return "ok", "adapter cache", f"{folder}{'' if os.environ.get('OPMEM_CACHE_DIR') else note}"
 
 
 def torch() -> Iterator[Finding]:
@@ -103,20 +103,24 @@ def torch() -> Iterator[Finding]:
     elif torch.cuda.is_available():
         yield _try_torch("CUDA", torch.cuda.get_device_name(), "cuda:0")
     else:
-        yield "absent", "CUDA", "this torch has none" if cuda is None else "torch finds no card"
+        yield (
+            "absent",
+            "CUDA",
+            "torch is built without CUDA" if cuda is None else "torch finds no GPU",
+        )
     if cuda is None or int(cuda.split(".")[0]) not in (12, 13):
         yield (
             "absent",
             "virtual GPU",
-            "it needs a torch built for CUDA 12 or 13, but no card.\n"
-            "PyPI's build for Linux is one: pip install --force-reinstall torch",
+            "needs a torch built for CUDA 12 or 13, though no GPU.\n"
+            "To get PyPI's CUDA build: pip install --force-reinstall torch",
         )
 
 
 def virtual_gpu() -> Iterator[Finding]:
     torch = _imported("torch")
     if torch.arange(4, device="cuda").sum().item() != 6:
-        raise opmem.Error("it gives a wrong sum of four numbers. Install opmem again.")
+        raise opmem.Error("a test sum on the virtual GPU is wrong. Reinstall opmem.")
     yield _try_torch("virtual GPU", "built, for opmem fit and --virtual-gpu", "cuda:0")
 
 
@@ -130,6 +134,6 @@ if __name__ == "__main__":
             text = (
                 str(error)
                 if isinstance(error, opmem.Error)
-                else f"a small program fails: {error!r}"
+                else f"the test program failed: {error!r}"
             )
             print(json.dumps(("BROKEN", part, text)), file=findings)
