@@ -8,7 +8,7 @@ namespace opmem::heap {
 
 using c10_mem::detail::HeapEvent;
 
-/// The function that one of ours hides.
+/// The next definition of a function that we interpose.
 template <class Function>
 Function* hidden(const char* name) {
   return reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name));

@@ -5,7 +5,7 @@
 namespace opmem::jax_adapter {
 namespace {
 
-// Such an instruction's value is one that was already in its place, such as a loop's carry.
+// Whether an instruction only forwards a value that is already in place, such as a loop's carry.
 bool passes_on(const Instruction& instruction) {
   return instruction.opcode == "parameter" || runs_computations(instruction);
 }

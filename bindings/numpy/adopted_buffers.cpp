@@ -31,9 +31,10 @@ Slot<PyCFunction> set_state;
 Slot<PyCFunction> from_buffer;
 Slot<destructor> destroy;
 
-constinit std::atomic<bool> owners_are_stale{false};  // Deaths went unseen. Orders nothing.
+constinit std::atomic<bool> owners_are_stale{
+    false};  // Arrays were freed while unobserved. Orders nothing.
 
-// The array that each reported buffer will go with, by the buffer's address. Needs the GIL.
+// The array that owns each reported buffer, by the buffer's address. Needs the GIL.
 tsl::robin_pg_map<const void*, const PyObject*>& owners() {
   static auto* const all = new tsl::robin_pg_map<const void*, const PyObject*>;  // Never destroyed.
   if (owners_are_stale.exchange(false, std::memory_order_relaxed)) all->clear();
@@ -42,7 +43,7 @@ tsl::robin_pg_map<const void*, const PyObject*>& owners() {
 
 PyArrayObject* as_array(PyObject* object) { return reinterpret_cast<PyArrayObject*>(object); }
 
-// The bytes or bytearray that an array stands on directly; else null.
+// The bytes or bytearray that is an array's direct base; else null.
 PyObject* buffer_of(PyObject* array) {
   PyObject* base = PyArray_BASE(as_array(array));
   if (base != nullptr && PyMemoryView_Check(base)) {
@@ -105,7 +106,7 @@ bool is_unpickling() {
   return is_it;
 }
 
-// A buffer that something else holds too is that one's memory, and the array only a view of it.
+// If something else also refers to the buffer, that is its owner, and the array is only a view.
 bool is_temporary(PyObject* buffer, [[maybe_unused]] Py_ssize_t references_of_call) {
 #if PY_VERSION_HEX >= 0x030E0000  // The interpreter's stack no longer counts as a reference.
   return PyUnstable_Object_IsUniqueReferencedTemporary(buffer) != 0;

@@ -64,7 +64,7 @@ void release_storage(c10::StorageImpl* storage, void (*release)(c10::StorageImpl
 
 // The Itanium ABI's order: the destructor, the one that also deletes, then the first other method.
 constexpr std::size_t kDeletingDestructor = 1;
-constexpr std::size_t kReleaseResources = 2;  // In its place, while weak references remain.
+constexpr std::size_t kReleaseResources = 2;  // Used while weak references remain.
 
 // Set once, before the pointer that leads here is stored with release order.
 template <std::size_t Index>
@@ -88,7 +88,7 @@ void** storage_virtual_table() {
 
 struct AllThreads {
   AllThreads() {
-    const auto reports = std::to_array<Diversion>({
+    const auto reports = std::to_array<Redirection>({
         {"_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE",
          std::bit_cast<void*>(&on_memory_usage)},
         {"_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE",
@@ -97,7 +97,7 @@ struct AllThreads {
     allocators.add_calls(reports, [](std::string_view library) {
       return library.starts_with("libtorch") || library.starts_with("libc10_");
     });
-    const auto defaults = std::to_array<Diversion>({
+    const auto defaults = std::to_array<Redirection>({
         {"_ZN3c1025ProfiledCPUMemoryReporter3NewEPvm", std::bit_cast<void*>(&on_default_new)},
         {"_ZN3c1025ProfiledCPUMemoryReporter6DeleteEPv", std::bit_cast<void*>(&on_default_delete)},
     });

@@ -58,8 +58,8 @@ constinit thread_local std::uint64_t followed_delegation = 0;
 }  // namespace
 
 void add_backward_calls(Redirects& redirects) {
-  const std::array calls = {
-      Diversion{"_ZN5torch8autograd6Engine7executeE", execute_in_place_of(&Engine::execute), true}};
+  const std::array calls = {Redirection{"_ZN5torch8autograd6Engine7executeE",
+                                        execute_in_place_of(&Engine::execute), true}};
   redirects.add_calls(calls,
                       [](std::string_view library) { return library.starts_with("libtorch"); });
 }

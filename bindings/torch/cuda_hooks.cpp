@@ -33,15 +33,15 @@ WatchedDevice& watched(int index) {
 constinit std::atomic<bool> hooks_attached{false};
 constinit std::atomic<bool> hooks_due{false};
 
-// What the trace hook has said of the block that the allocator is about to report.
-struct Announced {
+// Details from the trace hook about the block that the allocator is about to report.
+struct PendingBlock {
   const void* address = nullptr;
   std::size_t requested = 0;
   PoolId pool = {};
   bool new_segment = false;
   bool waits = false;
 };
-constinit thread_local Announced announced;
+constinit thread_local PendingBlock pending_block;
 
 #ifdef OPMEM_TORCH_CUDA
 
@@ -56,7 +56,7 @@ concept NamesPools = requires(Snapshot snapshot) {
 };
 constexpr bool kNamesPools = NamesPools<decltype(cuda_allocator::get()->snapshot())>;
 
-// Of the current device, which torch has just asked the same.
+// The current device's capacity. Safe to query, as torch has just done so.
 std::size_t device_total() {
   static const auto ask =
       std::bit_cast<int (*)(std::size_t*, std::size_t*)>(dlsym(RTLD_DEFAULT, "cudaMemGetInfo"));
@@ -76,7 +76,7 @@ void explain_failure(c10_mem::Device device, PoolId pool, std::size_t size, std:
   if (kNamesPools || size <= free || size > free + cached) return;
   adapter::warn("cuda_pools_unknown",
                 "if the program uses CUDA graphs or a MemPool, their free memory may be the cause "
-                "of the failure: PyTorch tells it from fragmentation only since 2.8");
+                "of the failure: only PyTorch 2.8 and later tell that from fragmentation");
 }
 
 // Runs under the allocator's lock. Generic, since the entry's type has moved between namespaces.
@@ -93,7 +93,7 @@ constexpr auto kOnTraceEntry = [](const auto& entry) {
     change(state.pools);
   };
   const auto on_segment = [&](std::int64_t sign, bool expandable) {
-    announced.new_segment = sign > 0;
+    pending_block.new_segment = sign > 0;
     adapter::report_segment({{address, entry.size_, device},
                              sign < 0,
                              expandable,
@@ -115,18 +115,18 @@ constexpr auto kOnTraceEntry = [](const auto& entry) {
     case Entry::SEGMENT_UNMAP:
       return on_segment(-1, entry.action_ == Entry::SEGMENT_UNMAP);
     case Entry::FREE_COMPLETED:
-      if (announced.waits && announced.address == address) {
-        announced.waits = false;
+      if (pending_block.waits && pending_block.address == address) {
+        pending_block.waits = false;
         return;
       }
       return with_pools([&](CudaPools& pools) {
         if (pools.end_wait(address, pool)) pools.report(device);
       });
     case Entry::ALLOC:
-      announced = {address, entry.size_, pool, announced.new_segment};
+      pending_block = {address, entry.size_, pool, pending_block.new_segment};
       break;
     case Entry::FREE_REQUESTED:
-      announced = {.address = address, .pool = pool, .waits = true};
+      pending_block = {.address = address, .pool = pool, .waits = true};
       break;
     case Entry::OOM:  // Its address is the device's free bytes.
       explain_failure(device, pool, entry.size_, entry.addr_);
@@ -147,7 +147,8 @@ auto segments_of(Allocator& allocator) {
   }
 }
 
-// The allocator has gone on unwatched, and a profile may have no report from it at all.
+// Reports the allocator's current state. It ran unobserved before, and may send this profile no
+// event.
 void list_holdings() {
   std::map<int, CudaPools> listed;
   for (int index = 0; index < c10::cuda::device_count(); ++index) listed[index];
@@ -267,7 +268,7 @@ void report_cuda_block(const void* address, std::int64_t change, std::size_t in_
                   "PyTorch's CUDA trace hook was not attached: requested sizes, segments and other "
                   "threads' CUDA memory are missing");
   }
-  Announced known = std::exchange(announced, {});
+  PendingBlock known = std::exchange(pending_block, {});
   if (known.address != address) known = {.new_segment = true};
   const auto size = static_cast<std::size_t>(std::abs(change));
   if (change < 0) c10_mem::report_free({address, size, device});
@@ -280,7 +281,7 @@ void report_cuda_block(const void* address, std::int64_t change, std::size_t in_
       known.waits ? state.pools.begin_wait(address, -change)
                   : state.pools.add_free(known.pool, -change);
     } catch (const std::bad_alloc&) {
-      // The block then passes for an ordinary part of the cache.
+      // The block then counts as ordinary cached memory.
     }
     state.pools.report(device);
   }

@@ -10,8 +10,8 @@
 
 namespace opmem::torch_adapter {
 
-/// Attaches the trace hook, for good, and tells the profiles what the allocator holds. Does nothing
-/// before CUDA has started. Must not be called from inside the allocator.
+/// Attaches the trace hook permanently, and reports what the allocator holds to the profiles. Does
+/// nothing before CUDA has started. Must not be called from inside the allocator.
 void attach_cuda_hooks() noexcept;
 
 /// The same, if CUDA memory has been reported since the last try. Costs one load otherwise.
@@ -22,8 +22,8 @@ bool has_cuda_started() noexcept;
 /// Warns if the program has turned caching off, after which the allocator reports nothing.
 void warn_of_silent_cuda() noexcept;
 
-/// Whether the free of an older CUDA block will be reported: not by an allocator that is silent,
-/// and not for a block that only borrows its memory.
+/// Whether the free of a preexisting CUDA block will be reported. It will not if the allocator
+/// reports nothing, or if the block only borrows its memory.
 bool does_cuda_report() noexcept;
 bool is_cuda_allocators(const c10::DataPtr& block) noexcept;
 

@@ -13,16 +13,17 @@ struct Description {
   std::span<const std::int64_t> shape;
 };
 
-/// Around each of torch's own ops, on its thread. Its inputs and outputs are described outside.
+/// Call around each of torch's own ops, on its thread. Describe its inputs and outputs outside this
+/// pair.
 void enter_op() noexcept;
 void leave_op() noexcept;
 
 void describe_input(const Description& description) noexcept;
-/// Replaces what an op further inside said of the block.
+/// Overrides any description from a nested op.
 void describe_output(const Description& description) noexcept;
 
 void describe_before_release(const void* address) noexcept;
-/// Gives this thread's waiting descriptions, if it is outside all ops or about to fail in one.
+/// Records this thread's deferred descriptions, if it is outside all ops or about to fail in one.
 void describe_waiting_if_outside() noexcept;
 void describe_all_waiting() noexcept;
 

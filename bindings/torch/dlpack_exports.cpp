@@ -32,14 +32,14 @@ Redirects& dlpack_redirects() {
   static auto* const instance = [] {
     constexpr std::array<Exporter, kExporters.size()> kReplacements = {
         &export_and_expose<0>, &export_and_expose<1>, &export_and_expose<2>};
-    std::vector<Diversion> diversions;
+    std::vector<Redirection> redirections;
     for (std::size_t i = 0; i < kExporters.size(); ++i) {
       real_exporters[i] = std::bit_cast<Exporter>(find_symbol("libtorch_cpu.so", kExporters[i]));
       if (real_exporters[i] != nullptr)
-        diversions.push_back({kExporters[i], std::bit_cast<void*>(kReplacements[i])});
+        redirections.push_back({kExporters[i], std::bit_cast<void*>(kReplacements[i])});
     }
     auto* const redirects = new Redirects;  // Never destroyed: a static Profiler may stop later.
-    redirects->add_calls(diversions,
+    redirects->add_calls(redirections,
                          [](std::string_view library) { return library == "libtorch_python.so"; });
     return redirects;
   }();

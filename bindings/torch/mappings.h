@@ -8,7 +8,7 @@
 
 namespace opmem::torch_adapter {
 
-/// Asks the loader for what `mapping_of` needs, which cannot wait until torch holds locks.
+/// Resolves the symbols that `mapping_of` needs. That is unsafe later, when torch holds locks.
 void prepare_mappings() noexcept;
 
 /// The mapping that a storage's block owns, as torch reports it. It may begin before the block.

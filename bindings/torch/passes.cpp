@@ -10,7 +10,7 @@ namespace {
 
 using adapter::Pass;
 
-constinit std::atomic<std::uint64_t> pass_era{0};  // A counter only.
+constinit std::atomic<std::uint64_t> pass_generation{0};  // A counter only.
 
 constexpr std::string_view kCompiledRegion = "Torch-Compiled Region";  // Then ": FUNCTION/VERSION".
 
@@ -21,11 +21,11 @@ struct ThreadPass {
   int open_steps = 0;
 
   void enter(Pass next) {
-    era = pass_era.load(std::memory_order_relaxed);
+    era = pass_generation.load(std::memory_order_relaxed);
     if (std::exchange(pass, next) != next) adapter::set_pass(next);
   }
   void end_if_outdated() {
-    if (era != pass_era.load(std::memory_order_relaxed)) enter(Pass::kNone);
+    if (era != pass_generation.load(std::memory_order_relaxed)) enter(Pass::kNone);
   }
   // An optimizer's own layers, as in a preconditioner, are its update and no inference.
   Pass by_grad_mode() const {
@@ -85,8 +85,8 @@ void follow_range_end(const at::RecordFunction& range, ScopeKind kind) noexcept 
   const bool was_recorded =
       range.seqNr() >= 0 && c10::GradMode::is_enabled() &&
       at::sequence_number::peek() != static_cast<std::uint64_t>(range.seqNr());
-  // Loading a model makes nodes too, as when it clones or views a weight. After a teacher's
-  // inference, any node is the loss.
+  // Loading a model also creates autograd nodes, as when it clones a weight. But after a teacher
+  // model's inference, any node belongs to the loss.
   const std::string_view name = range.name();
   if (was_recorded &&
       (name.ends_with("mm") || name.ends_with("matmul") || name.ends_with("einsum") ||
@@ -108,6 +108,6 @@ void follow_model_call(const char* name) noexcept {
   thread.enter(thread.by_grad_mode());
 }
 
-void end_all_passes() noexcept { pass_era.fetch_add(1, std::memory_order_relaxed); }
+void end_all_passes() noexcept { pass_generation.fetch_add(1, std::memory_order_relaxed); }
 
 }  // namespace opmem::torch_adapter

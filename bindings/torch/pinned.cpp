@@ -13,7 +13,8 @@
 #if !defined(__clang__) || __clang_major__ >= 16
 #include <ATen/core/CachingHostAllocator.h>
 #else
-// That header captures structured bindings, which an older clang refuses. Its block begins so.
+// Older clang cannot compile torch's header for this, so the leading fields of its block are
+// repeated here.
 namespace at {
 template <class Stream>
 struct HostBlock {
@@ -63,7 +64,7 @@ void add_pinned_allocator(Redirects& redirects) {
   }
   constexpr std::size_t kAllocate = 2;  // In the Itanium ABI, it follows the two destructors.
   void** const method = *reinterpret_cast<void***>(allocator) + kAllocate;
-  release_unwatched = allocator->allocate(0).get_deleter();  // Which takes no memory.
+  release_unwatched = allocator->allocate(0).get_deleter();  // Allocates nothing.
   allocate_unwatched = std::bit_cast<decltype(allocate_unwatched)>(*method);
   pinned_allocator = allocator;
   redirects.add_pointer(method, std::bit_cast<void*>(&allocate_pinned));

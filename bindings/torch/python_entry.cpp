@@ -22,7 +22,7 @@ void warn_on_error(Action action) noexcept {
   }
 }
 
-// An argument that autograd has seen made is another model's.
+// An argument with a grad_fn is another model's output.
 bool is_activation(const c10::TensorImpl& tensor) {
   const auto* const meta = static_cast<torch::autograd::AutogradMeta*>(tensor.autograd_meta());
   return meta != nullptr && meta->grad_fn_ != nullptr;

@@ -44,7 +44,7 @@ Placement placement_of(const void* pointer, const Library& library) {
   for (const auto& segment : std::span(library.dlpi_phdr, library.dlpi_phnum)) {
     const std::uintptr_t start = library.dlpi_addr + segment.p_vaddr;
     const std::uintptr_t end = start + segment.p_memsz;
-    // The loader seals only whole pages.
+    // The loader makes only whole pages read-only.
     if (segment.p_type == PT_GNU_RELRO && page_start(start) <= address && address < page_start(end))
       return Placement::kSealedAfterLinking;
     if (segment.p_type == PT_LOAD && start <= address && address < end)
@@ -93,29 +93,29 @@ void for_each_linked_pointer(const Library& library, const Visit& visit) {
 }
 
 // Other threads go on calling through the pointer, and get the old function or the new.
-bool store_pointer(void** pointer, void* value, bool sealed) {
+bool store_pointer(void** pointer, void* value, bool is_read_only) {
   void* const page = std::bit_cast<void*>(page_start(std::bit_cast<std::uintptr_t>(pointer)));
-  if (sealed && mprotect(page, 1, PROT_READ | PROT_WRITE) != 0) return false;
+  if (is_read_only && mprotect(page, 1, PROT_READ | PROT_WRITE) != 0) return false;
   __atomic_store_n(pointer, value, __ATOMIC_RELEASE);
-  if (sealed) mprotect(page, 1, PROT_READ);
+  if (is_read_only) mprotect(page, 1, PROT_READ);
   return true;
 }
 
 }  // namespace
 
-void Redirects::add_calls(std::span<const Diversion> diversions,
+void Redirects::add_calls(std::span<const Redirection> redirections,
                           bool (*is_caller)(std::string_view)) {
-  if (diversions.empty()) return;
+  if (redirections.empty()) return;
   std::vector<std::pair<void**, void*>> found;
   for_each_library([&](const Library& library) {
     const std::string_view path = library.dlpi_name;
     // The replacements call the real functions, so their own library is left alone.
     if (!is_caller(path.substr(path.rfind('/') + 1)) ||
-        placement_of(diversions.front().replacement, library) != Placement::kOutside) {
+        placement_of(redirections.front().replacement, library) != Placement::kOutside) {
       return;
     }
     for_each_linked_pointer(library, [&](std::string_view symbol, void** pointer) {
-      for (const Diversion& each : diversions) {
+      for (const Redirection& each : redirections) {
         if (each.with_any_arguments ? symbol.starts_with(each.symbol) : each.symbol == symbol)
           found.emplace_back(pointer, each.replacement);
       }
@@ -137,7 +137,7 @@ bool Redirects::apply() noexcept {
   for (Entry& entry : entries_) {
     if (entry.original != nullptr) continue;
     void* const original = *entry.pointer;
-    if (store_pointer(entry.pointer, entry.replacement, entry.sealed)) {
+    if (store_pointer(entry.pointer, entry.replacement, entry.is_read_only)) {
       entry.original = original;
     } else {
       complete = false;
@@ -149,7 +149,7 @@ bool Redirects::apply() noexcept {
 void Redirects::undo() noexcept {
   for (Entry& entry : entries_) {
     if (entry.original == nullptr) continue;
-    if (store_pointer(entry.pointer, entry.original, entry.sealed)) entry.original = nullptr;
+    if (store_pointer(entry.pointer, entry.original, entry.is_read_only)) entry.original = nullptr;
   }
 }
 

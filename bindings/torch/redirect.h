@@ -9,7 +9,7 @@
 namespace opmem::torch_adapter {
 
 /// A function by its mangled name, and what one library is to call in its place.
-struct Diversion {
+struct Redirection {
   std::string_view symbol;
   void* replacement;
   bool with_any_arguments = false;  ///< `symbol` ends where the mangled arguments begin.
@@ -20,7 +20,7 @@ class Redirects {
  public:
   /// Adds the pointers that the linker filled with these symbols, in each loaded library whose
   /// file name passes the test.
-  void add_calls(std::span<const Diversion> diversions, bool (*is_caller)(std::string_view));
+  void add_calls(std::span<const Redirection> redirections, bool (*is_caller)(std::string_view));
   /// Adds one pointer, such as an entry of a virtual table.
   void add_pointer(void** pointer, void* replacement);
 
@@ -32,7 +32,7 @@ class Redirects {
   struct Entry {
     void** pointer;
     void* replacement;
-    bool sealed;               // The loader made its page read-only.
+    bool is_read_only;         // The loader made its page read-only.
     void* original = nullptr;  // Set while it is redirected.
   };
 

@@ -43,7 +43,7 @@ Owned& owned() {
 
 void follow(const at::Tensor& tensor, Link link, ReferenceVisitor& visitor) {
   if (!tensor.defined()) return;
-  if (visitor.meet(Part::kTensor, tensor.unsafeGetTensorImpl(), tensor.use_count()))
+  if (visitor.add_part(Part::kTensor, tensor.unsafeGetTensorImpl(), tensor.use_count()))
     owned().tensors.push_back(tensor);
   visitor.link(tensor.unsafeGetTensorImpl(), link);
 }
@@ -52,7 +52,7 @@ template <class Pointer>
 void follow_node(const Pointer& node, Link link, ReferenceVisitor& visitor) {
   if constexpr (std::is_same_v<Pointer, NodePointer>) {  // Some are weak, in some releases.
     if (!node) return;
-    if (visitor.meet(Part::kNode, node.get(), node.use_count())) owned().nodes.push_back(node);
+    if (visitor.add_part(Part::kNode, node.get(), node.use_count())) owned().nodes.push_back(node);
     visitor.link(node.get(), link);
   }
 }
@@ -94,7 +94,7 @@ bool owns_its_wrapper(auto& part) {
 void follow_grad(torch::autograd::AutogradMeta& meta, ReferenceVisitor& visitor) {
   NodePointer accumulator = meta.grad_accumulator_.lock();
   if (!accumulator) return follow(meta.grad_, Link::kGrad, visitor);
-  visitor.meet(Part::kNode, accumulator.get(), accumulator.use_count() - 1);
+  visitor.add_part(Part::kNode, accumulator.get(), accumulator.use_count() - 1);
   Node& node = *owned().nodes.emplace_back(std::move(accumulator));
   if (const auto lock = try_to_lock(node)) follow(meta.grad_, Link::kGrad, visitor);
 }
@@ -103,7 +103,7 @@ void follow_inner(const c10::TensorImpl& tensor, ReferenceVisitor& visitor) {
   for (const at::Tensor& inner : inner_tensors(tensor)) {
     if (!inner.defined()) continue;
     // The list has a reference of its own.
-    visitor.meet(Part::kTensor, inner.unsafeGetTensorImpl(), inner.use_count() - 1);
+    visitor.add_part(Part::kTensor, inner.unsafeGetTensorImpl(), inner.use_count() - 1);
     owned().tensors.push_back(inner);
     visitor.link(inner.unsafeGetTensorImpl(), Link::kInner);
   }
@@ -114,7 +114,7 @@ void visit_tensor(c10::TensorImpl& tensor, ReferenceVisitor& visitor) {
   std::optional<adapter::Storage> used;
   const c10::Storage& storage = tensor.unsafe_storage();
   if (c10::StorageImpl* const impl = storage.unsafeGetStorageImpl()) {
-    if (visitor.meet(Part::kStorage, impl, storage.use_count()))
+    if (visitor.add_part(Part::kStorage, impl, storage.use_count()))
       owned().storages.push_back(storage);
     visitor.link(impl, Link::kStorage);
     used = part_in_use(tensor, *impl);
@@ -203,14 +203,14 @@ void visit_wrapped(Part part, void* object, ReferenceVisitor& visitor) {
   if (object == nullptr || object == c10::UndefinedTensorImpl::singleton()) return;
   if (part == Part::kTensor && owns_its_wrapper(*static_cast<c10::TensorImpl*>(object))) return;
   if (part == Part::kStorage && owns_its_wrapper(*static_cast<c10::StorageImpl*>(object))) return;
-  visitor.meet(part, object,
-               part == Part::kTensor    ? owners_of(*static_cast<c10::TensorImpl*>(object))
-               : part == Part::kStorage ? owners_of(*static_cast<c10::StorageImpl*>(object))
-                                        : owners_of(*static_cast<Node*>(object)));
+  visitor.add_part(part, object,
+                   part == Part::kTensor    ? owners_of(*static_cast<c10::TensorImpl*>(object))
+                   : part == Part::kStorage ? owners_of(*static_cast<c10::StorageImpl*>(object))
+                                            : owners_of(*static_cast<Node*>(object)));
   visitor.link(object, Link::kWrapped);
 }
 
-void let_go() { std::exchange(owned(), {}); }
+void release_parts() { std::exchange(owned(), {}); }
 
 void without_overrides(void (*ask)(void*), void* context) {
   using Overrides = at::impl::PythonTorchFunctionTLS;
@@ -226,6 +226,6 @@ void without_overrides(void (*ask)(void*), void* context) {
 extern "C" OPMEM_API const opmem::torch_adapter::References* opmem_torch_references() noexcept {
   using namespace opmem::torch_adapter::references;
   static constexpr opmem::torch_adapter::References kAll = {visit_wrapped, visit, visit_saved,
-                                                            let_go, without_overrides};
+                                                            release_parts, without_overrides};
   return &kAll;
 }

@@ -25,7 +25,7 @@ enum class Link : std::uint8_t {
 class ReferenceVisitor {
  public:
   /// Whether the part is new to the walk. `owners` counts its references, before the walk's own.
-  virtual bool meet(Part part, void* object, std::size_t owners) = 0;
+  virtual bool add_part(Part part, void* object, std::size_t owners) = 0;
   /// From the part that is being visited, to one that was met or to a Python object.
   virtual void link(void* object, Link link) = 0;
   virtual void link_to_python(void* object, Link link) = 0;
@@ -44,8 +44,9 @@ struct References {
   void (*visit)(Part part, void* object, ReferenceVisitor& visitor);
   /// The SavedVariables from `first` up to `end`, or with no `end`, one.
   void (*visit_saved)(void* first, void* end, ReferenceVisitor& visitor);
-  /// Other threads' ops go on during a walk, so it owns the parts that it has met, until this.
-  void (*let_go)();
+  /// Other threads' ops continue during a walk, so the walk holds a reference to each part until
+  /// this is called.
+  void (*release_parts)();
   /// Calls `ask(context)` where it cannot reach a `__torch_function__`.
   void (*without_overrides)(void (*ask)(void*), void* context);
 };

@@ -64,7 +64,7 @@ std::string_view dtype_name(c10::ScalarType type) {
   return c10::toString(type);
 }
 
-// Only a tensor that spans its block can lend it a shape.
+// Only a tensor that spans its whole block gives the block a shape.
 void describe_block(const c10::TensorImpl& tensor, const adapter::Storage& storage,
                     void (*describe)(const Description&)) {
   const std::optional<c10::IntArrayRef> shape = shape_of(tensor);

@@ -18,7 +18,7 @@ void add_shapes(c10::ArrayRef<const c10::IValue> inputs, InputShapes& shapes);
 void record_inputs(c10::ArrayRef<const c10::IValue> inputs, bool describe);
 void record_outputs(const std::vector<c10::IValue>& outputs);
 
-/// Something that is no op reads the tensor.
+/// A read of the tensor from outside any op.
 enum class Read { kNow, kAnyTime };
 void record_read(const c10::TensorImpl& tensor, Read when);
 void record_read(c10::StorageImpl& storage);

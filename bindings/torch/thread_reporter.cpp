@@ -23,7 +23,8 @@ void pop_profiler_state() noexcept {
   try {
     ThreadLocalDebugInfo::_pop(c10::DebugInfoKind::PROFILER_STATE);
   } catch (const c10::Error&) {
-    // The guard that lies above will put us back, and with no profile running we do nothing.
+    // Another guard is above us on the stack, and will restore us. With no profile running we do
+    // nothing.
   }
 }
 

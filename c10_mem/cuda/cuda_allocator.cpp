@@ -44,13 +44,13 @@ bool call_driver(const char* name, Arguments... arguments) noexcept {
          reinterpret_cast<int (*)(Arguments...)>(function)(arguments...) == 0;
 }
 
-// A thread that has not used CUDA says that it is on device 0, and to set that device again would
-// make a context of some hundred MB there. So such a thread is only lent the other's context.
+// A thread that has not used CUDA reports device 0, and restoring that device would create a
+// context of several hundred MiB there. So such a thread only borrows the target device's context.
 bool lend_context(int index) {
   void* context = nullptr;
   if (!call_driver("cuCtxGetCurrent", &context) || context != nullptr) return false;
   int device = 0;
-  // Never released, as the runtime's own hold on it is not.
+  // Never released, like the runtime's own reference to the context.
   return call_driver("cuDeviceGet", &device, index) &&
          call_driver("cuDevicePrimaryCtxRetain", &context, device) &&
          call_driver("cuCtxPushCurrent_v2", context);

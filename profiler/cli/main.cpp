@@ -134,7 +134,7 @@ std::vector<CLI::Option*> add_sandbox_options(CLI::App& command, SandboxArgument
       command.add_flag("--allow-network", arguments.allows_network,
                        "Let the program connect to other programs and machines"),
       command.add_flag("--no-sandbox", arguments.is_off,
-                       "Protect nothing from the virtual GPU's made-up values")};
+                       "Run with no sandbox: made-up values can reach real files and the network")};
 }
 
 void add_run(CLI::App& app, Action& action, const std::vector<std::string>& program) {
@@ -166,7 +166,7 @@ void add_run(CLI::App& app, Action& action, const std::vector<std::string>& prog
   for (CLI::Option* const each : add_sandbox_options(*command, arguments->sandbox))
     each->needs(card);
   add_optional(*command, "--max-trace", arguments->max_trace,
-               "The most that each trace may take (default: 1GiB)")
+               "Size limit of each trace (default: 1GiB)")
       ->type_name("SIZE");
   command->footer(
       std::string("The program follows two dashes: opmem run -- python train.py\n"
@@ -177,18 +177,18 @@ void add_run(CLI::App& app, Action& action, const std::vector<std::string>& prog
 
 void add_fit(CLI::App& app, Action& action, const std::vector<std::string>& program) {
   const auto [command, arguments] = add_command<FitArguments>(
-      app, "fit", "Exit 0 if a PyTorch program fits a GPU, 1 if not, 2 if that cannot be told",
+      app, "fit", "Exit 0 if a PyTorch program fits a GPU, 1 if not, 2 if that is inconclusive",
       action, [program](const FitArguments& given) { return fit_command(given, program); });
-  command->add_option("--gpu", arguments->gpu, "The card, which need not be there: h100, a100, t4")
+  command->add_option("--gpu", arguments->gpu, "The GPU to simulate: h100, a100, t4")
       ->type_name("CARD")
       ->required();
-  add_optional(*command, "--memory", arguments->memory, "Its capacity, if not the usual one")
+  add_optional(*command, "--memory", arguments->memory, "Override the GPU's capacity")
       ->type_name("SIZE");
   add_optional(*command, "--margin", arguments->margin,
-               "What the CUDA context and libraries take of it (default: 1GiB)")
+               "Memory taken by the CUDA context and libraries (default: 1GiB)")
       ->type_name("SIZE");
   add_optional(*command, "--ranks", arguments->ranks,
-               "Play rank 0 of this many (default: as torchrun is told)")
+               "Simulate rank 0 of this many (default: from torchrun's arguments)")
       ->type_name("N");
   add_optional(*command, "--steps", arguments->steps,
                "Stop after this many optimizer steps (default: 3, or 6 if memory grows)")
@@ -202,7 +202,7 @@ void add_fit(CLI::App& app, Action& action, const std::vector<std::string>& prog
   add_sandbox_options(*command, arguments->sandbox);
   add_optional(*command, "--screen", arguments->screen_file, "")->group("");
   command->add_flag("--json", arguments->as_json,
-                    "Print one object, and all else on standard error");
+                    "Print one JSON object, and send other output to standard error");
   command->footer(
       std::string("The program follows two dashes: opmem fit --gpu h100 -- python train.py\n") +
       kSizes);
@@ -273,20 +273,19 @@ void add_diff(CLI::App& app, Action& action) {
       app, "diff", "Show what changed in the peak, by phase, role, op, module and line", action,
       [](const Arguments& given) { return diff(given.first, given.second); });
   command->add_option("OLD", arguments->first, "A trace, or a folder of them")->required();
-  command->add_option("NEW", arguments->second, "Likewise")->required();
+  command->add_option("NEW", arguments->second, "A trace, or a folder of them")->required();
 }
 
 void add_check(CLI::App& app, Action& action) {
   const auto [command, arguments] = add_command<CheckArguments>(
-      app, "check", "Exit 1 if any process is over a limit, 2 if that cannot be told", action,
+      app, "check", "Exit 1 if any process is over a limit, 2 if that is inconclusive", action,
       check);
   command->add_option("PATH", arguments->path, "A trace, or a folder of them")->required();
-  add_optional(*command, "--max-peak", arguments->max_peak, "The most for any device's peak")
+  add_optional(*command, "--max-peak", arguments->max_peak, "Limit on any device's peak")
       ->type_name("SIZE");
-  add_optional(*command, "--max-rss", arguments->max_rss, "The most for the resident set")
-      ->type_name("SIZE");
+  add_optional(*command, "--max-rss", arguments->max_rss, "Limit on peak RSS")->type_name("SIZE");
   add_optional(*command, "--max-growth", arguments->max_growth,
-               "The most that a device, or RSS outside tensors, may keep gaining in each step")
+               "Limit on steady growth per step, for each device and for RSS outside tensors")
       ->type_name("SIZE");
   CLI::Option* const baseline = add_optional(*command, "--baseline", arguments->baseline,
                                              "An earlier run, whose peaks are the limits")

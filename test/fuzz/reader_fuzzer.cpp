@@ -80,7 +80,7 @@ void write_input(char mode, std::string_view bytes) {
 void use_other_sources() {
   using c10_mem::detail::HeapEvent;
   static std::array<char, 48> arena;
-  dispatch(HeapEvent{HeapEvent::Kind::kStaying});
+  dispatch(HeapEvent{HeapEvent::Kind::kExecFailed});
   dispatch(HeapEvent{HeapEvent::Kind::kAlloc, arena.data(), arena.size()});
   c10_mem::report_alloc({&arena[16], 16});
   c10_mem::report_alloc({.address = &arena[20], .size = 4, .nested = true});

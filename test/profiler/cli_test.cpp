@@ -57,7 +57,7 @@ TEST_CASE("a matcher does not match a report that may have missed memory") {
   };
   const auto matcher = PeaksAtMost(1);
   CHECK_FALSE(matcher.match(warned("lost_events")));
-  CHECK_THAT(matcher.describe(), containing("cannot be told: the cause (lost_events)"));
+  CHECK_THAT(matcher.describe(), containing("inconclusive: the cause (lost_events)"));
   CHECK_FALSE(Nets(0).match(warned("a_later_kind")));
   CHECK(matcher.match(warned("overlapping_scopes")));
   CHECK_FALSE(matcher.in("op").match(warned("overlapping_scopes")));

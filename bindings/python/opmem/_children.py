@@ -169,7 +169,7 @@ class Children:
             _close_gate(self._folder, finished)
 
     def where(self, trace: Results) -> str:
-        """The words that follow a figure of one of the traces."""
+        """A phrase that says which process a trace's figure is from."""
         is_older = any(trace is each for each in self._older)
         return f" in a child process{', since it started' if is_older else ''}"
 

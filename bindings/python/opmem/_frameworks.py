@@ -46,7 +46,7 @@ def prepare(options: _core.Options) -> None:
     """Raises opmem.Error if an adapter cannot be built."""
     _cells.watch()
     if options.with_stack:
-        _stacks.provide()
+        _stacks.enable()
     for framework in _imported():
         _adapter(framework).prepare()
 
@@ -67,7 +67,7 @@ class Attachment:
         try:
             _virtual_gpu.tell_profiles()
             _core.uninterrupted(self._watch_imports)
-            if options.with_stack and not _stacks.provide():
+            if options.with_stack and not _stacks.enable():
                 _core.warn("no_stacks", "Python stacks need CPython 3.10 to 3.14, with the GIL")
             for framework in _imported():
                 self._attach(framework)

@@ -14,7 +14,7 @@ def attach(options: _core.Options) -> Callable[[], None]:
         if options.profile_memory and not _core.numpy_uses_default_handler():
             _core.warn(
                 "foreign_allocator",
-                "NumPy has another data-memory handler than its default: its arrays are left out",
+                "NumPy is using a custom data-memory handler: its arrays are left out",
             )
 
     check_handler()

@@ -158,7 +158,7 @@ class Results(abc.ABC):
         return Table(str(self))._repr_html_()
 
     def _walk(self, *, asked: bool = False) -> None:  # noqa: B027
-        """A running profile looks at what holds its blocks now."""
+        """In a running profile, finds what holds each block now."""
 
     def key_averages(
         self,
@@ -246,7 +246,7 @@ class Results(abc.ABC):
         """The sites whose live bytes keep rising from step to step, largest first.
 
         Where there are no steps, they are those that keep gaining blocks, and a site's
-        `bytes_per_step` is the size of one. `summary()` says when growth cannot be told.
+        `bytes_per_step` is the size of one. `summary()` says when that is inconclusive.
         """
         self._walk()
         return self._report().growth(str(device))

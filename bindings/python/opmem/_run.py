@@ -80,11 +80,11 @@ def _exit_after_stopping(real: Callable[[int], NoReturn], status: int) -> NoRetu
 
 
 def _exec_after_marking(real: Callable[..., object], /, *arguments: Any, **named: Any) -> None:
-    _core.set_leaving(True)
+    _core.set_exiting(True)
     try:
         real(*arguments, **named)
     finally:
-        _core.set_leaving(False)
+        _core.set_exiting(False)
 
 
 class _Workers(threading.local):

@@ -24,7 +24,7 @@ _STEPS = {"next", "anext", "__next__", "__anext__", "send", "asend"}
 _FIXTURE_PACKAGES = {"_pytest", "pluggy", "pytest_asyncio", "pytest_trio"}
 _ANYIO_FIXTURE_RUNNER = "_run_tests_and_fixtures"
 
-atexit.register(_core.withdraw_stacks)
+atexit.register(_core.disable_stacks)
 
 
 def _last_instruction(frame: FrameType) -> str:
@@ -67,7 +67,7 @@ def owner(caller: FrameType) -> FrameType | None:
     """The frame of the task that a span which `caller` opens follows. None means the thread."""
     code = caller.f_code
     if code.co_code[caller.f_lasti] in _WITH and not code.co_flags & _SUSPENDS:
-        return None  # The usual case of the loop's last branch, sooner.
+        return None  # Fast path for the loop's last branch.
     frame: FrameType | None = caller
     while frame is not None:
         code = frame.f_code

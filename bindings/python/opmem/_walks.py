@@ -9,14 +9,14 @@ _profiles: set[object] = set()
 
 
 def walk_for_all() -> None:
-    """Also for the profiles that make no walk unasked."""
-    _stacks.provide()  # Tells the user's files from libraries.
+    """Walks now, also for profiles without `with_retainers`."""
+    _stacks.enable()  # Tells the user's files from libraries.
     _core.walk(True)
 
 
 def join(profile: object) -> None:
     """A handler's `gc.collect()` must not remove the cause of a failure before the walk sees it."""
-    _stacks.provide()
+    _stacks.enable()
     _profiles.add(profile)
     _core.take_walk_requests(True)
     if not any(each is _core.walk_if_asked for each in gc.callbacks):

@@ -58,7 +58,7 @@ def planned_peak(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> _core.
 
     from opmem._jax import private, roles, signature
 
-    _stacks.provide()
+    _stacks.enable()
     jitted: Any = fn if hasattr(fn, "lower") else jax.jit(fn)
     traced = jitted.trace(*args, **kwargs) if hasattr(jitted, "trace") else None
     compiled = private.compile_with_plan(

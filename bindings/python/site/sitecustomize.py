@@ -23,7 +23,7 @@ def _attach():
     importlib.import_module("opmem._run").attach()
 
 
-def _leave_word(cause):
+def _mark_incomplete(cause):
     """So that `opmem check` does not take the other traces for the whole run."""
     try:
         name = f"{os.uname().nodename}-{os.getpid()}.incomplete"
@@ -43,11 +43,11 @@ try:
 except Exception as error:
     _cause = f"{sys.executable} is not profiled ({error}): pip install opmem in its environment\n"
     sys.stderr.write(f"opmem: {_cause}")
-    _leave_word(_cause)
+    _mark_incomplete(_cause)
 finally:
     _signal.pthread_sigmask(_signal.SIG_SETMASK, _mask)
 
-# The program's own sitecustomize, which this one hid.
+# The program's own sitecustomize, which this one shadows.
 _own = importlib.machinery.PathFinder.find_spec("sitecustomize")
 if _own is not None:
     _run("sitecustomize", _own)

@@ -107,7 +107,7 @@ void bind_gates(py::module_& module) {
 
   module.def(
       "note_failure", [](const py::str& how) { detail::note_failure(text_of(how)); }, "how"_a);
-  module.def("set_leaving", &detail::set_leaving, "leaving"_a);
+  module.def("set_exiting", &detail::set_exiting, "leaving"_a);
   module.def("expect_termination", &detail::expect_termination, "owner"_a);
 }
 

@@ -28,7 +28,7 @@ PyObject* load_module(PyObject* original, PyObject* const* arguments, Py_ssize_t
     try {
       measures = imports().tried.insert(PyObject_Hash(arguments[0])).second;
     } catch (const std::bad_alloc&) {
-      // This one goes unmeasured.
+      // This import is not measured.
     }
   }
   if (!measures) return PyObject_Vectorcall(original, arguments, count, names);

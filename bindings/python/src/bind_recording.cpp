@@ -116,11 +116,11 @@ void bind_adapter_support(py::module_& module) {
       "path_in_package",
       [](std::string_view file) { return py::bytes(std::string(detail::path_in_package(file))); },
       "file"_a);
-  module.def("provide_stacks", &provide_stacks);
+  module.def("enable_stacks", &enable_stacks);
   module.def(
       "hide_frames", [](const py::handle& file) { hide_frames(file.ptr()); }, "file"_a);
   module.def("name_file", &name_file, "file"_a, "name"_a);
-  module.def("withdraw_stacks", &withdraw_stacks);
+  module.def("disable_stacks", &disable_stacks);
   module.def("attach_numpy", [] {
     if (!numpy_adapter::attach()) throw py::error_already_set();
   });

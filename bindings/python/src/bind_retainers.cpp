@@ -28,10 +28,10 @@ void bind_retainers(py::module_& module) {
 
   module.def(
       "walk",
-      [](bool every_profile, const py::handle& passing) {
-        walk::walk_now(every_profile, passing.ptr());
+      [](bool every_profile, const py::handle& exception) {
+        walk::walk_now(every_profile, exception.ptr());
       },
-      "every_profile"_a, "passing"_a = py::none());
+      "every_profile"_a, "exception"_a = py::none());
   module.def("bytes_to_explain", [] { return adapter::bytes_to_explain(false); });
   module.def("take_walk_requests", &walk::take_requests, "take"_a);
   module.def("walk_if_asked", [](const py::args& /*of_collector*/) { walk::walk_if_asked(); });

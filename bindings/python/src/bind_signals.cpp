@@ -1,5 +1,5 @@
-// Calls that a Python signal handler cannot cut in two. Python runs handlers between any two of its
-// own steps, also in a `finally`, so these cannot be written in Python.
+// Calls that a Python signal handler cannot interrupt. Python runs handlers between any two
+// bytecodes, even in a `finally`, so these cannot be written in Python.
 //
 // No object with a destructor is held across a call of the function: at exit, a daemon thread is
 // unwound from there without the GIL.
@@ -39,7 +39,7 @@ struct LatestError {
     error = later;
   }
 
-  // Takes the result of a call that counts only if it failed.
+  // Takes the result of a call that matters only if it failed.
   void check(PyObject* result) {
     if (result == nullptr) take();
     Py_XDECREF(result);

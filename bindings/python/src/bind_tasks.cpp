@@ -20,15 +20,16 @@ std::unique_ptr<TaskSpan> open_in_task(const py::handle& frame, const Arguments&
   adapter::warn(
       "overlapping_scopes",
       "scopes and tags follow coroutines and generators only in CPython 3.10 to 3.14 with "
-      "the GIL: here they also get the bytes of what runs while those are suspended");
+      "the GIL: here they also count code that runs while the coroutine is suspended");
   return nullptr;
 }
 
 void end_in_task(TaskSpan& span) {
-  if (is_recording() && !are_stacks_withdrawn() && span.is_elsewhere()) {
-    adapter::warn("overlapping_scopes",
-                  "a scope or tag was closed outside the coroutine or generator that opened it, "
-                  "and has only that one's bytes: open and close it in one `with`");
+  if (is_recording() && !are_stacks_disabled() && span.is_elsewhere()) {
+    adapter::warn(
+        "overlapping_scopes",
+        "a scope or tag was closed outside the coroutine or generator that opened it, "
+        "and counts only that coroutine's or generator's bytes: open and close it in one `with`");
   }
   span.end();
 }

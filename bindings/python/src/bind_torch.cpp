@@ -46,7 +46,8 @@ class TensorFinder {
                        [&](py::handle each) { return each.ptr() == type; });
   }
 
-  // It owns each value that it is in, since a collection may run finalizers that change them.
+  // Holds a reference to each container while visiting it, since a collection may run finalizers
+  // that change them.
   template <class Visit>
   void for_each_tensor(const py::object& value, const Visit& visit, int depth = kMaxDepth) const {
     PyObject* const raw = value.ptr();

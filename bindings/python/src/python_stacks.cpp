@@ -72,7 +72,7 @@ std::string utf8_of(PyObject* text) {
 
 // Relaxed: a thread that runs new code at an old address took the GIL after the old was freed.
 constinit std::atomic<std::uint64_t> freed_code_objects{0};
-constinit std::atomic<bool> withdrawn{false};
+constinit std::atomic<bool> are_disabled{false};
 destructor free_code_object = nullptr;
 
 // Relaxed: a file's code runs only after this was set, under the GIL.
@@ -89,7 +89,7 @@ bool runs_a_task(const PyThreadState& thread) { return thread.exc_info->previous
 
 // The frames, and not that stack, since they also show who awaits a task that is being cancelled.
 void list_running_tasks(std::vector<detail::TaskId>& running) {
-  if (withdrawn.load(std::memory_order_relaxed)) return;
+  if (are_disabled.load(std::memory_order_relaxed)) return;
   PyThreadState* const thread = PyGILState_GetThisThreadState();
   if (thread == nullptr || !runs_a_task(*thread)) return;
   walk_frames(*thread, [&](const void* frame, PyCodeObject* code, int /*offset*/) {
@@ -135,14 +135,14 @@ class PythonStacks final : public adapter::StackSource {
 
  private:
   static void walk(auto visit) {
-    if (withdrawn.load(std::memory_order_relaxed)) return;
+    if (are_disabled.load(std::memory_order_relaxed)) return;
     if (PyThreadState* const thread = PyGILState_GetThisThreadState()) walk_frames(*thread, visit);
   }
 };
 
 }  // namespace
 
-bool provide_stacks() {
+bool enable_stacks() {
   if (free_code_object != nullptr) return true;
   // We cannot hold references without the GIL, so we count the code objects that die.
   free_code_object = PyCode_Type.tp_dealloc;
@@ -175,24 +175,24 @@ std::optional<detail::TaskId> task_of(PyFrameObject& frame) {
 }
 
 bool is_in_task() noexcept {
-  return !withdrawn.load(std::memory_order_relaxed) && runs_a_task(*PyThreadState_Get());
+  return !are_disabled.load(std::memory_order_relaxed) && runs_a_task(*PyThreadState_Get());
 }
 
-bool are_stacks_withdrawn() noexcept { return withdrawn.load(std::memory_order_relaxed); }
+bool are_stacks_disabled() noexcept { return are_disabled.load(std::memory_order_relaxed); }
 
-void withdraw_stacks() { withdrawn = true; }
+void disable_stacks() { are_disabled = true; }
 
 }  // namespace opmem::python
 
 #else
 
-bool opmem::python::provide_stacks() { return false; }
+bool opmem::python::enable_stacks() { return false; }
 void opmem::python::hide_frames(PyObject* /*file*/) {}
 
 std::optional<opmem::detail::TaskId> opmem::python::task_of(PyFrameObject& /*frame*/) { return {}; }
 bool opmem::python::is_in_task() noexcept { return true; }
-bool opmem::python::are_stacks_withdrawn() noexcept { return false; }
+bool opmem::python::are_stacks_disabled() noexcept { return false; }
 
-void opmem::python::withdraw_stacks() {}
+void opmem::python::disable_stacks() {}
 
 #endif

@@ -9,7 +9,7 @@ namespace opmem::python {
 
 /// Lets profiles take Python stacks, and returns whether this version of Python allows it. Needs
 /// the GIL.
-bool provide_stacks();
+bool enable_stacks();
 
 /// Leaves out the frames whose code has this very object as its file name. Takes up to six.
 void hide_frames(PyObject* file);
@@ -21,7 +21,7 @@ std::optional<detail::TaskId> task_of(PyFrameObject& frame);
 bool is_in_task() noexcept;
 
 /// The interpreter is about to free its frames.
-void withdraw_stacks();
-bool are_stacks_withdrawn() noexcept;
+void disable_stacks();
+bool are_stacks_disabled() noexcept;
 
 }  // namespace opmem::python

@@ -59,7 +59,7 @@ void ObjectGraph::add_reference(ObjectId to, Link link) {
   objects[to].last_reference = static_cast<std::uint32_t>(references_.size() - 1);
 }
 
-bool ObjectGraph::meet(Part part, void* object, std::size_t owners) {
+bool ObjectGraph::add_part(Part part, void* object, std::size_t owners) {
   constexpr std::array kKinds = {Kind::kTensor, Kind::kStorage, Kind::kNode};
   const std::size_t known = objects.size();
   enter(object, kKinds[static_cast<std::size_t>(part)]);

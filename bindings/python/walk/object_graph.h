@@ -80,7 +80,7 @@ class ObjectGraph final : private ReferenceVisitor {
     TorchObjects::Kind in_torch = TorchObjects::Kind::kOther;
   };
 
-  bool meet(Part part, void* object, std::size_t owners) override;
+  bool add_part(Part part, void* object, std::size_t owners) override;
   void link(void* object, Link link) override;
   void link_to_python(void* object, Link link) override;
   void memory(const adapter::Storage& used) override;

@@ -8,7 +8,7 @@
 
 namespace opmem::walk {
 
-/// Straight from the system and back, so that a walk leaves the program's malloc as it found it.
+/// Maps pages directly, so that a walk leaves the program's malloc heap unchanged.
 template <class T>
 struct PageAllocator {
   using value_type = T;  // NOLINT(readability-identifier-naming)

@@ -27,7 +27,7 @@ struct Group {
 };
 
 // "attempt(): scratch", if the route passes that variable in the traceback of an exception that
-// is being handled. The user can mend such a function, so each variable is a path of its own.
+// is being handled. The user can fix such a function, so each variable is a path of its own.
 std::string failed_calls_variable(const Route& route, const Holders& holders) {
   if ((route.traits & adapter::kBeingHandled) == 0 || route.variable == nullptr) return "";
   const PyCodeObject* const code = frame_in(holders[route.variable->from].python()).code;

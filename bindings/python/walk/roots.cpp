@@ -65,7 +65,7 @@ int detour_of(const std::string& variable) {
 
 }  // namespace
 
-Roots::Roots(ObjectGraph& graph, PyObject* passing)
+Roots::Roots(ObjectGraph& graph, PyObject* raised)
     : graph_(graph), exceptions_(handled_exceptions()) {
   PyObject* const modules = PyImport_GetModuleDict();
   PyObject* module = nullptr;
@@ -75,9 +75,9 @@ Roots::Roots(ObjectGraph& graph, PyObject* passing)
   for (FrameView& frame : running_frames()) add_frame(std::move(frame), true);
 
   std::vector<PyObject*> handled = exceptions_;
-  if (passing != nullptr) {
-    handled.push_back(passing);
-    PyObject* const first = reinterpret_cast<PyBaseExceptionObject*>(passing)->traceback;
+  if (raised != nullptr) {
+    handled.push_back(raised);
+    PyObject* const first = reinterpret_cast<PyBaseExceptionObject*>(raised)->traceback;
     for (auto* entry = reinterpret_cast<PyTracebackObject*>(first);
          entry != nullptr && PyTraceBack_Check(entry); entry = entry->tb_next) {
       auto* const frame = reinterpret_cast<PyObject*>(entry->tb_frame);
@@ -151,7 +151,7 @@ std::vector<Root> Roots::among(const Holders& holders) const {
   }
   for (PyObject* exception : exceptions_) {
     if (const HolderId holder = holders.find(exception))
-      roots.push_back({holder, "sys.exception()", kSealedCost / 2});
+      roots.push_back({holder, "sys.exception()", kOpaqueCost / 2});
   }
   return roots;
 }

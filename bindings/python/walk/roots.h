@@ -7,7 +7,7 @@
 namespace opmem::walk {
 
 /// A path's cost is its root's, plus its steps. The cheapest to a block names it.
-inline constexpr int kSealedCost = 1000;  ///< For entering a graph or a traceback.
+inline constexpr int kOpaqueCost = 1000;  ///< For entering a graph or a traceback.
 inline constexpr int kLibraryCost = 2000;
 
 struct Root {
@@ -21,9 +21,9 @@ struct Root {
 
 class Roots {
  public:
-  /// Enters them in a graph that is not yet complete. The frames in the traceback of `passing`, an
-  /// exception or null, count as running: the program was there a moment ago.
-  Roots(ObjectGraph& graph, PyObject* passing);
+  /// Enters them in a graph that is not yet complete. The frames in the traceback of `raised`,
+  /// an exception or null, count as running: the program was there a moment ago.
+  Roots(ObjectGraph& graph, PyObject* raised);
 
   /// Those that lead to a block.
   std::vector<Root> among(const Holders& holders) const;

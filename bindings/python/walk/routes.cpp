@@ -7,8 +7,9 @@ namespace {
 
 using ObjectKind = ObjectGraph::Kind;
 
-// What a path that reaches this object enters, and need not spell out.
-std::uint8_t seal_at(const ObjectGraph::Object& object, Link link) {
+// The flag for entering a graph or a traceback at this object. A path does not show the steps
+// inside those.
+std::uint8_t opaque_flag_at(const ObjectGraph::Object& object, Link link) {
   if (object.kind == ObjectKind::kNode || link == Link::kSaved) return adapter::kThroughGraph;
   if (object.is_native()) return 0;
   return PyTraceBack_Check(object.python()) ? adapter::kThroughException : 0;
@@ -58,56 +59,56 @@ void Routes::spread_from(std::vector<Root> more) {
 
 void Routes::start(std::uint32_t number) {
   const Root& root = roots[number];
-  const std::uint8_t seal = seal_at(holders_[root.holder], Link::kPython);
+  const std::uint8_t opaque_flag = opaque_flag_at(holders_[root.holder], Link::kPython);
   const bool is_bare = root.text == adapter::kNativePath;
   arrive({.holder = root.holder,
           .reference = static_cast<std::uint32_t>(mixed(~std::uint64_t{0}, number)),
           .owner = root.holder,
-          .cost = root.cost + (seal != 0 ? kSealedCost : 0),
-          .flags = static_cast<std::uint8_t>(root.flags | (is_bare ? 0 : seal)),
+          .cost = root.cost + (opaque_flag != 0 ? kOpaqueCost : 0),
+          .flags = static_cast<std::uint8_t>(root.flags | (is_bare ? 0 : opaque_flag)),
           .reading = root.reading,
-          .is_sealed = seal != 0 || is_bare},
+          .is_opaque = opaque_flag != 0 || is_bare},
          {.root = number, .pattern = mixed(0, root.text), .step = {}}, true);
 }
 
 int Routes::cost_of(const Route& route, const Holders::Edge& edge) const {
-  if (route.is_sealed) return route.cost;
+  if (route.is_opaque) return route.cost;
   const Step step = as_read(edge.step, route.reading);
   return route.cost + (step.kind == Step::Kind::kSilent ? 0 : 1 + step.detour) +
-         (seal_at(holders_[edge.to], edge.link) != 0 ? kSealedCost : 0);
+         (opaque_flag_at(holders_[edge.to], edge.link) != 0 ? kOpaqueCost : 0);
 }
 
 void Routes::extend(Route route, const Holders::Edge& edge) {
   constexpr std::uint32_t kDeepest = 24;  // A linked list's path ends in "...".
   Step step = as_read(edge.step, route.reading);
-  const std::uint8_t seal = seal_at(holders_[edge.to], edge.link);
+  const std::uint8_t opaque_flag = opaque_flag_at(holders_[edge.to], edge.link);
   Segment segment = segments[route.segment];
-  const bool is_spelled = !route.is_sealed && step.kind != Step::Kind::kSilent;
+  const bool is_spelled = !route.is_opaque && step.kind != Step::Kind::kSilent;
   route.cost = cost_of(route, edge);
   route.reading = step.reading;
   if (is_spelled) {
     if (segment.depth == kDeepest) {
       step = {.kind = Step::Kind::kText, .text = "..."};
-      route.is_sealed = true;
+      route.is_opaque = true;
     }
-    // Whatever cuts a tensor also cuts its base and its graph.
+    // Dropping a reference to a tensor also drops the one to its base and its graph.
     if (edge.link != Link::kBase && edge.link != Link::kGradFn)
       route.reference = reference_of(route.owner, step);
     segment = {route.segment, segment.root, segment.depth + 1,
                mixed(segment.pattern, spelled(step, true)), step};
   }
-  const bool names_variable = route.is_sealed
+  const bool names_variable = route.is_opaque
                                   ? step.kind == Step::Kind::kLocal && route.variable == nullptr
                                   : step.kind == Step::Kind::kClosure;
   if (names_variable) route.variable = &edge;
-  if (seal == adapter::kThroughException && !route.is_sealed) {
+  if (opaque_flag == adapter::kThroughException && !route.is_opaque) {
     route.variable = nullptr;
     if (program_.is_being_handled(holders_[edge.from].address))
       route.traits |= adapter::kBeingHandled;
   }
-  if (roots[segment.root].text != adapter::kNativePath) route.flags |= seal;
+  if (roots[segment.root].text != adapter::kNativePath) route.flags |= opaque_flag;
   if (edge.link == Link::kSaved) route.traits |= adapter::kSavedForBackward;
-  route.is_sealed |= seal != 0;
+  route.is_opaque |= opaque_flag != 0;
   if (edge.link != Link::kWrapped && edge.link != Link::kWrapper)
     route.is_behind_view = edge.link == Link::kBase || edge.link == Link::kStorage;
   if (step.kind != Step::Kind::kSilent) {
@@ -127,7 +128,7 @@ bool Routes::is_worth_keeping(Route& route, const Segment& segment) const {
   constexpr int kMostAliases = 3;
   constexpr int kMostRoutes = 6;
   const bool by_reference =
-      route.is_sealed || holders_[route.holder].kind != ObjectKind::kContainer;
+      route.is_opaque || holders_[route.holder].kind != ObjectKind::kContainer;
   int count = 0;
   bool is_repeat = false;
   route.is_alias = false;
@@ -137,7 +138,7 @@ bool Routes::is_worth_keeping(Route& route, const Segment& segment) const {
     const bool is_alias = !by_reference || known.reference == route.reference;
     route.is_alias |= is_alias;
     is_repeat |= is_alias && its.root == segment.root;
-    is_repeat |= its.pattern == segment.pattern && (route.is_sealed || !has_text_key(segment.step));
+    is_repeat |= its.pattern == segment.pattern && (route.is_opaque || !has_text_key(segment.step));
   });
   if (is_repeat) return false;
   return route.is_alias ? count < kMostAliases && route.cost < kLibraryCost : count < kMostRoutes;

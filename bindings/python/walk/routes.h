@@ -28,7 +28,7 @@ struct Route {
   std::uint8_t flags = 0;                   ///< Of adapter::PathFlag.
   std::uint8_t traits = 0;                  ///< Of adapter::PathTrait.
   Reading reading = Reading::kItems;
-  bool is_sealed = false;       ///< It is inside a graph or a traceback, and its path ends there.
+  bool is_opaque = false;       ///< It is inside a graph or a traceback, and its path ends there.
   bool is_behind_view = false;  ///< It has come to a view's base or storage.
   bool is_alias = false;        ///< An earlier route here ends in the same reference.
 };

@@ -13,7 +13,7 @@ constexpr int kGarbageCost = 3 * kLibraryCost;
 using Marks = std::vector<bool>;
 
 Root bare_native_root(HolderId id) {
-  return {id, adapter::kNativePath, kNativeCost + 2 * kSealedCost - 1, adapter::kFromNativeCode};
+  return {id, adapter::kNativePath, kNativeCost + 2 * kOpaqueCost - 1, adapter::kFromNativeCode};
 }
 
 // Moves all that `start` leads to out of `open`, and calls `leave` for each, deepest first.
@@ -50,7 +50,7 @@ bool is_pinned(const Holders& holders, HolderId id, const Marks& alive) {
   return pinned;
 }
 
-// What would be left after any number of collections; or nothing, if that takes long to tell.
+// The objects that survive any number of collections. Empty if that takes too long to compute.
 Marks never_collected(const Holders& holders, Marks alive) {
   constexpr int kMostCollections = 8;
   for (int round = 0; round < kMostCollections; ++round) {
@@ -66,7 +66,8 @@ Marks never_collected(const Holders& holders, Marks alive) {
   return Marks(alive.size());
 }
 
-// The program's own classes say most, then its functions; a dict or a cell says least.
+// Ranks objects for naming a cycle: the program's own classes first, then its functions, and dicts
+// and cells last.
 int interest_in(const ObjectGraph::Object& object) {
   if (object.is_native()) return 0;
   if (PyExceptionInstance_Check(object.python())) return 5;
@@ -75,7 +76,7 @@ int interest_in(const ObjectGraph::Object& object) {
   return PyFunction_Check(object.python()) ? 2 : 1;
 }
 
-// All that leads to an object which nothing else leads to is in its cycles.
+// The cycles around an object that nothing outside them refers to.
 std::vector<HolderId> cycles_around(const Holders& holders, HolderId start, const Marks& open,
                                     std::map<HolderId, const Holders::Edge*>& came_by) {
   std::vector<HolderId> members = {start};

@@ -41,10 +41,10 @@ void add_jax_arrays(ObjectGraph& graph) {
   }
 }
 
-adapter::WalkResult find_paths(PyObject* passing) {
+adapter::WalkResult find_paths(PyObject* exception) {
   const auto graph = std::make_unique<ObjectGraph>();  // Too large for a thread's small stack.
   add_jax_arrays(*graph);
-  const Roots roots(*graph, passing);
+  const Roots roots(*graph, exception);
   graph->complete();
   const Holders holders(*graph);
   Routes routes(holders, roots);
@@ -54,7 +54,7 @@ adapter::WalkResult find_paths(PyObject* passing) {
   return paths_to_blocks(*graph, holders, routes);
 }
 
-void record_walk(WalkOccasion occasion, bool every_profile, PyObject* passing) noexcept {
+void record_walk(WalkOccasion occasion, bool every_profile, PyObject* exception) noexcept {
   if (!knows_interpreter())
     return adapter::warn("no_retainers", "retainers need CPython 3.10 to 3.14, with the GIL");
   if (std::exchange(is_walking, true)) return;
@@ -65,7 +65,7 @@ void record_walk(WalkOccasion occasion, bool every_profile, PyObject* passing) n
       adapter::begin_walk(occasion, every_profile);
       // With no live block, there is no need to look.
       const bool matters = adapter::bytes_to_explain(every_profile) > 0;
-      adapter::end_walk(matters ? find_paths(passing) : adapter::WalkResult{}, every_profile);
+      adapter::end_walk(matters ? find_paths(exception) : adapter::WalkResult{}, every_profile);
     } catch (const std::exception& error) {
       PyErr_Clear();
       const bool ran_out = dynamic_cast<const std::bad_alloc*>(&error) != nullptr;
@@ -75,11 +75,11 @@ void record_walk(WalkOccasion occasion, bool every_profile, PyObject* passing) n
   }
   if (collected) PyGC_Enable();
   is_walking = false;
-  if (torch_objects()) torch_objects()->references.let_go();
+  if (torch_objects()) torch_objects()->references.release_parts();
 }
 
 // The exception of the allocation that has just failed, if Python still has it.
-PyObject* failure_in_hand() {
+PyObject* current_failure() {
   std::vector<PyObject*> candidates = handled_exceptions();
   // At a prompt, that one may be from long ago.
   if (PySys_GetObject("ps1") == nullptr) candidates.push_back(PySys_GetObject("last_value"));
@@ -106,10 +106,10 @@ void request_walk(bool after_failure) noexcept {
 
 }  // namespace
 
-void walk_now(bool every_profile, PyObject* passing) noexcept {
+void walk_now(bool every_profile, PyObject* exception) noexcept {
   walk_if_asked();
-  const bool is_exception = passing != nullptr && PyExceptionInstance_Check(passing);
-  record_walk(WalkOccasion::kPlain, every_profile, is_exception ? passing : nullptr);
+  const bool is_exception = exception != nullptr && PyExceptionInstance_Check(exception);
+  record_walk(WalkOccasion::kPlain, every_profile, is_exception ? exception : nullptr);
 }
 
 void take_requests(bool take) noexcept {
@@ -121,7 +121,7 @@ void walk_if_asked() noexcept {
   const int why = asked.exchange(0, std::memory_order_relaxed);
   if (why == 0 || !takes_requests.load(std::memory_order_relaxed)) return;
   if ((why & kAskedAtFailure) == 0) return record_walk(WalkOccasion::kPlain, false, nullptr);
-  PyObject* const failure = failure_in_hand();
+  PyObject* const failure = current_failure();
   record_walk(failure != nullptr ? WalkOccasion::kFailure : WalkOccasion::kPastFailure, false,
               failure);
 }

@@ -5,11 +5,11 @@
 
 namespace opmem::walk {
 
-/// Walks now. It needs the GIL, keeps it, and runs no Python code. `passing` is null, or an
+/// Walks now. It needs the GIL, keeps it, and runs no Python code. `exception` is null, or an
 /// exception that is leaving the profiled code: see Roots.
-void walk_now(bool every_profile, PyObject* passing) noexcept;
+void walk_now(bool every_profile, PyObject* exception) noexcept;
 
-/// From now on a profile may ask for a walk, which comes at Python's next chance; or no longer.
+/// Enables or disables requests for a walk. A requested walk runs as soon as Python allows.
 void take_requests(bool take) noexcept;
 
 /// Makes the walk that was asked for, if there is one.

@@ -52,7 +52,7 @@ struct PoolEvent {
   std::int64_t segment_change = 0;  ///< Its size: negative when it was released.
 };
 
-/// An allocation failed for good.
+/// An allocation failed, after any retries.
 struct OutOfMemoryEvent {
   std::size_t requested = 0;
   Device device = kCPU;
@@ -128,7 +128,7 @@ inline bool is_reporting() noexcept {
 
 /// These tell this thread's listener and the process-wide ones. With none they cost one branch.
 inline void report_alloc(const AllocEvent& event) noexcept {
-  // Field by field: a compiler copies a whole struct slowly on a path that it takes for rare.
+  // Field by field: the compiler copies a whole struct slowly on a path that it considers cold.
   const auto& [address, size, device, requested, pooled, reused, nested] = event;
   if (is_reporting())
     detail::dispatch(AllocEvent{address, size, device, requested, pooled, reused, nested});

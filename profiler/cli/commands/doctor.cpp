@@ -7,7 +7,7 @@
 
 namespace opmem::cli {
 
-// What there is to try is Python's, so the package does the work. Without it only files can lack.
+// The checks run in Python. Without it, check only the installed files.
 int doctor() {
   const std::filesystem::path checks = fit::program_folder().parent_path() / "_doctor";
   if (exists(checks)) fit::execute(own_python(), {own_python(), checks});

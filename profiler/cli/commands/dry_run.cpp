@@ -81,7 +81,8 @@ std::optional<sandbox::Options> sandbox_options(const SandboxArguments& argument
   }
   sandbox::Options options{{}, arguments.allows_network, hub_command()};
   for (const std::string& given : arguments.writable) {
-    if (given.empty()) throw std::invalid_argument("--allow-write takes a path, not an empty word");
+    if (given.empty())
+      throw std::invalid_argument("--allow-write takes a path, not an empty string");
     fs::path path = fs::weakly_canonical(fs::absolute(given));
     if (!path.has_filename()) path = path.parent_path();
     fmt::print(stderr,

@@ -19,8 +19,8 @@ std::optional<sandbox::Options> sandbox_options(const SandboxArguments& argument
 /// Says what the system refused, and names --no-sandbox.
 std::string unavailable_text(const sandbox::Unavailable& error);
 
-/// Moves what the program wrote into the folder of `-o`, if that is not empty, and says where it
-/// is. A failure is printed, and takes nothing from the run's answer.
+/// Moves the files that the program wrote into the `-o` folder, if there is one, and returns where
+/// they are. A failure is printed, and does not change the run's result.
 std::filesystem::path keep_files_in(const std::string& folder, const sandbox::Effects& effects);
 
 /// A line for the files, and one for each refusal. `kept` is where the files are now, if anywhere.

@@ -25,7 +25,8 @@ struct Followed {
   detail::Follower follower;
   std::optional<Trace> trace;
   std::string error;
-  fs::file_time_type written;  // As of the last read: a later time means another file, if it ended.
+  fs::file_time_type
+      written;  // At the last read. If it changes after the trace ended, the file was replaced.
 };
 
 // The traces beneath some paths, as they come and go.
@@ -36,10 +37,10 @@ class FollowedJob {
   // Returns whether anything has changed.
   bool update() {
     const Found found = find_traces(paths_);
-    // Before the traces are read, so that they are whole if it has ended.
+    // Checked before reading the traces, so that they are complete if the run has ended.
     is_running_ = std::any_of(found.gap_files.begin(), found.gap_files.end(), is_locked);
     has_begun_ |= !found.files.empty() || !found.gap_files.empty();
-    // `opmem run` removes those of helper processes.
+    // `opmem run` deletes the traces of helper processes.
     const std::set<fs::path> files(found.files.begin(), found.files.end());
     bool changed = std::erase_if(files_, [&](auto& each) { return !files.contains(each.first); });
     for (const fs::path& path : files) changed |= update(path);
@@ -107,7 +108,7 @@ class FollowedJob {
   bool is_running_ = false;
 };
 
-// A column for each of the heaviest processes that run, in an order that does not jump.
+// A column for each of the largest running processes, in a stable order.
 std::string live_side_by_side(const FollowedJob& job, std::vector<Trace> traces) {
   constexpr std::size_t kMaxColumns = 8;
   using report::Grid;
@@ -157,8 +158,8 @@ Loaded follow(const std::vector<std::string>& paths,
               const std::function<std::string(const std::vector<Trace>&)>& text_of) {
   using Clock = std::chrono::steady_clock;
   using std::chrono_literals::operator""ms;
-  // The job may have been started in the same breath. After that, a missing path is a slip.
-  const Clock::time_point patience = Clock::now() + 5000ms;
+  // The job may have only just been started. After this deadline, a missing path is an error.
+  const Clock::time_point deadline = Clock::now() + 5000ms;
   const auto is_there = [](const std::string& path) {
     std::error_code ignored;
     return fs::exists(path, ignored);
@@ -169,8 +170,8 @@ Loaded follow(const std::vector<std::string>& paths,
     const Clock::time_point began = Clock::now();
     is_stale |= job.update();
     const bool waits =
-        std::all_of(paths.begin(), paths.end(), is_there) ? !job.has_begun() : began < patience;
-    // One more look: a profile with a schedule goes on in another file.
+        std::all_of(paths.begin(), paths.end(), is_there) ? !job.has_begun() : began < deadline;
+    // Poll once more: a profile with a schedule continues in another file.
     if (!std::exchange(ran, job.is_running()) && !ran && !waits) break;
     if (is_stale && ran && screen.is_due()) {
       const std::vector<Trace> traces = job.traces();

@@ -49,7 +49,7 @@ void FollowScreen::show(const std::string& text) {
     const Clock::time_point now = Clock::now();
     next_ = now + std::min<Clock::duration>((now - began_) / 10, std::chrono::minutes(1));
   } else {
-    // A line that wraps, or that scrolls away, could not be taken back.
+    // A line that wraps or scrolls off the screen could not be erased later.
     std::string fitted = erasure_of(std::exchange(lines_, 0));
     std::istringstream lines(text);
     for (std::string line; lines_ + 1 < window->ws_row && std::getline(lines, line); ++lines_) {

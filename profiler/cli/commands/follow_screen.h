@@ -1,4 +1,5 @@
-// Shows one text after another: in place on a terminal, and else in turn, ever less often.
+// Shows successive reports: redrawn in place on a terminal, otherwise appended at growing
+// intervals.
 #pragma once
 
 #include <chrono>
@@ -9,7 +10,8 @@ namespace opmem::cli {
 /// It changes no mode of the terminal, so a signal may end the program at any time.
 class FollowScreen {
  public:
-  /// Whether it is time for another text. A log gets one for each tenth of its age, or each minute.
+  /// Whether to show another report. In a log, the interval is a tenth of the time so far, up to a
+  /// minute.
   bool is_due() const;
   void show(const std::string& text);
   /// Makes room for the closing report.
@@ -21,7 +23,7 @@ class FollowScreen {
   Clock::time_point began_ = Clock::now();
   Clock::time_point next_ = began_;
   std::string shown_;
-  std::size_t lines_ = 0;  // Those on the terminal that are ours.
+  std::size_t lines_ = 0;  // How many lines of the terminal we have drawn.
 };
 
 }  // namespace opmem::cli

@@ -80,7 +80,7 @@ void set_environment(const RunArguments& arguments, const fs::path& folder) {
     fit::use_virtual_gpu(fit::machine_named(*arguments.virtual_gpu, "--virtual-gpu"));
 }
 
-// As a shell's word that no command takes for an option.
+// Quotes a path for a shell, so that it cannot be mistaken for an option.
 std::string shell_word(const std::string& path) {
   std::string word = path.starts_with('-') ? "./" + path : path;
   const auto is_plain = [](char c) {
@@ -135,7 +135,8 @@ std::string closing_report(const std::vector<Trace>& traces, const Ending& endin
   text += effects;
   if (traces.empty()) {
     return text +
-           "opmem: no trace was recorded. It takes Python with NumPy, PyTorch or JAX (without -I, "
+           "opmem: no trace was recorded. That needs Python with NumPy, PyTorch or JAX (without "
+           "-I, "
            "-E or "
            "-S), a program linked to opmem, or --heap and a dynamically linked program.\n";
   }

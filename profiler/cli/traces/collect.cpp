@@ -39,8 +39,9 @@ bool recorded_memory(const Trace& trace) {
          });
 }
 
-// A helper may fail as an answer, as a probe for a module does. Any other doubt is worth keeping.
-bool has_something_to_tell(const Trace& trace) {
+// A helper's failure may be normal, as when it probes for a module. Any other doubt keeps its
+// trace.
+bool is_worth_keeping(const Trace& trace) {
   const std::string failure = detail::note_of(trace.report, detail::kFailureNote);
   const bool is_answer =
       !failure.empty() &&
@@ -50,7 +51,7 @@ bool has_something_to_tell(const Trace& trace) {
 }
 
 void remove_helpers(std::vector<Trace>& traces) {
-  auto helpers = std::stable_partition(traces.begin(), traces.end(), has_something_to_tell);
+  auto helpers = std::stable_partition(traces.begin(), traces.end(), is_worth_keeping);
   // `check --max-rss` must still see the largest process, unless it is only an interpreter's size.
   constexpr std::int64_t kInterpreter = std::int64_t{128} << 20;
   const auto largest = std::max_element(traces.begin(), traces.end(), [](auto& a, auto& b) {
@@ -70,14 +71,14 @@ Collector::Collector(fs::path folder, bool is_chosen)
     : folder_(std::move(folder)), is_chosen_(is_chosen), earlier_(traces_in(folder_)) {
   const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
   run_id_ = fmt::format("{}-{}", now.count(), own_id());
-  word_ = folder_ / fmt::format("{}-{}{}", host_name(), run_id_, settings::kIncomplete);
-  std::ofstream(word_) << "opmem run has not ended: it is still running, or it was killed\n";
-  lock_for_life(word_);
+  marker_ = folder_ / fmt::format("{}-{}{}", host_name(), run_id_, settings::kIncomplete);
+  std::ofstream(marker_) << "opmem run has not ended: it is still running, or it was killed\n";
+  lock_until_exit(marker_);
 }
 
 std::vector<Trace> Collector::load_ours() const {
   // A helper such as multiprocessing's resource tracker ends just after the command does.
-  const auto patience = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(1);
   std::vector<Trace> traces;
   for (const fs::path& path : traces_in(folder_)) {
     // Other hosts, and other runs on this one, may be writing to the folder.
@@ -88,7 +89,7 @@ std::vector<Trace> Collector::load_ours() const {
       const std::string id = detail::note_of(trace.report, settings::kRunNote);
       if (id != run_id_ && (!id.empty() || trace.has_warning("still_running"))) continue;
       while (trace.has_warning("still_running") && !recorded_memory(trace) &&
-             std::chrono::steady_clock::now() < patience) {
+             std::chrono::steady_clock::now() < deadline) {
         std::this_thread::sleep_for(std::chrono::milliseconds(10));
         trace = load_trace(path);
       }
@@ -100,7 +101,7 @@ std::vector<Trace> Collector::load_ours() const {
   return traces;
 }
 
-void Collector::name_unprofiled() const {
+void Collector::mark_unprofiled() const {
   const std::set<fs::path> files = traces_in(folder_);
   for (const detail::WatchedChild& child : watch_.children()) {
     const std::string stem = fmt::format("{}-{}", host_name(), child.pid);
@@ -119,7 +120,8 @@ void Collector::name_unprofiled() const {
   }
 }
 
-std::string Collector::untold(const std::vector<Trace>& traces, const Ending& ending) const {
+std::string Collector::incomplete_reason(const std::vector<Trace>& traces,
+                                         const Ending& ending) const {
   if (ending.status == 0) {
     return traces.empty() && has_earlier_traces() ? "a run recorded no trace" : "";
   }
@@ -135,14 +137,14 @@ std::string Collector::untold(const std::vector<Trace>& traces, const Ending& en
 
 std::vector<Trace> Collector::collect(const Ending& ending) const {
   std::vector<Trace> traces = load_ours();
-  if (is_chosen_ || !traces.empty()) name_unprofiled();
+  if (is_chosen_ || !traces.empty()) mark_unprofiled();
   remove_helpers(traces);
   sort_heaviest_first(traces);
-  if (const std::string cause = untold(traces, ending); !cause.empty()) {
-    std::ofstream(word_) << cause << '\n';
+  if (const std::string cause = incomplete_reason(traces, ending); !cause.empty()) {
+    std::ofstream(marker_) << cause << '\n';
   } else {
     std::error_code ignored;
-    fs::remove(word_, ignored);
+    fs::remove(marker_, ignored);
   }
   return traces;
 }

@@ -1,4 +1,5 @@
-// Gathers the traces of one `opmem run`, and leaves word in their folder of what they do not show.
+// Gathers the traces of one `opmem run`, and writes *.incomplete files for the processes that they
+// miss.
 #pragma once
 
 #include <opmem/detail/child_watch.h>
@@ -25,14 +26,14 @@ class Collector {
  private:
   std::vector<Trace> load_ours() const;
   /// Leaves a file for each process that loaded a framework and has no trace.
-  void name_unprofiled() const;
+  void mark_unprofiled() const;
   /// Why the traces are not the whole run, if they do not say so themselves.
-  std::string untold(const std::vector<Trace>& traces, const Ending& ending) const;
+  std::string incomplete_reason(const std::vector<Trace>& traces, const Ending& ending) const;
 
   std::filesystem::path folder_;
   bool is_chosen_;
   std::string run_id_;
-  std::filesystem::path word_;
+  std::filesystem::path marker_;
   std::set<std::filesystem::path> earlier_;
   detail::ChildWatch watch_;
 };

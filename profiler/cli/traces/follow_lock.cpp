@@ -10,10 +10,10 @@
 
 namespace opmem::cli {
 
-void lock_for_life(const std::filesystem::path& file) {
+void lock_until_exit(const std::filesystem::path& file) {
   const int opened = open(file.c_str(), O_RDWR | O_CLOEXEC);
   if (opened < 0) return;
-  // A follower holds it for an instant when it looks. The run must never wait long for one.
+  // `--follow` holds the lock briefly when it polls. The run must never wait long for that.
   for (int tries = 0; tries < 10 && flock(opened, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
        ++tries) {
     usleep(1000);

@@ -6,7 +6,7 @@
 namespace opmem::cli {
 
 /// Locks a file until this process ends, however it does. The command does not inherit the lock.
-void lock_for_life(const std::filesystem::path& file);
+void lock_until_exit(const std::filesystem::path& file);
 
 bool is_locked(const std::filesystem::path& file);
 

@@ -1,4 +1,4 @@
-// What the commands ask of every process. It is small, so a gate can hold thousands.
+// A small summary of one trace, so that `opmem check` can hold thousands in memory.
 #pragma once
 
 #include <opmem/options.h>

@@ -17,7 +17,7 @@ struct Run {
   std::int64_t started = 0;  // In nanoseconds since 1970; 0 if unknown.
   std::size_t number = 0;    // From 1, the oldest.
 
-  /// No rank counts only if it is all that there is: a launcher has none.
+  /// Includes "no rank" only if no process has a rank, since a launcher has none.
   std::set<Rank> ranks() const;
   /// "run 2 (2025-01-31 09:30:00, python train.py)".
   std::string label() const;

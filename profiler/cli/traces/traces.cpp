@@ -41,7 +41,7 @@ class ProgressLine {
 
  private:
   std::string name_;
-  // Shared by all files: many short reads make a long one too.
+  // Shared by all files, so that loading many small ones also shows progress.
   static inline std::chrono::steady_clock::time_point next_ =
       std::chrono::steady_clock::now() + std::chrono::milliseconds(300);
   bool shown_ = false;
@@ -129,7 +129,7 @@ class Search {
 };
 
 // As `gzip --keep` leaves them.
-bool is_packed_copy(const Trace& trace, const std::set<fs::path>& earlier) {
+bool is_compressed_copy(const Trace& trace, const std::set<fs::path>& earlier) {
   const fs::path plain = fs::path(trace.path).replace_extension();
   return trace.path.extension() == ".gz" && earlier.contains(plain) &&
          load_trace(plain).report.json() == trace.report.json();
@@ -145,7 +145,7 @@ void for_each_trace(const std::vector<std::string>& paths,
   for (const fs::path& file : files) {
     try {
       Trace trace = load(file);
-      if (!is_packed_copy(trace, read)) visit(std::move(trace));
+      if (!is_compressed_copy(trace, read)) visit(std::move(trace));
       read.insert(file);
     } catch (const Error& error) {
       if (read.empty() && &file == &files.back()) throw;

@@ -20,7 +20,7 @@ Trace trace_of(const std::filesystem::path& path, const Report& report);
 /// Shows progress on a terminal if it takes long. Throws Error.
 Trace load_trace(const std::filesystem::path& path);
 
-/// What kept a part of the given paths from being read.
+/// Why some of the given paths could not be read.
 struct Omissions {
   bool complete = true;  // False if a file could not be read, which has been said on stderr.
   std::vector<std::string> gaps;  // What the folders' *.incomplete files say, ready to print.

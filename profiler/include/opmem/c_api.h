@@ -73,7 +73,7 @@ OPMEM_API void opmem_on_free_range(const void* address, size_t size, int device)
    a negative `segment_change`, went. */
 OPMEM_API void opmem_on_pool(const void* pool, int device, size_t in_use, size_t reserved,
                              const void* segment, int64_t segment_change);
-/* An allocation has failed for good. The profile prints who holds the memory. */
+/* An allocation has failed, after any retries. The profile prints who holds the memory. */
 OPMEM_API void opmem_on_out_of_memory(size_t requested, int device);
 
 OPMEM_API void opmem_step(void);

@@ -81,9 +81,8 @@ struct OPMEM_API MemoryView {
   Breakdown phases;
   /// On the CPU this is of the sampled instant nearest to the view's, which `allocated` shows.
   Reconciliation reconciliation;
-  /// For the CPU's peak: the process's highest resident set, less what it held at the start,
-  /// imports, the profiler and this peak. Signed, and unknown unless the process set its record
-  /// during the profile.
+  /// For the CPU's peak: peak RSS minus RSS at the start, imports, the profiler and this peak.
+  /// Signed. Unknown unless the process reached its peak RSS during the profile.
   std::optional<std::int64_t> peak_rss_gap;
   /// The view on one screen.
   std::string text;

@@ -59,7 +59,7 @@ class BytesMatcher : public OPMEM_DETAIL_MATCHER_BASE<Report> {
     }
     if (verdict_.misses.empty())
       text += (assertion_.device ? " on " + assertion_.device->str() : "") + scope;
-    for (const std::string& cause : verdict_.doubts) text += " (cannot be told: " + cause + ")";
+    for (const std::string& cause : verdict_.doubts) text += " (inconclusive: " + cause + ")";
     return text;
   }
 

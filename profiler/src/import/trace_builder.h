@@ -79,7 +79,8 @@ class TraceBuilder final : trace::ChunkSupply {
   static constexpr std::size_t kMaxDepth = 512;
 
   ThreadWriter& add_thread();
-  /// `source` is the kind of file, and `lacks` has what a trace of our own would have besides.
+  /// `source` is the kind of file, and `lacks` lists what it is missing compared with an opmem
+  /// trace.
   trace::Snapshot finish(std::string_view source, const std::vector<std::string>& lacks);
 
  private:

@@ -18,7 +18,7 @@ struct Reading {
   std::int64_t ns = 0;
 };
 
-// Both clocks at one instant. The tightest of a few tries is the one that nothing interrupted.
+// Reads both clocks together. Takes the quickest of a few tries, which nothing interrupted.
 Reading read_both() {
   Reading best;
   auto tightest = std::numeric_limits<std::int64_t>::max();

@@ -27,7 +27,7 @@ std::string command_line_of(std::int64_t process);
 
 class Descendants {
  public:
-  /// Those that live now. One that lost its parent is among them if an earlier call had found it.
+  /// The live descendants. An orphan is included if an earlier call had found it.
   std::vector<std::int64_t> list();
 
  private:

@@ -39,9 +39,10 @@ struct stat status(int descriptor) {
   return result;
 }
 
-// Programs count on getting the lowest free number, and scripts pick round ones, which bash does
-// not take over from us. So ours is the last free one under the limit. The cap keeps the kernel's
-// table small, as each fork copies it. Gives -1 rather than the number of a standard stream.
+// Moves a descriptor to the highest free number under the limit. Programs expect to get the lowest
+// free number, and scripts pick round ones, which bash will not take over from us. The cap keeps
+// the kernel's table small, as each fork copies it. Returns -1 rather than the number of a standard
+// stream.
 int moved_up(int descriptor) {
   constexpr rlim_t kCap = 4096;
   rlimit limit{};
@@ -90,18 +91,18 @@ File File::open(const std::filesystem::path& path) {
   File file(open_to_read(path), {});
   const mode_t mode = status(file.descriptor_).st_mode;
   if (!S_ISREG(mode)) fail(S_ISDIR(mode) ? EISDIR : ESPIPE);
-  if (is_packed(file.descriptor_)) {
-    file.unpacked_ = unpack(file.descriptor_);
+  if (is_compressed(file.descriptor_)) {
+    file.unpacked_ = decompress(file.descriptor_);
     file.close();
   } else if (is_scarce(file.descriptor_)) {
-    file.parked_ = std::filesystem::absolute(path);
+    file.reopen_path_ = std::filesystem::absolute(path);
     file.close();
   }
   return file;
 }
 
 File File::reopen() const {
-  File file(open_to_read(parked_), {});
+  File file(open_to_read(reopen_path_), {});
   if (file.identity_ != identity_) fail(ESTALE);
   return file;
 }
@@ -115,7 +116,7 @@ File File::create(const std::filesystem::path& path) {
     fail(EMFILE);
   }
   File file(descriptor, std::filesystem::absolute(path));
-  // Where the file system has no locks, readers take the writer for dead, and say so.
+  // On a file system with no locks, readers assume that the writer has died, and warn.
   flock(file.descriptor_, LOCK_EX | LOCK_NB);
   return file;
 }
@@ -127,7 +128,7 @@ File::File(File&& other) noexcept
     : descriptor_(other.descriptor_.exchange(-1)),
       identity_(std::move(other.identity_)),
       created_(std::move(other.created_)),
-      parked_(std::move(other.parked_)),
+      reopen_path_(std::move(other.reopen_path_)),
       unpacked_(std::move(other.unpacked_)) {}
 
 bool File::is_ours(int descriptor) const noexcept {
@@ -149,11 +150,11 @@ int File::descriptor() const {
 
 std::uint64_t File::size() const {
   if (unpacked_.mapping) return unpacked_.bytes.size();
-  return parked_.empty() ? status(descriptor()).st_size : reopen().size();
+  return reopen_path_.empty() ? status(descriptor()).st_size : reopen().size();
 }
 
 std::size_t File::read(std::uint64_t offset, std::span<std::byte> into) const {
-  if (!parked_.empty()) return reopen().read(offset, into);
+  if (!reopen_path_.empty()) return reopen().read(offset, into);
   if (unpacked_.mapping) {
     const std::span rest = unpacked_.bytes.subspan(std::min(offset, size()));
     const std::size_t count = std::min(rest.size(), into.size());
@@ -204,7 +205,7 @@ std::shared_ptr<void> File::map(std::uint64_t offset, std::size_t size) const {
 
 bool File::has_writer() const noexcept {
   try {
-    if (!parked_.empty()) return reopen().has_writer();
+    if (!reopen_path_.empty()) return reopen().has_writer();
   } catch (const std::exception&) {
     return false;  // The next read says what is wrong.
   }

@@ -44,7 +44,7 @@ class File {
  private:
   File(int descriptor, std::filesystem::path created);
 
-  /// Opens the file that `parked_` names, and checks that it is still this one.
+  /// Opens the file that `reopen_path_` names, and checks that it is still this one.
   File reopen() const;
   bool is_ours(int descriptor) const noexcept;
   /// The profiled program may close our descriptor, and give its number to a file of its own. A
@@ -54,9 +54,9 @@ class File {
   mutable std::atomic<int> descriptor_;               // Orders nothing.
   std::pair<std::uint64_t, std::uint64_t> identity_;  // The device and the inode.
   std::filesystem::path created_;
-  // A file for reading that has one of these holds no descriptor.
-  std::filesystem::path parked_;
-  Unpacked unpacked_;
+  // If either of these is set, the file is for reading and holds no descriptor.
+  std::filesystem::path reopen_path_;
+  Decompressed unpacked_;
 };
 
 }  // namespace opmem::os

@@ -45,7 +45,7 @@ class TemporaryFile {
     if (count != std::ssize(bytes)) fail(count < 0 ? errno : ENOSPC);
   }
 
-  Unpacked map() const {
+  Decompressed map() const {
     const std::size_t length = size_ + 1;  // A mapping cannot be empty.
     if (ftruncate(descriptor_, static_cast<off_t>(size_)) != 0) fail(errno);
     void* const pages = mmap(nullptr, length, PROT_READ, MAP_PRIVATE, descriptor_, 0);
@@ -73,16 +73,18 @@ bool is_gzipped(int descriptor) noexcept {
 
 }  // namespace
 
-bool is_packed(int descriptor) noexcept { return is_gzipped(descriptor) || is_zstd(descriptor); }
+bool is_compressed(int descriptor) noexcept {
+  return is_gzipped(descriptor) || is_zstd(descriptor);
+}
 
 // O_NONBLOCK: opening a pipe would otherwise wait for a writer.
-Unpacker::Unpacker(const std::filesystem::path& path) {
+Decompressor::Decompressor(const std::filesystem::path& path) {
   adopt(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
 }
 
-Unpacker::Unpacker(int descriptor) { adopt(fcntl(descriptor, F_DUPFD_CLOEXEC, 0)); }
+Decompressor::Decompressor(int descriptor) { adopt(fcntl(descriptor, F_DUPFD_CLOEXEC, 0)); }
 
-void Unpacker::adopt(int descriptor) {
+void Decompressor::adopt(int descriptor) {
   if (descriptor < 0) throw std::system_error(errno, std::generic_category());
   struct stat status {};
   if (fstat(descriptor, &status) != 0 || !S_ISREG(status.st_mode)) {
@@ -99,12 +101,12 @@ void Unpacker::adopt(int descriptor) {
   is_zstd_ = is_zstd(descriptor);
 }
 
-Unpacker::~Unpacker() {
+Decompressor::~Decompressor() {
   if (packed_ != nullptr) gzclose(packed_);
   if (packed_ == nullptr && descriptor_ >= 0) close(descriptor_);
 }
 
-std::size_t Unpacker::read(std::span<std::byte> into) {
+std::size_t Decompressor::read(std::span<std::byte> into) {
   if (descriptor_ < 0) return 0;
   if (is_zstd_ && !zstd_) zstd_.emplace(descriptor_);
   if (zstd_) return zstd_->read(into);
@@ -123,19 +125,19 @@ std::size_t Unpacker::read(std::span<std::byte> into) {
   return 0;
 }
 
-double Unpacker::share_read() const {
+double Decompressor::share_read() const {
   const auto offset = static_cast<std::uint64_t>(lseek(descriptor_, 0, SEEK_CUR));
   return offset >= size_ ? 1 : static_cast<double>(offset) / static_cast<double>(size_);
 }
 
-Unpacked unpack(int descriptor) {
+Decompressed decompress(int descriptor) {
   TemporaryFile output;
-  Unpacker input(descriptor);
+  Decompressor input(descriptor);
   std::vector<std::byte> piece(std::size_t{1} << 16);
   while (const std::size_t count = input.read(piece)) {
-    if (output.size() + count > kMaxUnpackedBytes) {
-      throw std::runtime_error(
-          fmt::format("it unpacks to more than {} GiB: unpack it first", kMaxUnpackedBytes >> 30));
+    if (output.size() + count > kMaxDecompressedBytes) {
+      throw std::runtime_error(fmt::format("it unpacks to more than {} GiB: unpack it first",
+                                           kMaxDecompressedBytes >> 30));
     }
     output.append(std::span(piece).first(count));
   }

@@ -14,26 +14,26 @@ struct gzFile_s;
 namespace opmem::os {
 
 /// A small file can unpack to fill any disk.
-inline constexpr std::uint64_t kMaxUnpackedBytes = std::uint64_t{2} << 30;
+inline constexpr std::uint64_t kMaxDecompressedBytes = std::uint64_t{2} << 30;
 
-struct Unpacked {
+struct Decompressed {
   std::shared_ptr<void> mapping;
   std::span<const std::byte> bytes;
 };
 
 /// Whether the file's content begins as gzip's or zstd's does.
-bool is_packed(int descriptor) noexcept;
+bool is_compressed(int descriptor) noexcept;
 
 /// Reads a file once, from its start, and unpacks it on the way if it is packed. Methods throw
 /// std::runtime_error.
-class Unpacker {
+class Decompressor {
  public:
-  explicit Unpacker(const std::filesystem::path& path);
+  explicit Decompressor(const std::filesystem::path& path);
   /// Reads through a copy of the descriptor.
-  explicit Unpacker(int descriptor);
-  Unpacker(const Unpacker&) = delete;
-  Unpacker& operator=(const Unpacker&) = delete;
-  ~Unpacker();
+  explicit Decompressor(int descriptor);
+  Decompressor(const Decompressor&) = delete;
+  Decompressor& operator=(const Decompressor&) = delete;
+  ~Decompressor();
 
   /// Returns the bytes read: 0 at the end.
   std::size_t read(std::span<std::byte> into);
@@ -51,6 +51,6 @@ class Unpacker {
 };
 
 /// Unpacks a file into a temporary one that has no name, and maps that. Throws std::runtime_error.
-Unpacked unpack(int descriptor);
+Decompressed decompress(int descriptor);
 
 }  // namespace opmem::os

@@ -15,7 +15,7 @@ namespace {
 struct Termination {
   pid_t process = 0;  // A child inherits the handler, which is not meant for it.
   pid_t sender = 0;
-  bool (*last_words)() noexcept = nullptr;
+  bool (*callback)() noexcept = nullptr;
   struct sigaction earlier {};
   siginfo_t signal{};  // The sender's.
   int tries = 0;
@@ -38,14 +38,14 @@ void on_sigterm(int signal, siginfo_t* info, void* context) {
   constexpr int kMaxTries = 50;
   constexpr long kRetryNs = 200'000;
   constexpr long kPatienceNs = 500'000'000;
-  const Unnoticed unnoticed;
+  const SyscallGuard guard;
   const bool is_retry = termination.tries > 0 && info->si_code == SI_TIMER;
   const bool is_expected = info->si_code == SI_USER && info->si_pid == termination.sender;
   if (!is_retry) termination.signal = *info;
   if ((is_expected || is_retry) && getpid() == termination.process &&
       termination.tries++ < kMaxTries && !terminating.exchange(true) &&
       terminate_after(kPatienceNs)) {
-    const bool done = termination.last_words();
+    const bool done = termination.callback();
     terminating = false;
     if (!done && terminate_after(kRetryNs)) return;
   }
@@ -59,11 +59,11 @@ void on_sigterm(int signal, siginfo_t* info, void* context) {
 
 }  // namespace
 
-void before_termination(std::int64_t sender, bool (*last_words)() noexcept) noexcept {
+void before_termination(std::int64_t sender, bool (*callback)() noexcept) noexcept {
   struct sigaction action {};
   sigaction(SIGTERM, nullptr, &action);
   const bool is_ours = action.sa_sigaction == on_sigterm;
-  termination = {getpid(), static_cast<pid_t>(sender), last_words,
+  termination = {getpid(), static_cast<pid_t>(sender), callback,
                  is_ours ? termination.earlier : action};
   action.sa_sigaction = on_sigterm;
   action.sa_flags = SA_SIGINFO | SA_RESTART | SA_NODEFER;  // So that the timer can interrupt it.

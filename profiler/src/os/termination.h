@@ -4,12 +4,12 @@
 
 namespace opmem::os {
 
-/// Calls `last_words` in a signal handler when the process `sender` sends SIGTERM, and then takes
+/// Calls `callback` in a signal handler when the process `sender` sends SIGTERM, and then takes
 /// the signal's earlier action. If it returns false it is called again shortly. If it blocks, the
 /// action is taken all the same.
-void before_termination(std::int64_t sender, bool (*last_words)() noexcept) noexcept;
+void before_termination(std::int64_t sender, bool (*callback)() noexcept) noexcept;
 
-/// Whether `last_words` is running. It may have interrupted malloc.
+/// Whether `callback` is running. It may have interrupted malloc.
 bool is_terminating() noexcept;
 
 }  // namespace opmem::os

@@ -25,11 +25,11 @@ ThreadExitHook::ThreadExitHook(void (*callback)(void*)) {
 
 void ThreadExitHook::arm(void* value) const noexcept { pthread_setspecific(key_, value); }
 
-Unnoticed::Unnoticed() noexcept : errno_(errno) {
+SyscallGuard::SyscallGuard() noexcept : errno_(errno) {
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state_);
 }
 
-Unnoticed::~Unnoticed() {
+SyscallGuard::~SyscallGuard() {
   pthread_setcancelstate(cancel_state_, nullptr);
   errno = errno_;
 }

@@ -20,12 +20,12 @@ class ThreadExitHook {
 
 /// For system calls that we make inside the program's allocators. While it lives the thread cannot
 /// be cancelled, and afterwards errno is as it was, as free() promises.
-class Unnoticed {
+class SyscallGuard {
  public:
-  Unnoticed() noexcept;
-  Unnoticed(const Unnoticed&) = delete;
-  Unnoticed& operator=(const Unnoticed&) = delete;
-  ~Unnoticed();
+  SyscallGuard() noexcept;
+  SyscallGuard(const SyscallGuard&) = delete;
+  SyscallGuard& operator=(const SyscallGuard&) = delete;
+  ~SyscallGuard();
 
  private:
   int errno_;

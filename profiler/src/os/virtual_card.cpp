@@ -49,7 +49,7 @@ void listen_to_virtual_card(void (*on_unmodelled)(const char* what)) noexcept {
   });
 }
 
-void tell_virtual_card(const void* address, std::size_t bytes) noexcept {
+void report_to_virtual_card(const void* address, std::size_t bytes) noexcept {
   if (virtual_card().reported != nullptr) virtual_card().reported(address, bytes);
 }
 

@@ -17,11 +17,11 @@ class UnreportedCardMemory {
   std::uint64_t mark_ = 0;
 };
 
-/// Has the virtual card tell of memory that it cannot size. In Python, which listens by itself and
-/// names the line, this does nothing.
+/// Registers a callback for memory that the virtual card cannot size. Does nothing in Python, which
+/// has its own callback and names the line.
 void listen_to_virtual_card(void (*on_unmodelled)(const char* what)) noexcept;
 
 /// An allocator has reported these bytes of an accelerator. Needs an UnreportedCardMemory made.
-void tell_virtual_card(const void* address, std::size_t bytes) noexcept;
+void report_to_virtual_card(const void* address, std::size_t bytes) noexcept;
 
 }  // namespace opmem::os

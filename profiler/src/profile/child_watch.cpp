@@ -44,13 +44,14 @@ class ChildWatch::Impl {
  private:
   struct Program {
     os::ProcessStatus first;
-    bool is_older = false;  // Than the watch; or it is the fork of one that is.
+    bool is_older = false;  // It started before the watch, or is a fork of a process that did.
     std::uint64_t first_bytes_read = 0;
     bool has_framework = false;
     std::uint64_t inspected_bytes = 0;  // What it had mapped when its libraries were last read.
   };
 
-  // A short task in memory that is already mapped shows only in its being read from a pipe.
+  // A short task that maps no new memory shows only in the bytes that the worker read from its
+  // pipe.
   static bool has_worked(std::int64_t pid, const Program& program, const os::ProcessStatus& now) {
     const os::ProcessStatus& before = program.first;
     // A worker that waits still wakes now and then, which may be counted as one tick.
@@ -65,7 +66,7 @@ class ChildWatch::Impl {
   void watch() {
     using std::chrono::nanoseconds;
     constexpr nanoseconds kShortestPause = std::chrono::milliseconds(10);
-    constexpr int kShare = 50;  // Each look is followed by a pause of 50 times its cost, if it can.
+    constexpr int kShare = 50;  // Pause for 50 times a scan's cost, if possible.
     const c10_mem::detail::HeapPause pause;
     std::unique_lock lock(mutex_);
     for (nanoseconds wait = kShortestPause;
@@ -74,7 +75,7 @@ class ChildWatch::Impl {
       try {
         look(false);
       } catch (const std::exception&) {
-        // There was no memory, or /proc changed under the scan. The next look tries again.
+        // Out of memory, or /proc changed during the scan. The next scan tries again.
       }
       wait = std::clamp(nanoseconds((os::thread_cpu_ns() - start) * kShare), kShortestPause,
                         4 * kShortestPause);

@@ -44,7 +44,7 @@ Follower::Progress Follower::catch_up() {
       return is_same && !is_restored ? Progress::kNone : Progress::kSome;
     }
   } catch (const trace::FormatError&) {
-    // What a writer changes during a read looks like damage. `load` reports the real kind.
+    // A concurrent write looks like corruption. `load` reports real corruption.
   }
   tail.reset();
   return Progress::kLost;
@@ -65,7 +65,7 @@ void Follower::conclude() {
       return;
     }
   }
-  report_ = load(path_);  // It knows what to make of a trace that is not whole.
+  report_ = load(path_);  // `load` handles an incomplete trace.
 }
 
 void Follower::begin() {

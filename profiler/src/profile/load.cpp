@@ -27,7 +27,7 @@ std::optional<Warning> warning_for(const trace::OpenedFile& file, bool damaged, 
   }
   if (file.ended_early) {
     return Warning{"trace_ended_early",
-                   "the profile went on after the trace could take no more: the figures cover "
+                   "the profile went on after writing the trace had failed: the figures cover "
                    "only the part before that"};
   }
   if (stopped) return std::nullopt;

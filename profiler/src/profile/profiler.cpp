@@ -20,7 +20,7 @@ class Profiler::Impl {
  public:
   explicit Impl(const ProfilerOptions& options)
       : session_(std::make_unique<profile::Session>(profile::checked(options))) {
-    profile::enlist(*session_);
+    profile::register_session(*session_);
   }
   Impl(const Impl&) = delete;
   Impl& operator=(const Impl&) = delete;
@@ -46,12 +46,12 @@ class Profiler::Impl {
 
   Report stop() {
     if (is_inherited()) {
-      if (session_) profile::delist(*session_.release());
+      if (session_) profile::unregister_session(*session_.release());
       return report();
     }
     const std::lock_guard lock(mutex_);
     if (!results_) {
-      profile::delist(*session_);
+      profile::unregister_session(*session_);
       results_ = session_->stop();
       session_.reset();
     }
@@ -69,7 +69,7 @@ class Profiler::Impl {
   std::optional<Report> results_;
 };
 
-// The pauses keep this profile's own memory out of that of `opmem run --heap`.
+// HeapPause keeps this profile's own memory out of the profile of `opmem run --heap`.
 Profiler::Profiler(const ProfilerOptions& options) {
   const c10_mem::detail::HeapPause pause(c10_mem::detail::Unreported::kAllocations);
   impl_ = std::make_unique<Impl>(options);

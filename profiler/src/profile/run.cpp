@@ -47,7 +47,7 @@ std::filesystem::path unused_path(const std::filesystem::path& folder) {
 }
 
 // So that `opmem check` does not take the other traces for the whole run.
-void leave_word(const std::filesystem::path& folder, const char* cause) {
+void mark_incomplete(const std::filesystem::path& folder, const char* cause) {
   if (folder.empty()) return;
   const std::string name = fmt::format("{}-{}", os::host_name(), os::process_id());
   const std::filesystem::path file = folder / (name + settings::kIncomplete);
@@ -59,15 +59,15 @@ void leave_word(const std::filesystem::path& folder, const char* cause) {
 template <class Action>
 void or_tell_user(Action action) noexcept {
   const c10_mem::detail::HeapPause pause;
-  const os::Unnoticed unnoticed;
+  const os::SyscallGuard guard;
   try {
     action();
   } catch (const std::exception& error) {
     std::fprintf(stderr, "opmem: this process is not profiled: %s\n", error.what());
     try {
-      leave_word(setting(settings::kFolder), error.what());
+      mark_incomplete(setting(settings::kFolder), error.what());
     } catch (const std::exception&) {
-      // The line above is all that can be done.
+      // The message on stderr is all that we can give.
     }
   }
 }
@@ -100,13 +100,13 @@ void start(ProfilerOptions options, std::optional<std::size_t> heap_threshold,
   if (heap_threshold) adapter::heap_threshold = *heap_threshold;
   auto session =
       std::make_unique<profile::Session>(profile::checked(std::move(options)), heap_threshold);
-  profile::enlist(*session);
+  profile::register_session(*session);
   is_the_command = setting(settings::kRun).ends_with(fmt::format("-{}", os::parent_process_id()));
   running_session = session.release();
   write_to_run(write_run_notes);
   std::error_code ignored;
   if (!std::filesystem::exists(running_session.load()->options().trace, ignored)) {
-    leave_word(folder, "its trace could not be written");
+    mark_incomplete(folder, "its trace could not be written");
   }
 }
 
@@ -164,7 +164,7 @@ void detail::note_exit(int status) noexcept {
   });
 }
 
-void detail::set_leaving(bool leaving) noexcept {
+void detail::set_exiting(bool leaving) noexcept {
   write_to_run([&](record::Log& log) {
     if (!leaving) return log.write<trace::Kind::kGoOn>();
     record::sample_cpu(log);
@@ -176,7 +176,7 @@ void detail::set_leaving(bool leaving) noexcept {
 void detail::expect_termination(std::int64_t owner) noexcept {
   os::before_termination(owner, []() noexcept {
     if (is_interrupting()) return false;
-    set_leaving(true);
+    set_exiting(true);
     return true;
   });
 }

@@ -9,8 +9,8 @@ inline constexpr const char* kSwitches = "OPMEM_RUN_OPTIONS";    // See detail::
 inline constexpr const char* kHeapThreshold = "OPMEM_RUN_HEAP";  // In bytes; unset without --heap.
 inline constexpr const char* kMaxTraceBytes = "OPMEM_RUN_MAX_TRACE";
 inline constexpr const char* kRun = "OPMEM_RUN_ID";  // "NANOSECONDS-PID", of `opmem run` itself.
-inline constexpr const char* kCommand = "OPMEM_RUN_COMMAND";  // Its start, if it is long.
-/// If set, a failed allocation is recorded and not printed: `opmem fit` tells of it.
+inline constexpr const char* kCommand = "OPMEM_RUN_COMMAND";  // Truncated if it is long.
+/// If set, a failed allocation is recorded and not printed, as `opmem fit` reports it itself.
 inline constexpr const char* kQuiet = "OPMEM_RUN_QUIET";
 
 // The notes in each trace.

@@ -54,7 +54,7 @@ void adapter::add(Adapter& adapter) {
   all.adapters.push_back(&adapter);
 }
 
-void profile::enlist(Session& session) {
+void profile::register_session(Session& session) {
   Running& all = running();
   const std::lock_guard lock(all.mutex);
   all.sessions.reserve(all.sessions.size() + 1);
@@ -62,7 +62,7 @@ void profile::enlist(Session& session) {
   all.sessions.push_back(&session);
 }
 
-void profile::delist(Session& session) noexcept {
+void profile::unregister_session(Session& session) noexcept {
   Running& all = running();
   const std::lock_guard lock(all.mutex);
   if (std::erase(all.sessions, &session) == 0) return;

@@ -6,7 +6,7 @@
 namespace opmem::profile {
 
 /// Starts every adapter for the session. If one throws, the others are stopped again.
-void enlist(Session& session);
-void delist(Session& session) noexcept;
+void register_session(Session& session);
+void unregister_session(Session& session) noexcept;
 
 }  // namespace opmem::profile

@@ -131,7 +131,7 @@ trace::ChunkSupply::Fresh Session::next_chunk(std::uint32_t stream) {
 void Session::catch_up(bool wait) {
   // Read before the chunks are, so that they hold all that came before these tickets.
   const std::uint64_t limit = recording_.next_ticket();
-  if (std::exchange(state_is_torn_, true)) {
+  if (std::exchange(state_is_corrupt_, true)) {
     trace::Snapshot retained = store_.retained();
     retained.ticket_limit = limit;
     state_ = replay::restore_checkpoint(retained);
@@ -144,7 +144,7 @@ void Session::catch_up(bool wait) {
     if (!wait || state_.position.ticket >= limit) break;
     std::this_thread::yield();  // A writer is between taking its ticket and publishing it.
   }
-  state_is_torn_ = false;
+  state_is_corrupt_ = false;
   state_bytes_.store(replay::bytes_taken(state_), std::memory_order_relaxed);
 }
 
@@ -166,7 +166,7 @@ void Session::announce_file_failure() {
 bool Session::explain_out_of_memory(bool was_told) {
   const std::lock_guard lock(replay_mutex_);
   catch_up(true);
-  // A loop that retries, or searches for a batch size, is told once.
+  // Print only once for a loop that retries, or that searches for a batch size.
   const replay::Id origin = state_.analyses.failures.kept.back().moment.origin;
   if (explained_failures_.size() >= replay::analyses::Failures::kMost ||
       !explained_failures_.emplace(origin, os::thread_id()).second) {

@@ -63,7 +63,7 @@ class Session final : private record::Sink {
 
   std::mutex replay_mutex_;
   replay::State state_;
-  bool state_is_torn_ = false;  // A replay ran out of memory halfway through a record.
+  bool state_is_corrupt_ = false;  // A replay ran out of memory in the middle of a record.
   std::set<std::pair<replay::Id, std::uint32_t>> explained_failures_;  // Origins and threads.
   std::set<replay::Id> failures_with_holders_;                         // Origins.
   std::atomic<std::int64_t> state_bytes_ = 0;                          // A figure only.

@@ -64,7 +64,8 @@ void adapter::found(const Storage& storage, Role role, std::string_view module) 
   if (storage.address == nullptr || storage.size == 0) return;
   for_each_profiled_log([&](Log& log) {
     if (!log.options().with_modules || !log.options().profile_memory) return;
-    // A batch that a one-thread profile has not seen is more likely a loader thread's than old.
+    // In a one-thread profile, an unseen batch probably came from a loader thread, and is not
+    // preexisting.
     if (role != Role::kInput || log.options().threads == Threads::kAll) {
       log.write<Kind::kFound>(address_of(storage),
                               extent_of(log, storage, storage.borrowed ? Extent::kBorrowed : 0));

@@ -12,14 +12,15 @@ namespace opmem::record {
 /// One stream's ids for names, shapes and stacks. Each is written to the stream on first use.
 class Definitions {
  public:
-  /// The limits for each type of definition, which bound memory when names are ever new.
+  /// The limits for each type of definition. They bound memory when a program keeps making new
+  /// names.
   static constexpr std::size_t kMaxCount = 131'072;
   /// Each frame of a stack that no other shares takes one definition.
   static constexpr std::size_t kMaxStackLinks = 1'048'576;
   static constexpr std::size_t kMaxBytes = std::size_t{16} << 20;
 
-  /// The definition's id, or 0 if it is new and its type is at its limit. What must be said even
-  /// then, such as a warning, may go `past_limit` by a little.
+  /// The definition's id, or 0 if it is new and its type is at its limit. Essential ones, such as
+  /// warnings, may exceed the limit slightly with `past_limit`.
   std::uint32_t intern(const trace::Definition& definition, trace::StreamWriter& writer,
                        bool past_limit = false);
 
@@ -65,7 +66,8 @@ class Definitions {
     return word;
   }
 
-  // By words and inline: for a short name, calls to a hash function and to memcmp cost twice this.
+  // Hashes inline, a word at a time. For a short name, calling a hash function and memcmp costs
+  // twice as much.
   static std::uint64_t key_of(const trace::Definition& definition) {
     std::uint64_t key = trace::mix(definition.head());
     for (const std::int64_t number : definition.numbers) key = trace::mix(key + number);

@@ -87,8 +87,8 @@ inline bool is_writing() noexcept {
   return thread != nullptr && thread->writing.load(std::memory_order_relaxed) % 2 != 0;
 }
 
-/// The C library frees memory after a thread's last exit handler, when nothing would give a state
-/// back to the pool. This does, if that time has come.
+/// Returns this thread's state to the pool if the thread is exiting. The C library frees memory
+/// after the last exit handler, when nothing else would return it.
 void release_if_exiting() noexcept;
 
 /// Starts sending events to `recording`. Throws std::length_error past kMaxProfiles.

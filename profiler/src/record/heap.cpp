@@ -13,7 +13,7 @@ template <Kind K>
 void write_heap_block(const HeapEvent& event, Log& log) {
   // A thread with no scope and no interpreter stack is taken for one of the runtime's workers.
   const std::uint64_t function = log.recording().functions.latest();
-  const bool is_worker = function != 0 && !log.is_in_scope() && !is_interpreting();
+  const bool is_worker = function != 0 && !log.is_in_scope() && !has_interpreter_stack();
   const std::uint32_t serial = is_worker ? log.resume(function) : 0;
   const trace::Extent extent{.size = static_cast<std::int64_t>(event.size),
                              .source = trace::Source::kHeap};
@@ -34,12 +34,12 @@ void write_heap_event(const HeapEvent& event, Log& log) {
     case HeapEvent::Kind::kFree:
       sample_before_free(log);
       return write_heap_block<Kind::kFree>(event, log);
-    case HeapEvent::Kind::kLeaving:
-    case HeapEvent::Kind::kStaying:
+    case HeapEvent::Kind::kExiting:
+    case HeapEvent::Kind::kExecFailed:
       // A child of vfork() shares our memory, but its end is not ours.
       if (os::process_id() != log.recording().process) return;
-      if (event.kind == HeapEvent::Kind::kLeaving) sample_cpu(log);
-      event.kind == HeapEvent::Kind::kLeaving ? log.write<Kind::kStop>() : log.write<Kind::kGoOn>();
+      if (event.kind == HeapEvent::Kind::kExiting) sample_cpu(log);
+      event.kind == HeapEvent::Kind::kExiting ? log.write<Kind::kStop>() : log.write<Kind::kGoOn>();
   }
 }
 

@@ -37,10 +37,10 @@ inline constinit std::atomic<std::uint64_t> module_era{0};
 
 using FollowedSpans = std::vector<std::shared_ptr<const FollowedSpan>>;
 
-/// The tasks that a thread was running when it last looked, and their open scopes and tags.
+/// The tasks that a thread was running when it last checked, and their open scopes and tags.
 struct SeenTasks {
   std::vector<opmem::detail::TaskId> tasks;  // Innermost first.
-  std::vector<opmem::detail::TaskId> next;   // Room for the next look.
+  std::vector<opmem::detail::TaskId> next;   // Reused by the next check.
   FollowedSpans spans;                       // Outermost first.
   std::uint64_t changes = 0;                 // See span_changes.
 };

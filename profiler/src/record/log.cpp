@@ -20,7 +20,7 @@ using trace::Definition;
 using trace::DefinitionType;
 using trace::Kind;
 
-bool is_interpreting() noexcept {
+bool has_interpreter_stack() noexcept {
   adapter::StackSource* const source = stack_source.load(std::memory_order_acquire);
   return source != nullptr && source->innermost().code != nullptr;
 }
@@ -52,7 +52,7 @@ void Log::suspend(std::uint64_t context, std::uint32_t serial) {
 }
 
 void Log::write_tasks(Labels& labels) {
-  const bool any_is_open = look_at_tasks(labels);
+  const bool any_is_open = refresh_tasks(labels);
   std::size_t kept = 0;
   for (const auto& span : labels.seen.spans) {
     const opmem::detail::ScopeToken& token = span->token;
@@ -91,7 +91,7 @@ std::uint8_t Log::number_of(c10_mem::Device device) {
   for (std::size_t i = 0; i < devices_.size(); ++i) {
     if (devices_[i] == device) return static_cast<std::uint8_t>(i + 1);
   }
-  const os::Unnoticed unnoticed;
+  const os::SyscallGuard guard;
   if (devices_.size() + 1 == trace::Extent::kDevices) devices_.clear();
   const auto number = static_cast<std::uint8_t>(devices_.size() + 1);
   writer_.name_device(number, device.str());
@@ -111,7 +111,7 @@ std::uint32_t Log::site(const Scope& scope, const InputShapes& shapes) {
     }
     const std::uint32_t known = definitions_.last_id();
     const auto id = intern({DefinitionType::kShapedSite, value.pack(), scope.name, shapes.flat()});
-    // The name alone is kept from the start, for the day that its shapes are past the limit.
+    // Also define the bare name now, as a fallback for when the limit on shapes is reached.
     if (id > known) [[unlikely]]
       intern({DefinitionType::kSite, value.pack(), scope.name});
     if (id != 0) return id;

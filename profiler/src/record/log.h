@@ -16,7 +16,7 @@ constexpr bool is_operator(ScopeKind kind) {
 }
 
 /// Whether this thread has an interpreter's stack.
-bool is_interpreting() noexcept;
+bool has_interpreter_stack() noexcept;
 
 /// One thread's part of one recording. When the thread exits, a later one carries the log on, so
 /// that threads which come and go cost nothing lasting.
@@ -114,7 +114,7 @@ class Log {
     if (options().with_stack) write_stack();
   }
 
-  /// Puts the stream at another stack and module than the thread's, until return_to.
+  /// Attributes the next records to this stack and module instead of the thread's, until return_to.
   void visit(std::uint32_t stack, std::string_view module);
   void return_to(std::uint32_t stack);
   std::uint32_t stack() const { return stack_; }
@@ -131,7 +131,7 @@ class Log {
   /// CPU bytes allocated here since the last sample.
   std::size_t unsampled_bytes = 0;
   /// Allocated here, on any device, since the last walk_if_filling.
-  std::size_t bytes_since_look = 0;
+  std::size_t bytes_since_check = 0;
 
  private:
   struct EnteredSpan {
@@ -139,7 +139,8 @@ class Log {
     std::uint32_t serial;
   };
 
-  // A scope's begin and end take no ticket, so a reader could take them for earlier than that end.
+  // Scopes take no ticket, so without one here a reader could order the next scope before an end
+  // that another thread recorded.
   void follow_ends_elsewhere() {
     if (ended_elsewhere_.load(std::memory_order_relaxed) != 0) [[unlikely]]
       write_order();
@@ -173,7 +174,7 @@ class Log {
   Recording& recording_;
   const Labels* labels_ = nullptr;
   std::uint64_t labels_version_ = 0;
-  std::uint64_t no_spans_at_ = 0;  // span_changes, when last no task had an open span.
+  std::uint64_t no_spans_at_ = 0;  // The last span_changes with no span open.
   std::uint32_t stack_ = 0;
   std::uint32_t next_serial_ = 0;
   std::uint32_t open_ = 0;

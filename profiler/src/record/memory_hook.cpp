@@ -36,8 +36,8 @@ void write_alloc(const c10_mem::AllocEvent& event, Log& log) {
     log.write<Kind::kAlloc>(word(event.address), where, event.requested);
   }
   if (event.device.is_cpu()) count_towards_sample(log, event.size);
-  log.bytes_since_look += event.size;
-  if (log.bytes_since_look >= kBytesBetweenLooks) [[unlikely]]
+  log.bytes_since_check += event.size;
+  if (log.bytes_since_check >= kBytesBetweenChecks) [[unlikely]]
     walk_if_filling(log);
 }
 
@@ -53,7 +53,7 @@ void write_free(const c10_mem::FreeEvent& event, Log& log) {
 class MemoryHook final : public c10_mem::MemoryReportingInfo {
   [[gnu::flatten]] void on_alloc(const c10_mem::AllocEvent& event) noexcept override {
     if (event.address == nullptr) return;
-    if (!event.device.is_cpu()) os::tell_virtual_card(event.address, event.size);
+    if (!event.device.is_cpu()) os::report_to_virtual_card(event.address, event.size);
     for_each_profiled_log([&](Log& log) {
       if (log.options().profile_memory) write_alloc(event, log);
     });
@@ -76,7 +76,7 @@ class MemoryHook final : public c10_mem::MemoryReportingInfo {
   void on_heap(const c10_mem::detail::HeapEvent& event) noexcept override { record_heap(event); }
 
   void on_pool(const c10_mem::PoolEvent& event) noexcept override {
-    if (event.segment_change > 0) os::tell_virtual_card(event.segment, event.segment_change);
+    if (event.segment_change > 0) os::report_to_virtual_card(event.segment, event.segment_change);
     for_each_log([&](Log& log) {
       if (!log.options().profile_memory) return;
       log.write<Kind::kPool>(word(event.pool), log.extent(event.in_use, event.device),
@@ -90,7 +90,7 @@ class MemoryHook final : public c10_mem::MemoryReportingInfo {
     for_each_profiled_log([&](Log& log) {
       if (!log.options().profile_memory) return;
       log.sync_place();
-      // Failures take turns, so that the latest in the replay is this thread's own.
+      // Failures are serialized, so that the latest one in the replay is this thread's.
       const std::lock_guard lock(log.recording().failure_mutex);
       log.write<Kind::kOutOfMemory>(log.extent(event.requested, event.device));
       explained = log.recording().sink.explain_out_of_memory(explained) || explained;

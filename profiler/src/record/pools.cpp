@@ -17,7 +17,7 @@ void for_each_memory_log(Write write) noexcept {
 
 void adapter::list_block(const Storage& block) noexcept {
   for_each_memory_log([&](record::Log& log) {
-    // To a profile of one thread, the others' blocks would pass for old ones.
+    // In a one-thread profile, other threads' blocks would look preexisting.
     if (log.options().threads != Threads::kAll) return;
     const auto address = reinterpret_cast<std::uintptr_t>(block.address);
     const trace::Word extent = log.extent(block.size, block.device, trace::Extent::kListed);

@@ -20,10 +20,11 @@ class Log;
 /// What a recording needs from its profile.
 class Sink : public trace::ChunkSupply {
  public:
-  /// An allocation has failed and been recorded. Returns whether it is new, and tells the user so,
-  /// unless another profile has.
+  /// Call after recording a failed allocation. Returns whether the failure is new, and prints its
+  /// report unless another profile already has.
   virtual bool explain_out_of_memory(bool was_told) = 0;
-  /// A walk has been recorded. If it shows the cause of a failure, does as the method above.
+  /// Call after recording a walk. If the walk explains a failed allocation, prints that in the same
+  /// way.
   virtual bool explain_walk(bool was_told) = 0;
   /// On all devices. It replays the trace so far.
   virtual std::int64_t live_bytes() = 0;

@@ -7,8 +7,8 @@
 
 namespace opmem::record {
 
-/// The compiled functions that a runtime's workers are running just now. The workers do not say for
-/// whom they allocate, so this tells whose their heap blocks are. Thread-safe.
+/// The compiled functions that are running. A runtime's worker threads do not say which function
+/// they allocate for, so their heap blocks are attributed from this list. Thread-safe.
 class RunningFunctions {
  public:
   /// `context` is a captured scope, and `planned` the sizes that its plan has accounted for.
@@ -18,7 +18,7 @@ class RunningFunctions {
 
   /// The context of the one that began last, or 0.
   std::uint64_t latest() const { return latest_.load(std::memory_order_acquire); }
-  /// Whether a plan has accounted for a block of this size. Each of its sizes serves once.
+  /// Whether a plan has accounted for a block of this size. Each planned size matches only once.
   bool take_planned(std::size_t size);
 
  private:

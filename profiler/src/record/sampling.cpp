@@ -14,8 +14,8 @@ trace::Word figure(Log& log, std::optional<std::int64_t> bytes, c10_mem::Device 
   return log.extent(bytes.value_or(0), device, flags | (bytes ? 0 : Extent::kUnknown));
 }
 
-// The high-water mark as our last burst left it, and the program's before that. Relaxed: a race
-// only makes one sample take the mark as it is.
+// Peak RSS after our last scan, and the program's own peak before that scan. Relaxed: a race only
+// makes one sample use the uncorrected peak.
 constinit std::atomic<std::int64_t> high_after_burst{-1};
 constinit std::atomic<std::int64_t> high_before_burst{-1};
 
@@ -27,18 +27,18 @@ std::int64_t programs_high(const os::Resident& resident) {
 
 }  // namespace
 
-void begin_own_burst() {
-  const os::Unnoticed unnoticed;
+void begin_own_scan() {
+  const os::SyscallGuard guard;
   high_before_burst.store(programs_high(os::resident_bytes()), std::memory_order_relaxed);
 }
 
-void end_own_burst() {
-  const os::Unnoticed unnoticed;
+void end_own_scan() {
+  const os::SyscallGuard guard;
   high_after_burst.store(os::resident_bytes().high.value_or(-1), std::memory_order_relaxed);
 }
 
 void sample_cpu(Log& log, int flags) {
-  const os::Unnoticed unnoticed;
+  const os::SyscallGuard guard;
   const os::Resident resident = os::resident_bytes();
   const auto [now, high, anonymous] = resident;
   const std::optional<os::MallocBytes> heap = os::malloc_bytes();
@@ -56,7 +56,7 @@ void sample_cuda(Log& log, c10_mem::Device device) {
 }
 
 void sample_before_large_free(Log& log, std::size_t size) {
-  // Each time that the size is a record by an eighth, whatever earlier samples have cost.
+  // Always sample a free that is an eighth larger than any before, regardless of the time budget.
   std::atomic<std::size_t>& largest = log.recording().largest_sampled_free;
   if (size - size / 8 <= largest.load(std::memory_order_relaxed)) return sample_within_budget(log);
   largest.store(size, std::memory_order_relaxed);
@@ -65,7 +65,7 @@ void sample_before_large_free(Log& log, std::size_t size) {
 }
 
 void sample_within_budget(Log& log) {
-  constexpr std::int64_t kShare = 400;  // Each sample puts the next off by 400 times its cost,
+  constexpr std::int64_t kShare = 400;  // Each sample delays the next by 400 times its cost,
   constexpr std::int64_t kCreditNs = 200'000'000;  // less this much, which allows short bursts.
   std::atomic<std::int64_t>& debt = log.recording().sampling_debt;
   const std::int64_t start = log.now();

@@ -8,9 +8,10 @@ namespace opmem::record {
 /// Records the resident set and its parts, with these flags of a trace::Extent.
 void sample_cpu(Log& log, int flags = 0);
 
-/// Around work of ours that takes much memory and gives it back, which is not the program's peak.
-void begin_own_burst();
-void end_own_burst();
+/// Call around a scan of ours that briefly uses much memory, so that it does not count as the
+/// program's peak RSS.
+void begin_own_scan();
+void end_own_scan();
 
 /// Records what the driver says this process holds on a CUDA device.
 void sample_cuda(Log& log, c10_mem::Device device);
@@ -26,8 +27,8 @@ inline void count_towards_sample(Log& log, std::size_t size) {
   log.unsampled_bytes += size < kSmall ? size / 32 : size;
 }
 
-/// The first free after a run of allocations ends a local peak, so that is the moment to sample. A
-/// large block may not have been filled by then, so its own free is another.
+/// Samples at the first free after a run of allocations, which ends a local peak. A large block may
+/// not have been written by then, so it is also sampled at its own free.
 inline void sample_before_free(Log& log, std::size_t cpu_size = 0) {
   constexpr std::size_t kWorthSampling = std::size_t{1} << 20;
   if (cpu_size >= kWorthSampling) [[unlikely]]

@@ -27,7 +27,7 @@ void sample_step(Log& log, StepKind kind) {
       samples.spent_ns.load(std::memory_order_relaxed) > kCreditNs + log.now() / kShare) {
     return;
   }
-  const os::Unnoticed unnoticed;
+  const os::SyscallGuard guard;
   const std::int64_t start = os::thread_cpu_ns();
   if (const auto anonymous = os::resident_bytes().anonymous) {
     const std::int64_t programs = *anonymous - log.recording().sink.own_bytes();
@@ -45,7 +45,7 @@ void sample_private_memory(Log& log, bool forced) {
       (!forced && log.now() < samples.next_private_ns.load(std::memory_order_relaxed))) {
     return;
   }
-  const os::Unnoticed unnoticed;
+  const os::SyscallGuard guard;
   const std::int64_t start = os::thread_cpu_ns();
   if (const std::optional<os::PrivateBytes> bytes = os::private_bytes())
     log.write<trace::Kind::kPrivate>(bytes->unshared, bytes->anonymous, bytes->touched);
@@ -67,7 +67,7 @@ void adapter::begin_call(std::string_view name) noexcept {
 
 void adapter::count_compilation(std::string_view name) noexcept {
   record::for_each_profiled_log([&](record::Log& log) {
-    const os::Unnoticed unnoticed;
+    const os::SyscallGuard guard;
     log.sync_place();
     log.write<trace::Kind::kCompiled>(log.text(name), os::resident_bytes().anonymous.value_or(0) -
                                                           log.recording().sink.own_bytes());

@@ -9,7 +9,7 @@ namespace opmem::record {
 
 class Log;
 
-/// What can end a step. Each overrules those before it.
+/// What can end a step. Later kinds take priority.
 enum class StepKind : std::uint8_t { kCall, kOptimizer, kUser };
 
 /// One recording's counts. Races only skew which steps are sampled.
@@ -20,11 +20,11 @@ struct StepSamples {
   bool is_forked = false;  // Set before any other thread writes.
 };
 
-/// After each of the first 64 steps, and 32 times each time that their number doubles.
+/// Samples each of the first 64 steps, then 32 steps for each doubling of the step count.
 void sample_step(Log& log, StepKind kind);
 
-/// In a forked process, records the memory that it no longer shares. That walks its page tables, so
-/// unless it is `forced` it waits for 200 times the cost of the last.
+/// In a forked process, records the memory that it no longer shares. That reads its page tables, so
+/// unless `forced`, samples are 200 times their cost apart.
 void sample_private_memory(Log& log, bool forced);
 
 }  // namespace opmem::record

@@ -46,7 +46,7 @@ Tag::Tag(std::string_view name, const TagOptions& options) noexcept {
   record::Labels& labels = thread->labels;
   try {
     // It goes inside the tags of the tasks that are running now.
-    if (record::span_changes.load(std::memory_order_relaxed) != 0) record::look_at_tasks(labels);
+    if (record::span_changes.load(std::memory_order_relaxed) != 0) record::refresh_tasks(labels);
     labels.tags.push_back({record::unused_id(), std::string(name), options});
     id_ = labels.tags.back().id;
     ++labels.version;
@@ -61,7 +61,7 @@ Tag::~Tag() {
   const c10_mem::detail::HeapPause pause;
   if (record::close_tag(thread->labels, id_)) return;
   adapter::warn("tag_closed_elsewhere",
-                "a tag was closed on another thread than its own, where it stays open");
+                "a tag was closed on a different thread, and stays open on the one that opened it");
 }
 
 Tag detail::scratch_tag(std::string_view file, int line) noexcept {

@@ -69,7 +69,7 @@ void swap_tags(record::Labels& labels, const FollowedSpans& before, const Follow
 
 }  // namespace
 
-bool record::look_at_tasks(Labels& labels) {
+bool record::refresh_tasks(Labels& labels) {
   const c10_mem::detail::HeapPause pause;
   SeenTasks& seen = labels.seen;
   // Acquire: any_span_is_open is then no older than the count.
@@ -121,7 +121,7 @@ bool detail::TaskSpan::is_elsewhere() const noexcept {
   record::Thread* const thread = record::this_thread();
   if (span_ == nullptr || thread == nullptr) return false;
   try {
-    record::look_at_tasks(thread->labels);
+    record::refresh_tasks(thread->labels);
   } catch (const std::bad_alloc&) {
     return false;
   }

@@ -1,5 +1,5 @@
-// Nothing tells us when a task is suspended or resumed. So while any task has an open scope or tag,
-// a thread looks at which tasks it is running before each thing that it records.
+// Nothing notifies us when a task is suspended or resumed. So while any task has an open scope or
+// tag, a thread checks which tasks it is running before each record.
 #pragma once
 
 #include <mutex>
@@ -24,8 +24,8 @@ inline constinit std::atomic<std::uint64_t> span_changes{0};
 /// Guards the open spans. It is taken while writing, so a fork takes it after the threads' lock.
 inline constinit std::mutex spans_mutex;
 
-/// Brings this thread's tags and `seen` up to date. Returns false if no task has an open span, so
-/// that there is no need to look again until span_changes rises.
-bool look_at_tasks(Labels& labels);
+/// Updates this thread's tags and `seen`. Returns false if no task has an open span, so that there
+/// is no need to check again until span_changes rises.
+bool refresh_tasks(Labels& labels);
 
 }  // namespace opmem::record

@@ -13,7 +13,8 @@ constinit std::atomic<adapter::WalkRequest> walk_request{nullptr};
 constinit std::atomic<std::int64_t> walk_began{0};
 constinit std::atomic<std::int64_t> next_affordable_walk{0};
 
-// A walk is followed by this many times its own length without one: under 1%, with its replay.
+// After a walk, wait this many times its duration. That keeps walks and their replay under 1% of
+// the time.
 constexpr std::int64_t kRestPerWalk = 120;
 
 bool is_walk_affordable() {
@@ -37,24 +38,24 @@ void with_pace(record::Log& log, auto is_due) {
   if (lock && is_due(pace)) request(false);
 }
 
-// Brings `pace.live` up to date. That replays the trace, so it rests after finding no new high.
+// Updates `pace.live`. That replays the trace, so it backs off if there is no new high.
 bool look(record::Log& log, record::WalkPace& pace) {
   constexpr std::int64_t kRestNs = 1'000'000;
   constexpr std::int64_t kLeastRise = 64 << 10;
-  if (log.now() < pace.next_look) return false;
+  if (log.now() < pace.next_check) return false;
   pace.live = log.recording().sink.live_bytes();
-  if (pace.live - pace.most_live < kLeastRise) pace.next_look = log.now() + kRestNs;
+  if (pace.live - pace.most_live < kLeastRise) pace.next_check = log.now() + kRestNs;
   pace.most_live = std::max(pace.most_live, pace.live);
   return true;
 }
 
-struct Steepness {
+struct RiseThreshold {
   std::int64_t least_rise;  // Bytes over the last high.
   int highs;
 };
 
 // The first walk does not wait: a leak's holder may be a variable of a short-lived function.
-bool calls_for_walk(record::Rise& rise, std::int64_t level, Steepness steady) {
+bool calls_for_walk(record::Rise& rise, std::int64_t level, RiseThreshold steady) {
   if (rise.highest < 0) rise.highest = level;
   if (level - rise.highest < steady.least_rise) return false;
   rise.highest = level;
@@ -88,14 +89,14 @@ void adapter::set_walk_request(WalkRequest request) noexcept {
 
 void adapter::begin_walk(WalkOccasion occasion, bool every_profile) noexcept {
   walk_began.store(os::monotonic_ns(), std::memory_order_relaxed);
-  record::begin_own_burst();
+  record::begin_own_scan();
   record::for_each_log([&](record::Log& log) {
     if (takes_walks(log, every_profile)) log.write<trace::Kind::kWalk>(occasion);
   });
 }
 
 void adapter::end_walk(const WalkResult& result, bool every_profile) noexcept {
-  record::end_own_burst();
+  record::end_own_scan();
   bool told = false;
   record::for_each_log([&](record::Log& log) {
     if (!takes_walks(log, every_profile)) return;
@@ -116,7 +117,7 @@ std::int64_t adapter::bytes_to_explain(bool every_profile) noexcept {
 }
 
 void record::walk_if_growing(Log& log) {
-  constexpr Steepness kSteady{.least_rise = 64 << 10, .highs = 3};  // Warm-up sets fewer.
+  constexpr RiseThreshold kSteady{.least_rise = 64 << 10, .highs = 3};  // Warm-up sets fewer highs.
   with_pace(log, [&](WalkPace& pace) {
     // The variables that held the blocks during the setup may be long gone.
     const bool is_due = (look(log, pace) && calls_for_walk(pace.by_step, pace.live, kSteady)) ||
@@ -127,14 +128,14 @@ void record::walk_if_growing(Log& log) {
 }
 
 void record::walk_if_resident_grows(Log& log, std::int64_t anonymous_bytes) {
-  constexpr Steepness kSteady{.least_rise = 4 << 20, .highs = 3};
+  constexpr RiseThreshold kSteady{.least_rise = 4 << 20, .highs = 3};
   with_pace(
       log, [&](WalkPace& pace) { return calls_for_walk(pace.resident, anonymous_bytes, kSteady); });
 }
 
 void record::walk_if_filling(Log& log) {
-  constexpr Steepness kSteady{.least_rise = 512 << 10, .highs = 8};
-  log.bytes_since_look = 0;
+  constexpr RiseThreshold kSteady{.least_rise = 512 << 10, .highs = 8};
+  log.bytes_since_check = 0;
   for (const auto& steps : log.recording().step_samples.steps) {
     if (steps.load(std::memory_order_relaxed) != 0) return;
   }
@@ -146,7 +147,7 @@ void record::walk_if_filling(Log& log) {
 }
 
 void record::walk_after_failure(Log& log) {
-  constexpr int kAlwaysExplained = 8;  // A loop that retries without end is paced like steps.
+  constexpr int kAlwaysExplained = 8;  // Later failures are throttled, as steps are.
   const adapter::WalkRequest request = walk_request_for(log);
   if (request == nullptr) return;
   WalkPace& pace = log.recording().walk_pace;

@@ -27,7 +27,8 @@ ChunkStore::ChunkStore(const std::filesystem::path& path, std::uint64_t max_byte
 bool ChunkStore::is_due() const {
   // A checkpoint keeps each stream's open chunk. With more threads than fit, a ring grows.
   const std::size_t room = capacity_ - std::min(streams_.size(), capacity_ * 3 / 4);
-  // It also grows with a huge checkpoint, so that writing those costs each event a constant time.
+  // The ring also grows with a huge checkpoint, so that checkpoints cost amortized constant time
+  // for each event.
   const std::size_t repaid = !writer_ && newer_.bytes ? newer_.bytes->size() / kChunkBytes : 0;
   return opened_since_checkpoint_ >= std::max(room / 2, repaid);
 }

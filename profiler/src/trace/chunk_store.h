@@ -11,8 +11,9 @@ namespace opmem::trace {
 
 /// Owns a running profile's chunks, in a file or in memory, within a size limit. Thread-safe.
 ///
-/// It keeps two checkpoints and every chunk since the older. When half of the room has been used
-/// since the newer, it gives no chunk until it has a third; the chunks before the second then go.
+/// It keeps two checkpoints and every chunk since the older. Once half of the capacity has been
+/// used since the newer, it hands out no chunk until a third is added. Chunks before the second are
+/// then dropped.
 class ChunkStore {
  public:
   /// The room in memory, where there is no file or it has failed.
@@ -35,7 +36,7 @@ class ChunkStore {
   /// The chunks that were ever made outside the file, which stay for reuse. Takes no lock.
   std::int64_t bytes_in_memory() const { return bytes_in_memory_.load(std::memory_order_relaxed); }
 
-  /// Why the file was given up, once.
+  /// Why writing the file failed. Returns it only once.
   std::optional<std::string> take_failure();
   /// No more will be written.
   void finish();

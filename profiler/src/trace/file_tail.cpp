@@ -24,7 +24,8 @@ bool FileTail::read_head(std::uint32_t slot) {
   const bool is_used = commit != 0 && stream < kMaxStreams;
   const bool is_same =
       known.is_used && is_used && known.stream == stream && known.chunk.sequence == sequence;
-  // A chunk that was opened after one checkpoint goes when the next has become the older one.
+  // A chunk opened after one checkpoint is reused once the next checkpoint has become the older of
+  // the two.
   if (!is_same) known = {.stream = stream, .is_used = is_used, .kept_until = generation_ + 2};
   known.chunk = {.sequence = sequence, .length = low_half(commit), .slot = slot};
   return is_same;

@@ -31,7 +31,7 @@ ChunkRef FileWriter::open_chunk(Word stream, std::uint64_t sequence) {
   auto chunk = std::static_pointer_cast<Chunk>(file_->map(slot_offset(slot), kChunkBytes));
   free_slots_.pop_back();
 
-  chunk->publish(0, 0);  // Unused while it changes hands.
+  chunk->publish(0, 0);  // Marks it unused while it moves to another stream.
   std::atomic_ref(chunk->stream).store(stream, std::memory_order_release);
   std::atomic_ref(chunk->sequence).store(sequence, std::memory_order_release);
   chunk->publish(0, Checksum(*chunk).value());

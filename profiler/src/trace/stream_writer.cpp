@@ -41,7 +41,7 @@ void StreamWriter::add_to_checksum(std::size_t words) noexcept {
 }
 
 void StreamWriter::begin_chunk() {
-  const os::Unnoticed unnoticed;
+  const os::SyscallGuard guard;
   const ChunkSupply::Fresh fresh = supply_->next_chunk(stream_);
   chunk_ = fresh.chunk;
   checksummed_ = fresh.checksummed;

@@ -214,7 +214,7 @@ def test_a_list_of_events_exports_its_own_slices(ours, theirs, tmp_path):
         return [sorted(each) for each in slices if each["name"] == "aten::mm"]
 
     assert products(ours) == products(theirs) != []
-    with pytest.raises(NotImplementedError, match="no place in time"):
+    with pytest.raises(NotImplementedError, match="no timestamps"):
         ours.key_averages().export_chrome_trace(tmp_path / "rows.json")
 
 

@@ -82,7 +82,7 @@ def export_stacks(
 
 def export_slices(items: list[Any], path: str | os.PathLike[str]) -> None:
     if not all(isinstance(item, _core.Event) for item in items):
-        raise NotRecordedError("rows have no place in time: export events(), or the profile")
+        raise NotRecordedError("rows have no timestamps: export events(), or the profile")
     slices: list[dict[str, Any]] = [
         {"name": event.name, "ph": "X", "ts": event.start, "dur": event.cpu_time_total}
         | {"tid": event.thread, "pid": "CPU functions", "args": {}}

@@ -29,7 +29,7 @@ else:
 
 _HUB = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
 _SENT = ("Accept", "Authorization", "Range", "User-Agent")
-# The first are about one connection. The others would lead the client past us.
+# Hop-by-hop headers, and those that would make the client bypass this proxy.
 _DROPPED = re.compile("connection|keep-alive|transfer-encoding|location|x-xet-.*", re.IGNORECASE)
 _ABOUT_THE_FILE = ("X-Repo-Commit", "X-Linked-Etag", "X-Linked-Size")
 _PATHS_INFO = re.compile("(/api/.*)/paths-info/([^/?]+)")

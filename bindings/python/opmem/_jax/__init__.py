@@ -9,7 +9,7 @@ from opmem import _core, _stacks
 
 
 def prepare() -> None:
-    _stacks.provide()  # Tells the user's files from libraries, and XLA's workers from Python's.
+    _stacks.enable()  # Tells the user's files from libraries, and XLA's workers from Python's.
 
 
 def attach(options: _core.Options) -> Callable[[], None]:

@@ -13,8 +13,8 @@ from typing import Any
 
 from opmem import _core
 from opmem._jax import private
+from opmem._jax.errors import warn_on_error
 from opmem._jax.private import Shard
-from opmem._jax.unobtrusive import unobtrusively
 
 Block = tuple[int, int, str]
 
@@ -148,7 +148,7 @@ class Arrays:
         if id(array) in self._held:
             return
         shards, parts = [], []
-        with unobtrusively:  # An array that cannot be read must not hide those after it.
+        with warn_on_error:  # An array that cannot be read must not hide those after it.
             parts = private.parts_of(array)
             shards = private.shards_of(array, parts)
         with self._lock:

@@ -28,8 +28,8 @@ _numbers = itertools.count(1)
 _this_thread = threading.local()
 
 
-def is_trying() -> bool:
-    """Whether what this thread compiles is ours, and not the program's."""
+def is_compiling_trial() -> bool:
+    """Whether this thread is compiling our donation trial, and not the program's code."""
     return bool(vars(_this_thread))
 
 
@@ -97,11 +97,11 @@ class Donor:
             for each in self._jaxpr.in_avals
         ]
         function = jax.jit(jaxpr_as_fun(self._jaxpr), donate_argnums=leaves)
-        _this_thread.is_trying = True
+        _this_thread.is_compiling_trial = True
         try:
             return function.lower(*shapes).compile().memory_analysis()
         finally:
-            del _this_thread.is_trying
+            del _this_thread.is_compiling_trial
 
 
 class Donations:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from opmem._jax.unobtrusive import unobtrusively
+from opmem._jax.errors import warn_on_error
 
 # By JAX's wrapper of an executable, as XLA's own object takes no weak reference.
 _dumps: weakref.WeakKeyDictionary[Any, bytes] = weakref.WeakKeyDictionary()
@@ -44,14 +44,14 @@ def around_compiler(run: Callable[[], Any], arguments: tuple[Any, ...]) -> Any:
     """For XLA's compiler. JAX has made its cache's key by now, so the options change none."""
     with contextlib.ExitStack() as stack:
         folder = None
-        with unobtrusively:
+        with warn_on_error:
             backend, _, _, options = arguments[:4]
             debug = options.executable_build_options.debug_options
             flags = f"{os.environ.get('XLA_FLAGS')} {options.env_option_overrides}"
             if is_needed(backend.platform) and not debug.xla_dump_to and "xla_dump" not in flags:
                 folder = stack.enter_context(_dumping(debug))
         executable = run()
-        with unobtrusively:
+        with warn_on_error:
             _this_thread.dump = folder and _read(folder)
         return executable
 
@@ -60,7 +60,7 @@ def around_wrapper(run: Callable[[], Any], _: tuple[Any, ...]) -> Any:
     """For the function that calls the compiler, and wraps what it gives."""
     _this_thread.dump = None
     wrapper = run()
-    with unobtrusively:
+    with warn_on_error:
         if dump := vars(_this_thread).pop("dump", None):
             _dumps[wrapper] = dump
     return wrapper

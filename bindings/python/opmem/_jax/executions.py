@@ -14,8 +14,8 @@ import jax
 from opmem import _core
 from opmem._jax import dlpack, donations, private, signature
 from opmem._jax.arrays import Arrays, Block
+from opmem._jax.errors import warn_on_error
 from opmem._jax.roles import FunctionRoles, roles_of
-from opmem._jax.unobtrusive import unobtrusively
 from opmem._signals import came_from_handler
 
 
@@ -44,7 +44,8 @@ class ExecutionWatch:
             _core.hide_frames(function.__code__.co_filename)
         self._functions: weakref.WeakKeyDictionary[Any, _Function] = weakref.WeakKeyDictionary()
         os.register_at_fork(after_in_child=self._renew_locks)
-        # For good: it does nothing between profiles, and JAX walks its listeners with no copy.
+        # Never removed: it does nothing between profiles, and JAX iterates over its listeners
+        # without a copy.
         jax.monitoring.register_event_duration_secs_listener(_count_compilation)
 
     def _renew_locks(self) -> None:
@@ -66,7 +67,7 @@ class ExecutionWatch:
         return self._leave
 
     def _leave(self) -> None:
-        with unobtrusively:
+        with warn_on_error:
             self._donations.settle()
         with self._lock:
             self._donations = donations.Donations() if self._users == 1 else self._donations
@@ -80,9 +81,9 @@ class ExecutionWatch:
 
     def execute(self, call: Any, arguments: tuple[Any, ...], run: Callable[[], Any]) -> Any:
         execution = donor = None
-        with unobtrusively:
+        with warn_on_error:
             self._donations.settle()
-        with unobtrusively:
+        with warn_on_error:
             taken = private.arrays_in(arguments)
             self._arrays.use(taken)
             plan, _, roles, step_name, donor, devices = self._function_of(call)
@@ -104,7 +105,7 @@ class ExecutionWatch:
             results = run()
             execution.launch()
             unused = execution.results()
-            with unobtrusively:
+            with warn_on_error:
                 made = private.arrays_in(results)
                 # On the CPU, the kernels' heap blocks must come while the scope is open.
                 failure = private.wait_for(made) if devices[0] == "cpu" else None
@@ -119,7 +120,7 @@ class ExecutionWatch:
             raise
         finally:
             vars(self._this_thread).pop("execution", None)
-            with unobtrusively:
+            with warn_on_error:
                 for block in execution.results() if unused is None else unused:
                     _core.ArrayBlock(block, True)  # Dies at once.
                 for donated in [array for array in taken if array.is_deleted()]:
@@ -145,10 +146,10 @@ class ExecutionWatch:
         return placed
 
     def transfer(self, sources: Iterable[Any], run: Callable[[], Any]) -> Any:
-        with unobtrusively:
+        with warn_on_error:
             self._arrays.use(private.arrays_in(sources))
         made = run()
-        with unobtrusively:
+        with warn_on_error:
             copies = private.arrays_in(made if isinstance(made, list) else [made])
             shared = {each.ctypes.data for each in sources if hasattr(each, "ctypes")}
             self._arrays.add_copies(copies, shared)
@@ -156,33 +157,33 @@ class ExecutionWatch:
 
     def borrow(self, capsule: object, run: Callable[[], Any]) -> Any:
         shared = set()
-        with unobtrusively:
+        with warn_on_error:
             shared.add(dlpack.address_in(capsule))
         made = run()
-        with unobtrusively:
+        with warn_on_error:
             self._arrays.add_copies([made], shared)
         return made
 
     def delete(self, deleted: Any, run: Callable[[], Any]) -> Any:
-        with unobtrusively:
+        with warn_on_error:
             self._arrays.release_aliases(deleted, only_deleted=False)
         return run()
 
     def split(self, whole: Any, run: Callable[[], Any]) -> Any:
         parts = run()
-        with unobtrusively:
+        with warn_on_error:
             self._arrays.add_parts(parts or (), whole)
         return parts
 
     def share(self, owner: Any, run: Callable[[], Any]) -> Any:
         made = run()
-        with unobtrusively:
+        with warn_on_error:
             self._arrays.add_view(made, owner)
         return made
 
 
 def _count_compilation(event: str, _seconds: float, /, **details: str | int) -> None:
-    if event == private.COMPILED_EVENT and not donations.is_trying():
+    if event == private.COMPILED_EVENT and not donations.is_compiling_trial():
         _core.count_compilation(str(details.get("fun_name", "a function")))
 
 
@@ -223,7 +224,7 @@ def _read_plan(call: Any) -> tuple[_core.Plan, tuple[str, str] | None]:
 
 
 def _explain(name: str, failure: str, device: str) -> None:
-    _core.warn("execution_failed", f"{name} failed: its plan counts, however far it got")
+    _core.warn("execution_failed", f"{name} failed: all its planned buffers still count")
     if size := re.search(r"RESOURCE_EXHAUSTED.*? (\d+) bytes", failure):
         _core.report_out_of_memory(int(size[1]), device)
     elif size := re.search(r"RESOURCE_EXHAUSTED.*? (\d+(?:\.\d+)?)(B|[KMGT]iB)\b", failure):

@@ -17,7 +17,7 @@ from jaxlib import _jax
 
 from opmem import _core
 from opmem._jax import dumps
-from opmem._jax.unobtrusive import UnsupportedDeviceError
+from opmem._jax.errors import UnsupportedDeviceError
 
 COMPILED_EVENT = "/jax/core/compile/backend_compile_duration"
 _COPY = "batched_copy_array_to_devices_with_sharding"
@@ -87,7 +87,7 @@ def patch(watcher: Watcher) -> Callable[[], None]:
         (array.ArrayImpl, "_arrays"): lambda run, args: watcher.split(args[0], run),
         (array.ArrayImpl, "__array__"): lambda run, args: watcher.share(args[0], run),
         (array.ArrayImpl, "delete"): lambda run, args: watcher.delete(args[0], run),
-        # These two close the C++ fast paths, which would pass the first by.
+        # These two disable the C++ fast paths, which would bypass the first patch.
         (pjit, "_get_fastpath_data"): lambda *_: None,
         (stages.Compiled, "__call__"): _call_without_fast_path,
     }
@@ -196,7 +196,7 @@ def read_plan(call: Any) -> _core.Plan:
     assignment = executable.get_compiled_memory_stats().serialized_buffer_assignment_proto
     if not assignment:
         raise ValueError(
-            "on an accelerator, XLA tells of them only as it compiles. Compile inside the "
+            "on an accelerator, XLA reports them only while it compiles. Compile inside the "
             "profile, with no persistent cache and no xla_dump flag"
         )
     module = executable.hlo_modules()[0].as_serialized_hlo_module_proto()

@@ -29,7 +29,7 @@ def prepare() -> None:
         library.address_of("opmem_torch_references"), private.WALKED_CLASSES, private.NODE_CLASSES
     )
     if torch.version.cuda is not None:
-        # For good: torch has no way to detach the hook, which does nothing between profiles.
+        # Never removed: torch cannot detach the hook, which does nothing between profiles.
         private.call_once_cuda_has_started(adapter.opmem_torch_attach_cuda)
 
 

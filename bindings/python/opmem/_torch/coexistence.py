@@ -1,4 +1,4 @@
-"""Takes our reporter off a thread while torch's own profiler, which needs its place, runs there."""
+"""Removes our reporter from a thread while torch.profiler, which needs the same slot, runs."""
 
 from __future__ import annotations
 
@@ -47,8 +47,9 @@ class Coexistence(SharedPatch):
             self._replacements.replace(attribute, functools.partial(_wrap, starts=False))
 
     def _remove(self) -> None:
-        # Only its own thread can take a reporter off. So once a profile has been stopped from
-        # another, the wrappers stay, or torch.profiler could never start on the first again.
+        # Only its own thread can remove a reporter. So if a profile was stopped from another
+        # thread, the wrappers stay. Otherwise torch.profiler could never start on the first thread
+        # again.
         if self._reporter_left_behind:
             return
         for attribute in private.PROFILER_STARTS + private.PROFILER_STOPS:

@@ -11,7 +11,7 @@ from opmem._torch.patches import SharedPatch
 
 
 class CompilationWatch(SharedPatch):
-    """Its hook stays for good, and does nothing between profiles: torch walks them with no copy."""
+    """Its hook is never removed, as torch iterates over the hooks without copying them."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -76,7 +76,8 @@ class Models:
     def learn(self, modules: list[Any]) -> None:
         """Takes every module of the process."""
         trees = []
-        # Another thread, or a module's own kind of table, may fail us: the paths are then shorter.
+        # Another thread, or a module's custom container, may make this fail. The paths are then
+        # shorter.
         try:
             held = {id(child) for each in modules for _, child in private.children_of(each)}
             roots = [each for each in modules if id(each) not in held]

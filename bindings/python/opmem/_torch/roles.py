@@ -69,7 +69,7 @@ class Roles:
                 if id(parameter) not in owners:  # A tied weight belongs to its first owner.
                     owners[id(parameter)] = path
                     entries.append((parameter, _PARAMETER, path))
-        if len(self._owners) > 1_000_000:  # Of models long dead.
+        if len(self._owners) > 1_000_000:  # Mostly from models that have been freed.
             self._owners = {}
         self._owners.update(owners)
         # Only this model's: the process may hold others that the profiled code never touches.

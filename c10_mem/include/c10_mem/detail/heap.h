@@ -14,8 +14,8 @@ struct HeapEvent {
   enum class Kind : std::uint8_t {
     kAlloc,
     kFree,
-    kLeaving,  ///< The process is about to end or exec, with no exit handler.
-    kStaying,  ///< That exec failed.
+    kExiting,     ///< The process is about to end or exec, with no exit handler.
+    kExecFailed,  ///< That exec failed.
   };
 
   Kind kind = Kind::kAlloc;

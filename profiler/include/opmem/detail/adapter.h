@@ -15,7 +15,7 @@
 
 namespace opmem::adapter {
 
-/// Told of each profile, on the thread that starts or stops it. Calls never overlap.
+/// Notified of each profile, on the thread that starts or stops it. Calls never overlap.
 class OPMEM_API Adapter {
  public:
   virtual void start(const ProfilerOptions& options) = 0;
@@ -25,7 +25,7 @@ class OPMEM_API Adapter {
   ~Adapter() = default;
 };
 
-/// Registers an adapter for good, and starts it for the profiles that are running.
+/// Registers an adapter permanently, and starts it for the profiles that are running.
 OPMEM_API void add(Adapter& adapter);
 
 /// Adds a warning to every running profile. A profile keeps the first message of each kind.
@@ -53,7 +53,7 @@ class OPMEM_API StackSource {
  public:
   /// Fills `frames` with this thread's, innermost first, and returns how many.
   virtual std::size_t capture(std::span<Frame> frames) noexcept = 0;
-  /// Tells the innermost frame from all others that are alive, and where it stands. Cheap.
+  /// Identifies the innermost frame and its current instruction. Cheap.
   virtual Frame innermost() noexcept = 0;
   /// Describes a frame that is on this thread's stack.
   virtual FrameInfo describe(const Frame& frame) = 0;
@@ -76,7 +76,7 @@ struct Storage {
   const void* address = nullptr;
   std::size_t size = 0;
   c10_mem::Device device = c10_mem::kCPU;
-  bool borrowed = false;  ///< Its owner is no allocator that we watch, and may hold more around it.
+  bool borrowed = false;  ///< Owned by an unobserved allocator, whose block may be larger.
 };
 
 /// Gives a block its role and module. If the profile has not seen the block, it is older than the
@@ -107,11 +107,12 @@ OPMEM_API void expose(const Storage& storage) noexcept;
 OPMEM_API void link_forward(std::uint64_t link) noexcept;
 OPMEM_API void link_backward(std::uint64_t link) noexcept;
 
-/// This thread waits while others work for it, until the number that this returns is released.
+/// Call when this thread is about to wait for worker threads. Returns an id for `work_for`, valid
+/// until it is released.
 OPMEM_API std::uint64_t delegate() noexcept;
 OPMEM_API void release_delegation(std::uint64_t delegation) noexcept;
-/// Until then, this thread's blocks get that one's scopes, and its tag and stack if they have none.
-/// Rows do not change.
+/// Until the id is released, this thread's blocks get the waiting thread's scopes, and its tag and
+/// stack if they have none. Rows do not change.
 OPMEM_API void work_for(std::uint64_t delegation) noexcept;
 
 /// The numbers are stored in traces.
@@ -120,7 +121,7 @@ enum class Pass : std::uint8_t { kNone = 0, kForward = 1, kInference = 2 };
 /// The pass of a model that this thread runs from now on. A profile's first one ends its setup.
 OPMEM_API void set_pass(Pass pass) noexcept;
 
-/// Around an import, so that what it makes resident is known as such. They must not nest.
+/// Call around an import, so that its resident memory is attributed to imports. They must not nest.
 OPMEM_API void begin_import() noexcept;
 OPMEM_API void end_import() noexcept;
 

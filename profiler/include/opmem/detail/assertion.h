@@ -9,8 +9,8 @@ struct Assertion {
   std::int64_t Totals::*figure = &Totals::peak;
   std::int64_t expected = 0;
   bool is_limit = false;  ///< "At most", as opposed to "exactly".
-  /// With none, a limit or a zero holds for each device, and another figure is of the only one
-  /// used.
+  /// If unset, a limit or a zero applies to each device, and any other figure to the only device
+  /// that was used.
   std::optional<c10_mem::Device> device = {};
   std::optional<std::string> scope = {};
   std::vector<c10_mem::Device> exempt = {};  ///< Devices that have an assertion of their own.
@@ -20,7 +20,7 @@ struct Verdict {
   struct Miss {
     c10_mem::Device device;
     std::int64_t bytes = 0;
-    std::optional<std::size_t> child = {};  ///< An index of the children, if the figure is one's.
+    std::optional<std::size_t> child = {};  ///< Set if the figure is a child process's.
   };
   std::vector<Miss> misses;
   std::vector<std::string> doubts;  ///< Why the figures prove nothing.

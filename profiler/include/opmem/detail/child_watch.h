@@ -21,8 +21,8 @@ struct WatchedChild {
   bool lacks_profiler = false;
 };
 
-/// Looks every 10 ms or so, on a thread of its own. That is far less than importing either takes.
-/// It leaves out the forks of this process and of its new children, which their parents know of.
+/// Polls about every 10 ms on its own thread, far more often than either library can be imported.
+/// It skips forks of this process and of its new children, as their parents track those.
 class OPMEM_API ChildWatch {
  public:
   ChildWatch();

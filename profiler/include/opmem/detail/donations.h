@@ -8,8 +8,8 @@ namespace opmem::adapter {
 /// Whether a profile on this thread records facts: see model_calls.h.
 OPMEM_API bool wants_facts() noexcept;
 
-/// With a function's number after it, the key of a note: the bytes that an execution would
-/// allocate, then the parameters that it would be given for that, between spaces.
+/// The prefix of a note's key, followed by a function's number. The value is the bytes that an
+/// execution would allocate with donation, then the parameters to donate, separated by spaces.
 inline constexpr const char* kDonationNote = "donation.";
 
 }  // namespace opmem::adapter

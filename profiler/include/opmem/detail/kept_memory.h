@@ -13,8 +13,8 @@ struct KeptBlocks {
   std::string function;
   std::int64_t size = 0;
   std::int64_t count = 0;
-  /// The most bytes of temporaries at once: those of the function's call, and those of the test's
-  /// line until it had made the blocks.
+  /// The peak of the temporaries needed to make these blocks: during the function's call, and on
+  /// the test's line until the blocks existed.
   std::int64_t scratch = 0;
 };
 
@@ -31,8 +31,8 @@ class OPMEM_API KeptMemory {
   bool has_made(const std::string& function, std::int64_t size) const {
     return !is_whole_ || made_.contains({function, size});
   }
-  /// The peak had these groups, by index, existed already; with `scratch`, also without their
-  /// temporaries, and those of imports and compilations.
+  /// What the peak would be if these groups had already existed. With `scratch`, it also leaves out
+  /// their temporaries, and those of imports and compilations.
   std::int64_t peak_without(const std::set<std::size_t>& groups, bool scratch) const;
 
  private:
@@ -40,7 +40,7 @@ class OPMEM_API KeptMemory {
   struct Place {
     std::uint32_t test_line = 0;
     bool is_first_use = false;          // Inside an import or a compilation.
-    std::set<std::size_t> groups = {};  // Those whose function's call it is inside.
+    std::set<std::size_t> groups = {};  // The groups whose function is on this stack.
   };
   struct Change {
     std::int64_t bytes = 0;    // Negative for a free.

@@ -14,24 +14,24 @@ OPMEM_API void list_block(const Storage& block) noexcept;
 struct Segment {
   Storage range;
   bool released = false;
-  bool expandable = false;  ///< It joins its like on either side, and may be released in parts.
-  bool listed = false;      ///< It was there already.
+  bool expandable = false;  ///< Merges with adjacent expandable segments, and can shrink.
+  bool listed = false;      ///< The segment existed before the profile.
   std::uint64_t stream = 0;
   std::pair<std::uint64_t, std::uint64_t> pool = {};  ///< PyTorch's id for a private pool.
 };
 OPMEM_API void report_segment(const Segment& segment) noexcept;
 
-/// The parts of a device's cached bytes that a request cannot count on.
+/// The cached bytes on a device that are not available to every request.
 struct PoolParts {
   std::size_t waiting = 0;
   std::size_t in_private_pools = 0;
 
   bool operator==(const PoolParts&) const = default;
 };
-/// `listed`: the totals that were just reported come from asking the pool, and from no change.
+/// `listed`: the totals just reported come from querying the pool, and not from an event.
 OPMEM_API void report_pool_parts(c10_mem::Device device, PoolParts parts, bool listed) noexcept;
 
-/// How things stand as this thread is about to report a failed allocation.
+/// The device's free memory at a failed allocation, which this thread is about to report.
 struct Scarcity {
   std::size_t device_free = 0;
   std::size_t device_total = 0;    ///< 0 if unknown.

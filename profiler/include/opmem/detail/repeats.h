@@ -1,4 +1,4 @@
-// What adapters say of the work that a program repeats, for growth. Private, like adapter.h.
+// How adapters report repeated work, which growth detection uses. Private, like adapter.h.
 #pragma once
 
 #include <opmem/api.h>
@@ -7,8 +7,8 @@
 
 namespace opmem::adapter {
 
-/// This thread is about to run a model or a compiled function. Where nothing else marks steps, the
-/// calls of one of these do. A call inside a module's is passed over.
+/// This thread is about to run a model or a compiled function. If nothing else marks steps, these
+/// calls do. Calls nested in a module's call are ignored.
 OPMEM_API void begin_call(std::string_view name) noexcept;
 
 /// A compiler has just made one more version of a function.

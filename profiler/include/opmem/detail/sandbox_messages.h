@@ -18,7 +18,7 @@ inline constexpr std::string_view kRefused = "refused ";  // HOST, a line break,
 inline constexpr std::string_view kUpload = "upload ";    // WHERE TO, a line break, the LINE
 inline constexpr std::string_view kHello = "hello";
 
-/// Whether a sandbox heard it.
+/// Returns whether a sandbox received it.
 inline bool send(std::string_view kind, std::string_view text = {}) {
   const int error = errno;
   const bool was_heard = access(std::string(kPrefix).append(kind).append(text).c_str(), F_OK) == 0;

@@ -24,7 +24,7 @@ enum PathFlag : std::uint8_t {
   kFromLibrary = 32,
 };
 
-/// What decides a path's remedy, beside its flags.
+/// Properties of a path that, with its flags, select its fix.
 enum PathTrait : std::uint8_t {
   kToNumpy = 1,
   kSavedForBackward = 2,
@@ -51,7 +51,7 @@ struct WalkResult {
     std::uint8_t flags = 0;
   };
 
-  std::vector<Path> paths;  ///< The most telling first.
+  std::vector<Path> paths;  ///< The most informative first.
   std::vector<Hold> holds;
 };
 
@@ -64,7 +64,7 @@ OPMEM_API void set_walk_request(WalkRequest request) noexcept;
 OPMEM_API void begin_walk(WalkOccasion occasion, bool every_profile) noexcept;
 OPMEM_API void end_walk(const WalkResult& result, bool every_profile) noexcept;
 
-/// The live bytes, on all devices, of the fullest profile that such a walk would be for.
+/// The highest live bytes, over all devices, among the profiles that such a walk would serve.
 OPMEM_API std::int64_t bytes_to_explain(bool every_profile) noexcept;
 
 }  // namespace opmem::adapter

@@ -6,7 +6,7 @@ namespace opmem::imports {
 
 bool Input::fill(std::size_t count) {
   constexpr std::size_t kWindow = std::size_t{1} << 16;
-  // Not yet for the first bytes: the file may prove to be one of our own.
+  // No progress for the first read: the file may turn out to be an opmem trace.
   if (filled_ != 0) progress_(file_.share_read());
   std::size_t held = end_ - next_;
   if (held != 0) std::memmove(window_.data(), next_, held);

@@ -49,7 +49,7 @@ class Input {
   [[gnu::noinline]] bool fill(std::size_t count);
   [[noreturn]] void fail_at_end() const;
 
-  os::Unpacker file_;
+  os::Decompressor file_;
   Progress progress_;
   std::vector<char> window_;
   const char* next_ = nullptr;

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "import/parse/json_mender.h"
+#include "import/parse/json_repairer.h"
 #include "import/parse/pickle.h"
 #include "strings/strings.h"
 
@@ -53,7 +53,7 @@ class JsonEvents {
   }
 
   void check_stretch() const {
-    if (input_.offset() - last_scalar_ > JsonMender::kMaxStretch) JsonMender::fail_at_stretch();
+    if (input_.offset() - last_scalar_ > JsonRepairer::kMaxStretch) JsonRepairer::fail_at_stretch();
   }
 
  private:
@@ -84,7 +84,7 @@ class JsonEvents {
   std::uint64_t last_scalar_ = 0;
 };
 
-// The mended bytes, for the parser. All iterators of one input are at the same place.
+// The repaired bytes, for the parser. All iterators of one input are at the same place.
 struct ByteIterator {
   using iterator_category = std::input_iterator_tag;
   using value_type = char;
@@ -100,7 +100,7 @@ struct ByteIterator {
   }
   bool operator==(const ByteIterator& /*end*/) const { return !bytes->has_byte(); }
 
-  JsonMender* bytes;
+  JsonRepairer* bytes;
   const JsonEvents* events;
 };
 
@@ -108,8 +108,8 @@ struct ByteIterator {
 
 void walk_json(Input& input, JsonReader& reader) {
   JsonEvents events(input, reader);
-  JsonMender mender(input);
-  const ByteIterator bytes{&mender, &events};
+  JsonRepairer repairer(input);
+  const ByteIterator bytes{&repairer, &events};
   nlohmann::json::sax_parse(bytes, bytes, &events);
 }
 

@@ -29,7 +29,7 @@ class JsonReader {
   ~JsonReader() = default;
 };
 
-/// Takes what JsonMender does. Throws trace::FormatError.
+/// Takes what JsonRepairer does. Throws trace::FormatError.
 void walk_json(Input& input, JsonReader& reader);
 
 }  // namespace opmem::imports

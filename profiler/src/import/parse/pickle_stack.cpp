@@ -7,7 +7,7 @@ namespace {
 
 constexpr std::size_t kMaxValues = std::size_t{1} << 28;
 
-// Python writes one value that must be kept in 15 bytes or more, and libtorch one in 3.
+// Python spends at least 15 bytes on each value that we must keep, and libtorch at least 3.
 std::size_t room_after(std::uint64_t bytes) {
   constexpr std::size_t kGranted = std::size_t{1} << 20;
   return kGranted + bytes / 2;

@@ -63,8 +63,8 @@ class PickleStack {
   std::vector<std::size_t> marks_;
   std::deque<Value> memo_;
   std::vector<Container> containers_;
-  std::vector<std::size_t> unused_;  // Of those.
-  std::size_t items_ = 0;            // In all of those.
+  std::vector<std::size_t> unused_;  // Indices of the free entries above.
+  std::size_t items_ = 0;            // The total size of the open containers.
 };
 
 }  // namespace opmem::imports

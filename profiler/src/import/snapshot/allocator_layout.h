@@ -7,13 +7,13 @@
 
 namespace opmem::imports {
 
-/// The allocator splits no block of its large pool to leave this much or less.
+/// The allocator does not split a large block if the remainder would be this size or less.
 inline constexpr std::int64_t kMostUnsplit = std::int64_t{1} << 20;
 
 /// A device's segments, or the mapped parts of its expandable ones.
 class Segments {
  public:
-  /// Makes the change that an entry of a segment tells of, or with `undo` the opposite one.
+  /// Applies a segment's event, or with `undo` reverses it.
   void apply(const Entry& entry, bool undo = false);
   void add(const Segment& segment);
 

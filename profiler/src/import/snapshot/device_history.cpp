@@ -85,7 +85,7 @@ class Reconstruction {
     if (entry.action == Action::kAlloc) return allocate(id, entry.address, entry.size, 0);
     if (is_free(entry.action)) return release(id, entry);
     if (entry.action == Action::kOther) return;
-    // Only later releases give an event its pool, so a segment leaves the one that it was put in.
+    // Older PyTorch gives events no pool, so a freed segment leaves the pool that it was added to.
     const bool leaves =
         entry.action == Action::kSegmentFree || entry.action == Action::kSegmentUnmap;
     const Segment* const known = leaves ? segments_.around(entry.address) : nullptr;
@@ -163,7 +163,7 @@ class Reconstruction {
     return held_.emplace(address, Held{last_block(), requested, false}).first;
   }
 
-  // The room behind an older block may have been freed only after it was allocated.
+  // The space after a preexisting block may have been freed only after that block was allocated.
   void settle_size(Place place, bool is_older) {
     DeviceHistory::Block& block = block_at(place);
     const Segment* const segment = segments_.around(block.address);
@@ -194,7 +194,7 @@ class Reconstruction {
     return held_.erase(place);
   }
 
-  // It is gone, though no event has said so.
+  // Frees a block that has no free event.
   Place evict(std::uint32_t id, Place place) {
     history_.mismatches += place->second.waits ? 0 : 1;
     return drop(id, place);

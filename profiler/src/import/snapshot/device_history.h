@@ -14,7 +14,7 @@ struct Change {
     kFree,
     kFreeAndWait,  // It is not used again until other streams are done with it,
     kEndWait,      // which is now.
-    kAsListed,     // Not a block's: the entry says it all.
+    kAsListed,     // Not about a block: the entry has all the details.
   };
 
   std::uint32_t entry;  // Gives the time and the stack.

@@ -36,7 +36,7 @@ class PoolWriter {
   PoolSums sums_;
   std::int64_t waiting_ = 0;
   std::int64_t private_free_ = 0;
-  std::pair<std::int64_t, std::int64_t> written_parts_;  // Those two.
+  std::pair<std::int64_t, std::int64_t> written_parts_;  // The pool's parts, as last written.
   bool has_new_segment_ = false;
   std::int64_t slack_ = 0;  // What the live blocks may have beyond their sizes.
   std::int64_t most_in_use_ = 0;

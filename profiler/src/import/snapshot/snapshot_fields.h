@@ -91,7 +91,7 @@ class Fields {
   }
   std::int64_t size(Word key) { return needed(key, trace::Extent::kMaxSize / 2); }
 
-  /// An error must wait: the dict may prove to be something else that the user has added.
+  /// The error is deferred, since the dict may turn out to be the user's own metadata.
   Value unless_lacking(const Value& value) const {
     return lacking_ == 0 ? value : folded(Shape::kLacking, lacking_);
   }

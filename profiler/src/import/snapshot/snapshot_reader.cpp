@@ -191,7 +191,7 @@ class SnapshotFolder final : public Folder {
     if (!is_list || (value.number != 0 && lists_[value.number].shape != shape)) {
       throw trace::FormatError(fmt::format("its '{}' is not what PyTorch writes there", key));
     }
-    // A few bytes can name a long list again and again.
+    // A small pickle can refer to one long list many times.
     const std::vector<std::uint32_t>& ids = lists_[value.number].ids;
     if (ids.size() > untaken_) {
       throw trace::FormatError(fmt::format("its '{}' has one list in several places", key));

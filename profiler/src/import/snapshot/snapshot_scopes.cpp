@@ -124,7 +124,7 @@ void SnapshotScopes::enter(const Entry& entry) {
   const Known at = known(entry.stack);
   follow_optimizer(at.in_optimizer);
   if (at.in_module && !std::exchange(has_run_a_module_, true) && has_ops_) {
-    // All until now was the setup.
+    // Everything before this point was setup.
     out_.write<trace::Kind::kPass>(adapter::Pass::kForward);
     out_.write<trace::Kind::kPass>(adapter::Pass::kNone);
   }

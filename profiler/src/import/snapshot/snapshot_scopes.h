@@ -20,7 +20,7 @@ class SnapshotScopes {
   void finish();
 
   void move_to(std::uint32_t stack);
-  /// Also begins the scopes that the frames tell of, until leave().
+  /// Also begins the scopes inferred from the entry's frames, until leave().
   void enter(const Entry& entry);
   void leave();
 
@@ -60,7 +60,7 @@ class SnapshotScopes {
   std::vector<std::uint32_t> entered_;  // Serials.
   bool has_optimizer_ranges_ = false;
   bool steps_by_frames_ = false;
-  std::optional<std::uint32_t> optimizer_;  // The serial of the step that frames tell of.
+  std::optional<std::uint32_t> optimizer_;  // The serial of the step inferred from frames.
   bool has_run_a_module_ = false;
   bool has_ops_ = false;
   bool has_steps_ = false;

@@ -53,7 +53,8 @@ void ProfilerBlocks::write_older(ThreadWriter& out) {
       rest -= size;
     }
     if (!blocks.at_start) continue;
-    // What no event touches is known only as a sum, so it is one block at an address that none has.
+    // Memory that no event mentions is known only as a total, so it becomes one block at an unused
+    // address.
     if (rest > 0) {
       found(1, rest);
       const std::uint32_t name = out.text("older blocks, as one sum");

@@ -34,7 +34,7 @@ class PythonCalls {
   ThreadWriter& out_;
   std::size_t next_ = 0;
   std::vector<Call> open_{Call{nullptr}};  // The first stands for being outside all calls.
-  std::size_t defined_ = 1;  // Most calls run no op, so only so many of those have their ids.
+  std::size_t defined_ = 1;  // How many open calls have ids. Most run no op, and need none.
 };
 
 }  // namespace opmem::imports

@@ -1,4 +1,4 @@
-"""Turns what goes wrong in our own code into a warning."""
+"""Turns an exception in the JAX adapter into a warning, so that the program goes on."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ class UnsupportedDeviceError(Exception):
     pass
 
 
-class _Unobtrusively:
+class _WarnOnError:
     def __enter__(self) -> None:
         pass
 
@@ -24,4 +24,4 @@ class _Unobtrusively:
         return True
 
 
-unobtrusively = _Unobtrusively()
+warn_on_error = _WarnOnError()

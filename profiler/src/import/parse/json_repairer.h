@@ -10,13 +10,13 @@ namespace opmem::imports {
 /// Gives an input's bytes as valid UTF-8 JSON, where they have one of PyTorch's faults: a text
 /// with a raw backslash, quote, control character or stray byte, or a bare `inf` or `nan`, which
 /// becomes `null`. Takes UTF-8, and UTF-16 with a byte-order mark.
-class JsonMender {
+class JsonRepairer {
  public:
   /// For one value, and for a gap between two.
   static constexpr std::uint64_t kMaxStretch = std::uint64_t{16} << 20;
   [[noreturn]] static void fail_at_stretch();
 
-  explicit JsonMender(Input& input);
+  explicit JsonRepairer(Input& input);
 
   bool has_byte() { return given_ < piece_.size() || mend_piece(); }
   /// These two need has_byte().

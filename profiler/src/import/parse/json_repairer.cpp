@@ -1,4 +1,4 @@
-#include "import/parse/json_mender.h"
+#include "import/parse/json_repairer.h"
 
 #include <fmt/core.h>
 #include <utf8proc.h>
@@ -49,19 +49,19 @@ std::string escaped(std::string_view text) {
 
 }  // namespace
 
-void JsonMender::fail_at_stretch() {
+void JsonRepairer::fail_at_stretch() {
   throw trace::FormatError(
       fmt::format("its JSON has a single value or a gap of more than {} MiB", kMaxStretch >> 20));
 }
 
-JsonMender::JsonMender(Input& input)
+JsonRepairer::JsonRepairer(Input& input)
     : input_(input), is_big_endian_(input.ahead().starts_with("\xFE\xFF")) {
   if (!is_big_endian_ && !input.ahead().starts_with("\xFF\xFE")) return;
   width_ = 2;
   drop();
 }
 
-bool JsonMender::mend_piece() {
+bool JsonRepairer::mend_piece() {
   piece_.clear();
   given_ = 0;
   const int first = peek();
@@ -77,7 +77,7 @@ bool JsonMender::mend_piece() {
   return true;
 }
 
-void JsonMender::mend_word() {
+void JsonRepairer::mend_word() {
   constexpr std::size_t kLongest = 16;
   do {
     piece_ += static_cast<char>(peek());
@@ -87,7 +87,7 @@ void JsonMender::mend_word() {
   if (word == "inf" || word == "nan" || word == "Infinity" || word == "NaN") piece_ = "null";
 }
 
-void JsonMender::mend_text() {
+void JsonRepairer::mend_text() {
   drop();
   bool is_plain = true;
   bool follows_backslash = false;
@@ -110,7 +110,7 @@ void JsonMender::mend_text() {
   drop();
 }
 
-void JsonMender::take_wide_character() {
+void JsonRepairer::take_wide_character() {
   int code = peek();
   drop();
   if (code >> 10 == 0xD800 >> 10 && peek() >> 10 == 0xDC00 >> 10) {  // A surrogate pair.
@@ -122,7 +122,7 @@ void JsonMender::take_wide_character() {
 }
 
 // Both rules leave valid JSON as it is.
-bool JsonMender::quote_ends_text(bool follows_backslash) {
+bool JsonRepairer::quote_ends_text(bool follows_backslash) {
   constexpr std::size_t kFarthest = 64;
   const auto past_spaces = [&](std::size_t at) {
     while (at < kFarthest && peek(at) != kEnd && peek(at) <= ' ') ++at;

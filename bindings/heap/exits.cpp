@@ -1,5 +1,5 @@
-// The ways in which a process ends. With no exit handler and no mark, its trace would read as
-// killed.
+// Wraps the calls that end a process with no exit handler. Otherwise its trace would look as if it
+// was killed.
 #include <opmem/detail/run.h>
 #include <unistd.h>
 
@@ -34,18 +34,18 @@ void mark(HeapEvent::Kind kind) {
 
 __attribute__((constructor)) void watch_exits() {
   exits();
-  std::at_quick_exit([] { mark(HeapEvent::Kind::kLeaving); });
+  std::at_quick_exit([] { mark(HeapEvent::Kind::kExiting); });
 }
 
 template <class Function, class... Arguments>
 int replace_process(Function Exits::*function, Arguments... arguments) {
-  mark(HeapEvent::Kind::kLeaving);
+  mark(HeapEvent::Kind::kExiting);
   const int result = (exits().*function)(arguments...);
-  mark(HeapEvent::Kind::kStaying);
+  mark(HeapEvent::Kind::kExecFailed);
   return result;
 }
 
-// For execl and its kin. After the null that ends the list, there may be an environment.
+// For execl, execle and execlp. An environment may follow the null that ends the list.
 template <class Function>
 int replace_with_list(Function Exits::*function, const char* path, const char* first, va_list rest,
                       bool has_environment) {
@@ -111,7 +111,7 @@ C10_MEM_API void exit(int status) noexcept {
 
 C10_MEM_API void _exit(int status) {
   if (is_recording()) detail::note_exit(status);
-  mark(HeapEvent::Kind::kLeaving);
+  mark(HeapEvent::Kind::kExiting);
   exits().exit(status);
   __builtin_unreachable();
 }
