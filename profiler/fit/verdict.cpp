@@ -100,8 +100,8 @@ std::optional<Cause> cause_in_traces(const Trial& trial, const TrialRequest& req
       .device = c10_mem::Device::cuda(0), .is_limit = false, .of_modelled_bytes = true};
   for (const TraceFile& trace : trial.traces) {
     if (was_killed_by_us(trial, trace.report)) continue;
-    const std::vector<std::string> doubts = detail::doubts(trace.report, claim);
-    if (!doubts.empty()) return Cause{Kind::kDoubtfulTrace, doubts.front()};
+    const std::vector<detail::Doubt> doubts = detail::doubts(trace.report, claim);
+    if (!doubts.empty()) return Cause{Kind::kDoubtfulTrace, detail::doubt_text(doubts.front())};
   }
   if (trial.result.stop == Stop::kOutOfMemory) return Cause{Kind::kOwnMemoryError};
   if (auto shared = cause_in_sharing(trial, request)) return shared;

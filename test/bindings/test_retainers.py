@@ -130,7 +130,7 @@ def test_a_run_has_retainers_however_it_ends(tmp_path, ending, status, path):
     loaded = opmem.load(trace)
     largest = loaded.retainers()[0]
     assert (largest.path, largest.bytes, largest.line) == (path, 20 * M, f"{script}:7")
-    assert ("presumed" in repr(largest)) == (ending == "killed")
+    assert ("estimated" in repr(largest)) == (ending == "killed")
     assert sum(each.bytes for each in loaded.retainers()) == loaded.live().bytes
     assert path in result.stderr
 

@@ -58,6 +58,9 @@ TEST_CASE("a matcher does not match a report that may have missed memory") {
   const auto matcher = PeaksAtMost(1);
   CHECK_FALSE(matcher.match(warned("lost_events")));
   CHECK_THAT(matcher.describe(), containing("inconclusive: the cause (lost_events)"));
+  CHECK(opmem::detail::doubts(warned("lost_events"), {}).at(0).warning.kind == "lost_events");
+  CHECK(opmem::detail::judge(warned("clipped"), {.scope = "other"}).doubts.at(0).kind ==
+        opmem::detail::Doubt::Kind::kScopeNeverRan);
   CHECK_FALSE(Nets(0).match(warned("a_later_kind")));
   CHECK(matcher.match(warned("overlapping_scopes")));
   CHECK_FALSE(matcher.in("op").match(warned("overlapping_scopes")));

@@ -68,9 +68,15 @@ TEST_CASE("with no steps, a site that keeps gaining blocks grows") {
   CHECK(serve_requests(50).growth().empty());
 }
 
-TEST_CASE("growth says why it cannot tell") {
-  const auto findings = opmem::report::growth_findings(opmem::report::leaks(serve_requests(5)));
-  REQUIRE(findings.size() == 1);
-  CHECK(!findings[0].is_alarm);
-  CHECK_THAT(findings[0].headline, containing("cannot tell: there are no steps"));
+TEST_CASE("growth says why it has no rate by step") {
+  using opmem::report::NoRate;
+  const auto after = [](int steps, const opmem::ProfilerOptions& options = {}) {
+    opmem::Profiler profiler(options);
+    for (int step = 0; step < steps; ++step) profiler.step();
+    return opmem::report::leaks(profiler.stop()).no_rate;
+  };
+  CHECK(after(0) == NoRate::kNoSteps);
+  CHECK(after(3) == NoRate::kTooFewSteps);
+  CHECK(after(4) == std::nullopt);
+  CHECK(after(4, {.profile_memory = false}) == NoRate::kMemoryNotProfiled);
 }

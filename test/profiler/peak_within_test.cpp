@@ -1,4 +1,6 @@
 // The peak within a step, a phase or a scope.
+#include "query/peak_within.h"
+
 #include <thread>
 
 #include "profiling.h"
@@ -42,6 +44,8 @@ TEST_CASE("a step, a phase and a scope each have their own peak, and combine") {
   CHECK(report.peak(kCPU, {.phase = "optimizer"}).bytes == 1000);
   CHECK(report.peak(kCPU, {.step = 3, .phase = "backward"}).bytes == 1310);
   CHECK(report.peak(kCPU, {.step = 1, .scope = "model"}).bytes == 1100);
+  const report::When when = report::peak_within(report.data(), kCPU, {.step = 3}).when.value();
+  CHECK(std::tie(when.step, when.phase, when.op) == std::tuple(3, "backward", "grad"));
   CHECK(report.peak(kCPU, {}).text == report.peak().text);
   CHECK_THAT(report.peak(kCPU, {.step = 3}).text,
              containing("in step 3, backward, grad") &&

@@ -4,7 +4,9 @@
 
 #include <random>
 
+#include "findings/out_of_memory/failures.h"
 #include "profiling.h"
+#include "query/report_data.h"
 #include "strings/strings.h"
 
 using namespace opmem;
@@ -186,7 +188,13 @@ TEST_CASE("an out-of-memory report tells live memory from fragmentation") {
   }
   parts = {};
 
-  const std::vector<OutOfMemoryReport> reports = profiler.stop().out_of_memory();
+  const Report stopped = profiler.stop();
+  const auto failures = report::failed_allocations(stopped.data().state);
+  CHECK(failures.at(0).requested == 6 * kMiB);
+  CHECK(failures.at(0).cause.kind ==
+        (fragmented ? report::Cause::Kind::kFragmentation : report::Cause::Kind::kLiveMemory));
+
+  const std::vector<OutOfMemoryReport> reports = stopped.out_of_memory();
   REQUIRE(reports.size() == 1);
   CHECK(reports[0].op == "greedy");
   CHECK(reports[0].held == (fragmented ? 4 : 12) * kMiB);

@@ -25,7 +25,7 @@ def _checked(marker: pytest.Mark) -> Budget:
         profile(**budget.options)
         return budget
     except (TypeError, ValueError) as error:
-        cause = str(error).removeprefix("assert_memory ")
+        cause = str(error)
     pytest.fail(f"the marker opmem(...): {cause}", pytrace=False)
 
 

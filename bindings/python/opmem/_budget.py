@@ -51,9 +51,9 @@ class Budget:
         given = {name: arguments.pop(name, None) for name in _FIGURES}
         self.sizes = {name: _size(name, size) for name, size in given.items() if size is not None}
         if not self.sizes:
-            raise TypeError("assert_memory needs one of net, allocated, freed and peak_at_most")
+            raise TypeError("an assertion needs one of net, allocated, freed and peak_at_most")
         if arguments.get("schedule") is not None:
-            raise TypeError("assert_memory takes no schedule: it would see only the last cycle")
+            raise TypeError("an assertion takes no schedule: it would see only the last cycle")
         self.device = None if device is None else _core.device_name(str(device))
         self.options: dict[str, Any] = dict.fromkeys(_DEFAULT_OPTIONS, True) | arguments
         self.counts_children = arguments.get("threads") != "this"

@@ -50,6 +50,8 @@ def _note_uncaught_exception() -> BaseException | None:
         uncaught: BaseException | None = getattr(sys, "last_value", None)
         _core.note_failure(f"died of {type(uncaught).__name__}")
         _core.note("exception", type(uncaught).__name__)
+        if isinstance(uncaught, MemoryError):
+            _core.note("memory_error", "1")
         return uncaught
     return None
 

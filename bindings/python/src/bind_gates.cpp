@@ -22,6 +22,13 @@ py::int_ bytes_of_size(const py::object& size, const std::string& name) {
   return py::module_::import("operator").attr("index")(size);
 }
 
+std::vector<std::string> texts_of(const std::vector<detail::Doubt>& doubts) {
+  std::vector<std::string> texts;
+  texts.reserve(doubts.size());
+  for (const detail::Doubt& doubt : doubts) texts.push_back(detail::doubt_text(doubt));
+  return texts;
+}
+
 auto judge(const Report& report, const std::vector<Report>& children, const std::string& figure,
            std::int64_t expected, const std::optional<std::string>& device,
            const std::vector<std::string>& exempt) {
@@ -37,7 +44,7 @@ auto judge(const Report& report, const std::vector<Report>& children, const std:
   for (const auto& [where, bytes, child] : verdict.misses) {
     misses.append(py::make_tuple(where.str(), bytes, child));
   }
-  return std::pair(misses, verdict.doubts);
+  return std::pair(misses, texts_of(verdict.doubts));
 }
 
 void bind_child_watch(py::module_& module) {
@@ -83,9 +90,9 @@ void bind_gates(py::module_& module) {
   module.def(
       "doubts",
       [](const Report& report, const std::optional<std::string>& device, bool of_child) {
-        return detail::doubts(
+        return texts_of(detail::doubts(
             report, {.device = device ? std::optional(Device::parse(*device)) : std::nullopt,
-                     .of_child = of_child});
+                     .of_child = of_child}));
       },
       "report"_a, "device"_a = py::none(), "of_child"_a = false,
       "Why the report cannot prove a limit, by default on every device.");

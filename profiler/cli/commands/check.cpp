@@ -46,8 +46,8 @@ void weigh_evidence(const Outlines& loaded, const detail::Claim& claim, Gate& ga
   if (!loaded.complete) gate.cannot_tell("some traces could not be read");
   for (const std::string& gap : loaded.gaps) gate.cannot_tell(gap);
   for (const Outline& trace : loaded.traces) {
-    for (const std::string& cause : trace.doubts) {
-      gate.cannot_tell(printable(trace.path.native() + ": " + cause), &trace);
+    for (const detail::Doubt& doubt : trace.doubts) {
+      gate.cannot_tell(printable(trace.path.native() + ": " + detail::doubt_text(doubt)), &trace);
     }
   }
   const Outline& heaviest = loaded.traces.front();
@@ -103,7 +103,7 @@ std::string lacking(const Pair& pair) {
   return "";
 }
 
-// Being over an earlier run of the baseline only raises the question of which one was meant.
+// Exceeding an older run in the baseline is inconclusive, since either run may have been meant.
 void hold_to(const Run& baseline, bool is_latest, const Run& run, const Tolerance& tolerance,
              Gate& gate) {
   for (const Rank rank : baseline.ranks()) {

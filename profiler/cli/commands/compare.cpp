@@ -8,6 +8,7 @@
 #include <set>
 
 #include "cli/commands/commands.h"
+#include "render/text/summary.h"
 #include "strings/strings.h"
 
 namespace opmem::cli {

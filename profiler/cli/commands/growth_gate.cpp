@@ -2,7 +2,7 @@
 #include <map>
 
 #include "cli/commands/gate.h"
-#include "findings/growth/leaks.h"
+#include "render/text/growth_text.h"
 
 namespace opmem::cli {
 namespace {
@@ -17,7 +17,7 @@ bool limit_rates(const Outline& trace, const report::Leaks& leaks, std::int64_t 
     const auto found = std::find_if(leaks.devices.begin(), leaks.devices.end(),
                                     [&](const auto& each) { return each.device == device; });
     const bool grows = found != leaks.devices.end();
-    if (!grows && !leaks.cannot_tell.empty()) continue;
+    if (!grows && leaks.no_rate) continue;
     const char* const unit = grows && !found->has_steps ? " growth a block" : " growth a step";
     over |=
         gate.limit(trace, device.str() + unit, grows ? found->bytes_per_step : 0, most, kMaxGrowth);
@@ -25,7 +25,7 @@ bool limit_rates(const Outline& trace, const report::Leaks& leaks, std::int64_t 
   if (leaks.follows_rss) {
     over |= gate.limit(trace, "RSS growth a step, outside tensors,",
                        leaks.resident ? leaks.resident->bytes_per_step : 0, most, kMaxGrowth);
-  } else if (leaks.cannot_tell.empty()) {
+  } else if (!leaks.no_rate) {
     fmt::print("note {}: the trace lacks RSS by step, so only its blocks are checked\n",
                trace.label());
   }
@@ -53,9 +53,9 @@ void limit_growth(const Run& run, std::int64_t most, Gate& gate) {
         ranks.contains(rank) && leaks.steps == steps_of_rank[rank] && led.insert(rank).second;
     const bool lacks_rate = std::any_of(leaks.devices.begin(), leaks.devices.end(),
                                         [](const auto& each) { return !each.has_steps; });
-    if (lacks_rate || (leads && !leaks.cannot_tell.empty())) {
+    if (lacks_rate || (leads && leaks.no_rate)) {
       const std::string cause =
-          leaks.cannot_tell.empty() ? "it grows outside its steps" : leaks.cannot_tell;
+          leaks.no_rate ? report::no_rate_text(leaks) : "it grows outside its steps";
       gate.cannot_tell(fmt::format("{} has no growth by step: {}", trace.label(), cause), &trace);
     }
     bool over = limit_rates(trace, leaks, most, gate);
@@ -68,7 +68,7 @@ void limit_growth(const Run& run, std::int64_t most, Gate& gate) {
       over |= gate.limit(trace, "RSS growth a step, with compilations,",
                          leaks.recompiled[0].bytes / steps, most, kMaxGrowth);
     }
-    if (over) fmt::print("{}", report::findings_text(report::growth_findings(leaks)));
+    if (over) fmt::print("{}", report::growth_text(leaks, {}));
   }
 }
 

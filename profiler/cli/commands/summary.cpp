@@ -11,6 +11,7 @@
 
 #include "cli/traces/runs.h"
 #include "os/terminal.h"
+#include "render/text/growth_text.h"
 #include "render/text/layout.h"
 
 namespace opmem::cli {
@@ -103,7 +104,7 @@ std::string process_table(const std::vector<Trace>& traces, const report::Screen
 // Each rank's peak by op, in columns. Of the processes that share a rank, the heaviest stands for
 // it.
 std::string ranks_side_by_side(const std::vector<Trace>& traces, report::Width width) {
-  constexpr std::size_t kColumnWidth = 12;
+  constexpr std::size_t kColumnWidth = 13;
   constexpr std::size_t kShortestOp = 16;
   const std::size_t room = width ? report::table_width(width) : 160;
   const std::size_t most_columns = std::min<std::size_t>(8, (room - kShortestOp) / kColumnWidth);
@@ -143,7 +144,7 @@ std::string heading(const std::vector<Trace>& traces, const std::string& lead,
                     report::Width width) {
   constexpr std::size_t kShortestCommand = 24;
   const Trace& heaviest = traces.front();
-  const std::string kind = detail::note_of(heaviest.report, report::kImportedNote);
+  const std::string kind = detail::note_of(heaviest.report, detail::kImportedNote);
   if (!kind.empty()) {
     return fmt::format("{}{}{}: {}\n", lead, traces.size() > 1 ? "heaviest: " : "",
                        heaviest.label(), report::clip(kind, 60));
@@ -175,8 +176,8 @@ std::string workers_text(const std::vector<Trace>& traces, report::Width width) 
   std::vector<Report> all;
   all.reserve(traces.size());
   for (const Trace& trace : traces) all.push_back(trace.report);
-  const std::optional<report::GrowthFinding> finding = report::workers_finding(all);
-  return finding ? '\n' + report::growth_text(*finding, width) : "";
+  const auto copies = report::workers_copy_on_write(all);
+  return copies ? '\n' + report::growth_text(*copies, width) : "";
 }
 
 std::string op_table(const Report& report, c10_mem::Device device, const report::Screen& screen) {
@@ -208,7 +209,7 @@ std::string summary(const std::vector<Trace>& traces, const Question& question) 
 std::string post_mortem(const Trace& trace) {
   const report::Width width = os::terminal_width();
   const Breakdown lines = trace.report.live(detail::main_device(trace.report)).by("line");
-  const bool has_lines = lines.size() != 1 || lines[0].first != "[unknown]";
+  const bool has_lines = lines.size() != 1 || lines[0].first != report::kUnknown;
   return report::fit_lines(
       fmt::format(
           "\n{} did not finish. After {:.1f} s it held:\n\n{}{}", trace.label(),

@@ -42,12 +42,11 @@ bool recorded_memory(const Trace& trace) {
 // A helper's failure may be normal, as when it probes for a module. Any other doubt keeps its
 // trace.
 bool is_worth_keeping(const Trace& trace) {
-  const std::string failure = detail::note_of(trace.report, detail::kFailureNote);
-  const bool is_answer =
-      !failure.empty() &&
-      !detail::note_of(trace.report, detail::kExceptionNote).ends_with("MemoryError");
-  return recorded_memory(trace) || report::workers_finding({&trace.report, 1}) ||
-         detail::doubts(trace.report, {}).size() > (is_answer ? 1 : 0);
+  const std::vector<detail::Doubt> doubts = detail::doubts(trace.report, {});
+  return recorded_memory(trace) || report::workers_copy_on_write({&trace.report, 1}) ||
+         std::any_of(doubts.begin(), doubts.end(), [](const detail::Doubt& doubt) {
+           return doubt.kind != detail::Doubt::Kind::kProcessFailed || doubt.is_memory_error;
+         });
 }
 
 void remove_helpers(std::vector<Trace>& traces) {

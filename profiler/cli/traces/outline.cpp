@@ -22,9 +22,9 @@ Outline::Outline(std::filesystem::path file, const Report& report)
       rss_at_most(detail::rss_at_most(report)),
       peak_doubt(
           std::strtoll(detail::note_of(report, imports::kPeakDoubtNote).c_str(), nullptr, 10)),
-      is_imported(!detail::note_of(report, report::kImportedNote).empty()),
-      lacks_cpu(!detail::note_of(report, report::kNoCpuNote).empty()),
-      virtual_gpu(detail::note_of(report, report::kVirtualGpuNote)),
+      is_imported(!detail::note_of(report, detail::kImportedNote).empty()),
+      lacks_cpu(!detail::note_of(report, detail::kNoCpuNote).empty()),
+      virtual_gpu(detail::note_of(report, detail::kVirtualGpuNote)),
       run_id(detail::note_of(report, profile::run_settings::kRunNote)),
       run_command(
           detail::redacted_line(detail::note_of(report, profile::run_settings::kCommandNote))),

@@ -1,6 +1,7 @@
 // A small summary of one trace, so that `opmem check` can hold thousands in memory.
 #pragma once
 
+#include <opmem/detail/doubts.h>
 #include <opmem/options.h>
 #include <opmem/report.h>
 
@@ -37,7 +38,7 @@ struct Outline {
   std::string run_id;
   std::string run_command;
   std::string local_ranks;
-  std::vector<std::string> doubts;  // Only from load_outlines, for its claim.
+  std::vector<detail::Doubt> doubts;  // Only from load_outlines, for its claim.
 };
 
 }  // namespace opmem::cli

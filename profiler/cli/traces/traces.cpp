@@ -200,9 +200,11 @@ Outlines load_outlines(const std::string& path, const std::optional<detail::Clai
 
 void print_warnings(const Outlines& loaded) {
   for (const Outline& trace : loaded.traces) {
-    const std::string doubts = report::join(trace.doubts, "\n");
     for (const Warning& warning : trace.warnings) {
-      if (doubts.find(warning.message) != std::string::npos) continue;
+      const auto is_same = [&](const detail::Doubt& doubt) {
+        return doubt.warning.kind == warning.kind;
+      };
+      if (std::any_of(trace.doubts.begin(), trace.doubts.end(), is_same)) continue;
       fmt::print(stderr, "Warning: {}: {}\n", printable(trace.path.native()),
                  printable(warning.message));
     }

@@ -59,7 +59,8 @@ class BytesMatcher : public OPMEM_DETAIL_MATCHER_BASE<Report> {
     }
     if (verdict_.misses.empty())
       text += (assertion_.device ? " on " + assertion_.device->str() : "") + scope;
-    for (const std::string& cause : verdict_.doubts) text += " (inconclusive: " + cause + ")";
+    for (const detail::Doubt& doubt : verdict_.doubts)
+      text += " (inconclusive: " + detail::doubt_text(doubt) + ")";
     return text;
   }
 

@@ -1,6 +1,7 @@
 #include "import/trace_builder.h"
 
 #include <fmt/core.h>
+#include <opmem/detail/notes.h>
 
 #include <algorithm>
 #include <utility>
@@ -137,7 +138,7 @@ trace::ChunkSupply::Fresh TraceBuilder::next_chunk(std::uint32_t stream) {
 trace::Snapshot TraceBuilder::finish(std::string_view source,
                                      const std::vector<std::string>& lacks) {
   ThreadWriter& first = threads_.front();
-  first.note(report::kImportedNote, source);
+  first.note(detail::kImportedNote, source);
   first.note("command", source);
   first.warn("not_in_file",
              fmt::format("this is {}, which lacks: {}", source, report::join(lacks, "; ")));

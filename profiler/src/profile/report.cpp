@@ -1,3 +1,4 @@
+// The public queries. Each finds a value, and has its text rendered.
 #include <opmem/detail/devices.h>
 #include <opmem/detail/notes.h>
 
@@ -8,7 +9,11 @@
 #include "query/timeline.h"
 #include "query/views.h"
 #include "render/exports/formats.h"
+#include "render/text/failure_text.h"
+#include "render/text/fix_text.h"
+#include "render/text/retainer_text.h"
 #include "render/text/summary.h"
+#include "render/text/view_text.h"
 #include "render/text/warnings.h"
 
 namespace opmem {
@@ -20,7 +25,9 @@ std::string Report::summary(std::optional<Device> device) const {
 }
 
 Rows Report::key_averages(const GroupBy& group_by) const {
-  return report::key_averages(*data_, group_by);
+  Rows rows = report::key_averages(*data_, group_by);
+  rows.footer.warnings = warnings();
+  return rows;
 }
 
 Events Report::events(std::optional<Device> device) const { return report::events(*this, device); }
@@ -29,13 +36,31 @@ std::vector<Device> Report::devices() const { return report::devices(data_->stat
 
 Totals Report::totals(Device device) const { return report::totals(data_->state, device); }
 
-MemoryView Report::peak(Device device) const { return report::peak(data_->state, device); }
+MemoryView Report::peak(Device device) const {
+  MemoryView view = report::peak(data_->state, device);
+  view.text = report::peak_view_text(data_->state, view, report::usual_rows(view));
+  return view;
+}
 
-MemoryView Report::live(Device device) const { return report::live(data_->state, device); }
+MemoryView Report::peak(Device device, const Within& within) const {
+  if (!report::is_set(within)) return peak(device);
+  report::PartPeak part = report::peak_within(*data_, device, within);
+  part.view.text = report::peak_view_text(data_->state, part, report::usual_rows(part.view));
+  return std::move(part.view);
+}
+
+MemoryView Report::live(Device device) const {
+  MemoryView view = report::live(data_->state, device);
+  view.text = report::live_view_text(data_->state, view, report::usual_rows(view));
+  return view;
+}
 
 std::vector<Retainer> Report::retainers(std::optional<Device> device) const {
   const report::Retainers found(data_->state, device ? *device : detail::main_device(*this));
-  return {found.all().begin(), found.all().end()};
+  std::vector<Retainer> all;
+  for (const report::RetainerFacts& each : found.all())
+    all.push_back(report::public_retainer(each));
+  return all;
 }
 
 std::vector<Growth> Report::growth(Device device) const {
@@ -43,7 +68,21 @@ std::vector<Growth> Report::growth(Device device) const {
 }
 
 std::vector<OutOfMemoryReport> Report::out_of_memory() const {
-  return report::out_of_memory(data_->state);
+  std::vector<OutOfMemoryReport> all;
+  for (const report::FailedAllocation& each : report::failed_allocations(data_->state))
+    all.push_back(report::public_failure(data_->state, each));
+  return all;
+}
+
+std::vector<Fix> Report::advice(std::optional<Device> device,
+                                std::optional<std::int64_t> budget) const {
+  const report::Advice found =
+      report::advise(*this, device ? *device : detail::main_device(*this), budget);
+  std::vector<Fix> all;
+  all.reserve(found.fixes.size());
+  for (const report::PredictedFix& each : found.fixes)
+    all.push_back(report::public_fix(found, each));
+  return all;
 }
 
 std::vector<Warning> Report::warnings() const { return report::warnings(*data_); }

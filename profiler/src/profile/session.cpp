@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 #include <opmem/detail/adapter.h>
+#include <opmem/detail/notes.h>
 #include <opmem/detail/secrets.h>
 #include <opmem/detail/switches.h>
 #include <opmem/error.h>
@@ -10,12 +11,12 @@
 #include <cstdlib>
 #include <thread>
 
-#include "findings/out_of_memory/causes.h"
 #include "os/process.h"
 #include "profile/run_settings.h"
 #include "query/views.h"
 #include "record/fan_out.h"
 #include "record/sampling.h"
+#include "render/text/failure_text.h"
 #include "replay/checkpoint.h"
 #include "replay/replay.h"
 #include "strings/strings.h"
@@ -34,7 +35,7 @@ void write_notes(Log& log) {
   if (const char* threshold = std::getenv("MALLOC_MMAP_THRESHOLD_"))
     log.note(notes::kMmapThreshold, threshold);
   if (const char* machine = std::getenv("OPMEM_VIRTUAL_GPU"))
-    log.note(report::kVirtualGpuNote, machine);
+    log.note(detail::kVirtualGpuNote, machine);
   log.note(notes::kProcess, std::to_string(os::process_id()));
   log.note(notes::kHost, os::host_name());
   log.note(notes::kCommand, detail::redacted_command(os::command_words()));
@@ -172,18 +173,19 @@ bool Session::explain_out_of_memory(bool was_told) {
       !explained_failures_.emplace(origin, os::thread_id()).second) {
     return false;
   }
-  if (!was_told) tell_of_failure(report::out_of_memory(state_).back().text);
+  if (!was_told)
+    tell_of_failure(report::failure_text(state_, report::failed_allocations(state_).back()));
   return true;
 }
 
 bool Session::explain_walk(bool was_told) {
   const std::lock_guard lock(replay_mutex_);
   catch_up(true);
-  const std::string cause = report::cause_found_by_walk(state_);
-  if (cause.empty()) return false;
+  const auto failure = report::failure_explained_by_scan(state_);
+  if (!failure) return false;
   const replay::Id origin = state_.analyses.failures.kept.back().moment.origin;
   if (!failures_with_holders_.insert(origin).second) return false;
-  if (!was_told) tell_of_failure(cause);
+  if (!was_told) tell_of_failure(report::failure_scan_text(*failure));
   return true;
 }
 

@@ -106,17 +106,14 @@ Id library_frame(const State& state, Id node, Id stack) {
   return 0;
 }
 
-std::string place_of(const State& state, Id node, Id stack) {
-  const std::string line = line_of(state, node, stack);
-  if (line == kUnknown) return "";
-  std::string place = printable(base_name(line));
-  const Id library = library_frame(state, node, stack);
-  if (library == 0) return place;
+Place place_of(const State& state, Id node, Id stack) {
   const replay::Dictionary& names = state.dictionary();
-  const std::string inner = printable(base_name(file_and_number(names, library))) + ' ' +
-                            printable(names.texts[names.frames[library].function]);
   const std::vector<Id> frames = frames_of(state, node, stack);
-  return own_frame(names, frames) == frames.size() ? inner : place + ", in " + inner;
+  if (frames.empty()) return {};
+  const Id library = library_frame(state, node, stack);
+  if (library == 0) return {line_of(state, node, stack)};
+  return {own_frame(names, frames) == frames.size() ? "" : line_of(state, node, stack),
+          file_and_number(names, library), names.texts[names.frames[library].function]};
 }
 
 std::string op_of(const State& state, const replay::Origin& origin) {
@@ -167,7 +164,7 @@ Attribution Attributor::describe(const replay::Block& block) {
     result.shape = fmt::format("{}[{}]", names.texts[tensor.dtype],
                                fmt::join(names.numbers(tensor.shape), ","));
   }
-  result.looks_like_kv_cache = kv_cache_signs_.fit(block, result);
+  result.looks_like_kv_cache = kv_cache_signs_.match(block, result);
   return result;
 }
 

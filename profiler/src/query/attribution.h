@@ -1,6 +1,7 @@
-// From ids to the words of the reports.
+// Turns the replay's ids into the names of ops, modules and lines.
 #pragma once
 
+#include <opmem/detail/notes.h>
 #include <opmem/memory_view.h>
 #include <opmem/rows.h>
 
@@ -22,7 +23,8 @@ struct DeviceState {
         memory(state.process.devices[id]),
         peak(state.analyses.peak.devices[id]),
         system(state.analyses.system.devices[id]),
-        has_older_blocks_in_pools(!device.is_cpu() || state.process.notes.contains(kNoCpuNote)) {}
+        has_older_blocks_in_pools(!device.is_cpu() ||
+                                  state.process.notes.contains(detail::kNoCpuNote)) {}
 
   std::int64_t peak_bytes() const { return peak.highest.moment.ledger.live + memory.found; }
 
@@ -49,12 +51,12 @@ SourceFrame source_frame(const State& state, Id frame);
 /// "path:number" of the innermost frame in the user's own code, else of the innermost.
 std::string line_of(const State& state, Id node, Id stack);
 
-/// Where that line is a call into an installed library, the library's innermost frame; else 0. The
-/// tensor frameworks are no such libraries: the op and the module say what they do.
+/// Where that line is a call into an installed library, the library's innermost frame; else 0.
+/// PyTorch, NumPy and JAX do not count, since the op and the module already say what they do.
 Id library_frame(const State& state, Id node, Id stack);
 
-/// "train.py:19, in loss_utils.py:44 fixed_cross_entropy", printable. Empty with no stack.
-std::string place_of(const State& state, Id node, Id stack);
+/// The same two frames, by name.
+Place place_of(const State& state, Id node, Id stack);
 
 std::string op_of(const State& state, const replay::Origin& origin);
 

@@ -1,4 +1,4 @@
-// What exports need of a report beyond its public queries. Nothing here shows the replay's structs.
+// Queries beyond the public ones, as plain values that show none of the replay's structs.
 #pragma once
 
 #include <opmem/report.h>
@@ -15,6 +15,21 @@ inline constexpr const char* kUnknown = "[unknown]";
 /// The keys of MemoryView::by.
 inline constexpr std::array kViewKeys = {"op",   "scope", "module", "line",
                                          "role", "tag",   "shape",  "source"};
+
+/// Where the program was. Lines are "path:number", and any field may be empty.
+struct Place {
+  std::string line = {};          // In the user's own code.
+  std::string library_line = {};  // In the installed library that this line calls.
+  std::string library_function = {};
+};
+
+/// An instant of the run. It is all empty at the profile's start.
+struct When {
+  std::optional<std::int64_t> step = {};  // From 1.
+  std::string phase = {};
+  std::string op = {};
+  Place place = {};
+};
 
 // All times here are in nanoseconds since the profile began.
 

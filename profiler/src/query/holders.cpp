@@ -141,7 +141,7 @@ bool take_by_best_trait(FoldedRows& rows, std::size_t count, std::int64_t least)
   std::int64_t largest = 0;
   for (const FoldTrait& trait : kTraits) {
     std::vector<HolderGroup> groups = holder_groups(rows.rest, trait);
-    // What all of them share would only give the remainder again.
+    // A trait that all holders share would give the same mixed row again.
     if (groups.size() == 1 && groups[0].members.size() == rows.rest.size()) continue;
     groups.resize(std::min(groups.size(), count));
     std::int64_t covered = 0;
@@ -179,7 +179,7 @@ std::vector<Holder> distinct_holders(const MemoryView& view, const BlockCounts& 
   return all;
 }
 
-// It is one line whatever its size, and it is not idle: the next token reads it.
+// The KV cache is one row whatever its size, and it is not idle: the next token reads it.
 void take_kv_cache(std::vector<Holder>& all, std::vector<Holder>& shown) {
   Holder cache;
   for (const Holder& holder : all) {

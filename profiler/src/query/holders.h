@@ -19,14 +19,14 @@ struct Holder {
   std::int64_t largest_block = 0;
   bool is_kv_cache = false;
   Column roles, shapes, ops, modules, lines, library_lines, tags, idle_since;
-  Column sources;  // Only "heap" and "planned" are known here: the others go without saying.
+  Column sources;  // "heap" or "planned". The usual sources count as unknown, so they do not show.
 };
 
 /// How many lines there may be. Each holds at least a share of the view, unless all fit.
 struct Folding {
-  std::size_t groups = 8;    // Of like blocks.
+  std::size_t groups = 8;    // Of similar blocks.
   std::size_t families = 4;  // Of the other blocks, by role and module; then as many by role.
-                             // If the largest would say nothing, twice as many by another trait.
+                             // If the largest is too mixed, twice as many by another column.
   std::int64_t percent = 2;
   /// Blocks of one shape and line are alike, whichever op made them. None is called idle, since
   /// the fixes say which are worth dropping.

@@ -2,7 +2,7 @@
 
 namespace opmem::report {
 
-bool KvCacheSigns::fit(const replay::Block& block, const Attribution& owner) {
+bool KvCacheSigns::match(const replay::Block& block, const Attribution& owner) {
   if (owner.role == Role::kTemporary || owner.role == Role::kParameter) return false;
   if (owner.library_line.find("/transformers/cache_utils.py:") != std::string::npos) return true;
   if (owner.module.ends_with(".kv_cache")) return true;

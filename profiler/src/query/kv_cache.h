@@ -15,7 +15,7 @@ class KvCacheSigns {
 
   /// Whether transformers' cache or a module of that name made it, or it is a concatenation that
   /// has been getting one position longer. `owner` has all else filled in.
-  bool fit(const replay::Block& block, const Attribution& owner);
+  bool match(const replay::Block& block, const Attribution& owner);
 
  private:
   bool has_lengthened(const replay::Tensor& tensor);

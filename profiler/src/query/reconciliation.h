@@ -1,3 +1,4 @@
+// Accounts for the gap between a device's live blocks and what the system reports.
 #pragma once
 
 #include <opmem/memory_view.h>
@@ -6,10 +7,10 @@
 
 namespace opmem::report {
 
-/// Our own lines, at an instant for which the system's figure is unknown.
+/// As far as `reserved`, at an instant for which the system's figure is unknown.
 Reconciliation reconcile(const DeviceState& state, const replay::Ledger& ledger);
 
-/// All the lines, at a sampled instant.
+/// With the system's figure, at a sampled instant.
 Reconciliation reconcile(const DeviceState& state, const replay::analyses::Sample& sample);
 
 /// See MemoryView::peak_rss_gap.

@@ -8,7 +8,7 @@ namespace opmem::detail {
 
 struct ReportData {
   replay::State state;                  // Finished.
-  trace::Snapshot trace;                // What is left of the events that led to it.
+  trace::Snapshot trace;                // The events that are still kept.
   std::vector<Warning> trace_warnings;  // About the trace itself, so not recorded in it.
 };
 

@@ -1,12 +1,12 @@
 #include "query/rows.h"
 
 #include <opmem/detail/devices.h>
+#include <opmem/detail/notes.h>
 #include <opmem/error.h>
 
 #include <utility>
 
 #include "query/views.h"
-#include "render/text/warnings.h"
 #include "strings/strings.h"
 
 namespace opmem {
@@ -152,8 +152,7 @@ Rows key_averages(const detail::ReportData& data, const GroupBy& group_by) {
     rows.footer.peaks.push_back(
         {device, DeviceState(state, device).peak_bytes(), planned_at_peak(state, device)});
   }
-  rows.footer.warnings = warnings(data);
-  rows.footer.virtual_gpu = state.process.note(kVirtualGpuNote);
+  rows.footer.virtual_gpu = state.process.note(detail::kVirtualGpuNote);
   return rows;
 }
 

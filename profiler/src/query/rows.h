@@ -1,3 +1,4 @@
+// The table of ops: sums of the call tree, by group.
 #pragma once
 
 #include "query/attribution.h"
@@ -11,6 +12,7 @@ Figures figures_of(const replay::analyses::Total& total, const replay::analyses:
 replay::analyses::Rows& rows_of_device(replay::analyses::DeviceRows& rows, const State& state,
                                        c10_mem::Device device);
 
+/// The footer has no warnings yet.
 Rows key_averages(const detail::ReportData& data, const GroupBy& group_by);
 
 }  // namespace opmem::report

@@ -1,4 +1,4 @@
-// What the state only sums comes from replaying what is left of the trace.
+// Replays the events that the trace still holds, for queries that need more than the state's sums.
 #pragma once
 
 #include "query/report_data.h"

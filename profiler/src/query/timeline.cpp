@@ -58,7 +58,7 @@ class EventCollector final : public replay::analyses::CallReader {
 
 // Hears each change of a device's live bytes.
 struct ChangeListener {
-  std::function<void(const replay::BlockChange&, bool comes)> visit;
+  std::function<void(const replay::BlockChange&, bool is_allocation)> visit;
   std::function<void(const replay::SegmentChanged&)> visit_segment = {};
   std::function<void(const replay::UnseenFreed&)> visit_uncounted = {};
 
@@ -87,7 +87,7 @@ class CallForwarder final : public replay::analyses::CallReader {
   const TimelineReader& reader_;
 };
 
-Serving serving(const replay::SegmentUse& use) {
+SegmentOwner owner_of(const replay::SegmentUse& use) {
   return {use.stream, {use.pool_first, use.pool_second}};
 }
 
@@ -107,7 +107,7 @@ class BlockDescriber {
     if (!known) known = std::make_shared<const SourceStack>(stack_of(state_.process.origins[id]));
     return {address,         block.size,
             block.requested, block.has(replay::Block::kPooled),
-            known,           serving(DeviceState(state_, device_).system.use_at(address))};
+            known,           owner_of(DeviceState(state_, device_).system.use_at(address))};
   }
 
  private:
@@ -127,8 +127,8 @@ class BlockDescriber {
 
 void play_changes(SecondPass& pass, c10_mem::Device device, const ChangeListener& listener) {
   const auto is_ours = [&](Id id) { return pass.state().dictionary().device(id) == device; };
-  ChangeListener of_device{[&](const replay::BlockChange& event, bool comes) {
-                             if (is_ours(event.device)) listener.visit(event, comes);
+  ChangeListener of_device{[&](const replay::BlockChange& event, bool is_allocation) {
+                             if (is_ours(event.device)) listener.visit(event, is_allocation);
                            },
                            [&](const replay::SegmentChanged& event) {
                              if (is_ours(event.device)) listener.on(event);
@@ -151,7 +151,7 @@ std::vector<replay::PlacedBlock> older_blocks(const detail::ReportData& data,
   const replay::DeviceMemory& memory = DeviceState(data.state, device).memory;
   if (memory.found == 0) return older;
   SecondPass pass(data);
-  play_changes(pass, device, {[&](const replay::BlockChange& event, bool /*comes*/) {
+  play_changes(pass, device, {[&](const replay::BlockChange& event, bool /*is_allocation*/) {
                  keep(event.address, event.block);
                }});
   memory.for_each_block(keep);
@@ -181,7 +181,7 @@ Dropped play_timeline(const Report& report, const TimelineReader& reader) {
     for (const auto& span : curve.spans) level(device, span.high.time, span.high.bytes);
     if (!curve.spans.empty()) level(device, curve.now.time, curve.now.bytes);
   }
-  ChangeListener changes{[&](const replay::BlockChange& event, bool /*comes*/) {
+  ChangeListener changes{[&](const replay::BlockChange& event, bool /*is_allocation*/) {
     level(state.dictionary().device(event.device), event.time, event.ledger.live);
   }};
   const replay::Listener listener(&changes);
@@ -190,9 +190,10 @@ Dropped play_timeline(const Report& report, const TimelineReader& reader) {
   return pass.dropped();
 }
 
-void play_blocks(const Report& report, c10_mem::Device device,
-                 const std::function<void(const BlockAt&, bool comes, std::int64_t time)>& visit,
-                 const std::function<void(const SegmentEvent&)>& visit_segment) {
+void play_blocks(
+    const Report& report, c10_mem::Device device,
+    const std::function<void(const BlockAt&, bool is_allocation, std::int64_t time)>& visit,
+    const std::function<void(const SegmentEvent&)>& visit_segment) {
   const std::vector<replay::PlacedBlock> older = older_blocks(report.data(), device);
   SecondPass pass(report.data());
   BlockDescriber describe(pass.state(), device);
@@ -205,13 +206,13 @@ void play_blocks(const Report& report, c10_mem::Device device,
   BlockDescriber describe_older(report.data().state, device);  // The pass has no segment yet.
   for (const auto& [address, block] : older) visit(describe_older(address, block), true, start);
   play_changes(pass, device,
-               {[&](const replay::BlockChange& event, bool comes) {
-                  visit(describe(event.address, event.block), comes, event.time);
+               {[&](const replay::BlockChange& event, bool is_allocation) {
+                  visit(describe(event.address, event.block), is_allocation, event.time);
                 },
                 [&](const replay::SegmentChanged& event) {
                   if (!event.listed)
                     visit_segment({event.address, event.change, event.expandable, event.time,
-                                   serving(event.use)});
+                                   owner_of(event.use)});
                 },
                 [&](const replay::UnseenFreed& event) {
                   visit(describe(event.listed_at, uncounted_block(event.size)), false, event.time);
@@ -243,7 +244,7 @@ void for_each_segment(const Report& report, c10_mem::Device device,
                     size,
                     {},
                     held.system.expandable.contains(start),
-                    serving(held.system.use_at(start))};
+                    owner_of(held.system.use_at(start))};
     for (auto it = loose.lower_bound(start);
          it != loose.end() && it->first + it->second->size <= start + size; it = loose.erase(it)) {
       segment.blocks.push_back(describe(it->first, *it->second));

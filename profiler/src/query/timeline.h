@@ -23,8 +23,8 @@ struct TimelineReader {
 };
 Dropped play_timeline(const Report& report, const TimelineReader& reader);
 
-/// Whom a segment and its blocks serve. All 0 where that is not known.
-struct Serving {
+/// The stream and the pool of a segment and its blocks. All 0 where they are not known.
+struct SegmentOwner {
   std::uint64_t stream = 0;
   std::pair<std::uint64_t, std::uint64_t> pool = {};
 };
@@ -36,7 +36,7 @@ struct BlockAt {
   bool pooled = false;
   /// Its op, then its frames. Blocks of one origin share it.
   std::shared_ptr<const SourceStack> stack;
-  Serving serving = {};
+  SegmentOwner owner = {};
 };
 
 /// A pool takes a range, or with a negative `change` gives it back.
@@ -45,22 +45,23 @@ struct SegmentEvent {
   std::int64_t change = 0;
   bool expandable = false;
   std::int64_t time = 0;
-  Serving serving = {};
+  SegmentOwner owner = {};
 };
 
-/// Each block's and segment's coming and going. Blocks that were live where the retained events
-/// begin come first, so that these alone give the true height. An older block that no figure counts
-/// only goes.
-void play_blocks(const Report& report, c10_mem::Device device,
-                 const std::function<void(const BlockAt&, bool comes, std::int64_t time)>& visit,
-                 const std::function<void(const SegmentEvent&)>& visit_segment);
+/// Each allocation and free of a block or a segment. Blocks that were live where the kept events
+/// begin come first, so that the sum is the true level. For an older block that no figure counts,
+/// only the free is reported.
+void play_blocks(
+    const Report& report, c10_mem::Device device,
+    const std::function<void(const BlockAt&, bool is_allocation, std::int64_t time)>& visit,
+    const std::function<void(const SegmentEvent&)>& visit_segment);
 
 struct Segment {
   std::uint64_t address = 0;
   std::int64_t size = 0;
   std::vector<BlockAt> blocks;  // By address. With the older ones that no figure counts.
   bool expandable = false;
-  Serving serving = {};
+  SegmentOwner owner = {};
 };
 
 /// The pools' segments at the end, then one for each live block that lies in none of them.

@@ -3,11 +3,7 @@
 #include <fmt/core.h>
 #include <opmem/detail/secrets.h>
 
-#include "findings/out_of_memory/causes.h"
 #include "query/reconciliation.h"
-#include "render/text/hints.h"
-#include "render/text/remarks.h"
-#include "render/text/view_text.h"
 #include "strings/strings.h"
 
 namespace opmem {
@@ -40,10 +36,6 @@ namespace {
 
 bool is_planned(const State& state, const replay::Block& block) {
   return !block.is_preexisting() && state.process.origins[block.origin].traits().is_planned;
-}
-
-std::optional<std::int64_t> heap_threshold(const State& state) {
-  return state.process.note_number(replay::notes::kHeapThreshold);
 }
 
 class ViewBuilder {
@@ -88,30 +80,12 @@ bool has_phases(const State& state, Id device) {
                      [](const auto& high) { return high.has_value(); });
 }
 
-OutOfMemoryReport explain(const State& state, const replay::analyses::Failure& failure) {
-  const replay::Origin& origin = state.process.origins[failure.moment.origin];
-  const c10_mem::Device device = state.dictionary().device(origin.device);
-  ViewBuilder builder(state, device);
-  BlockCounts counts;
-  for (const auto& [block, count] : failure.held) {
-    counts[builder.add(0, block).attribution.get()] = count;
-  }
-  MemoryView view = builder.finish();
-  view.reconciliation = reconcile({state, device}, failure.moment.ledger);
-
-  const Cause cause = cause_of(state, failure, view.reconciliation);
-  OutOfMemoryReport report{.device = device,
-                           .requested = failure.requested,
-                           .op = op_of(state, origin),
-                           .line = line_of(state, origin.node, origin.place.stack),
-                           .held = view.bytes,
-                           .fragmentation = cause.is_fragmentation,
-                           .text = {}};
-  report.text = fmt::format("out of memory on {}: asked for {}{}\n{}{}", device.str(),
-                            format_bytes(failure.requested), describe(state, failure.moment),
-                            cause.text + virtual_gpu_line(state),
-                            view_text(view, heap_threshold(state), counts));
-  return report;
+// Only a tensor's uses are recorded, so nothing else can be called idle.
+bool is_idle(const State& state, const replay::Block& block, const replay::Moment& moment) {
+  return block.has(replay::Block::kGone) && !block.has(replay::Block::kExposed) &&
+         state.process.options.ops && block.tensor != 0 &&
+         state.process.origins[block.origin].traits().is_tensor &&
+         std::max(block.ticket, block.last_use) < moment.op_ticket;
 }
 
 }  // namespace
@@ -149,6 +123,10 @@ Totals totals(const State& state, c10_mem::Device device) {
           state.analyses.pools.devices[held.id].most_reserved};
 }
 
+std::optional<std::int64_t> heap_threshold(const State& state) {
+  return state.process.note_number(replay::notes::kHeapThreshold);
+}
+
 std::int64_t planned_at_peak(const State& state, c10_mem::Device device) {
   const DeviceState held(state, device);
   std::int64_t bytes = 0;
@@ -156,14 +134,6 @@ std::int64_t planned_at_peak(const State& state, c10_mem::Device device) {
     if (is_planned(state, block)) bytes += block.size;
   });
   return bytes;
-}
-
-// Only a tensor's uses are recorded, so nothing else can be called idle.
-bool is_idle(const State& state, const replay::Block& block, const replay::Moment& moment) {
-  return block.has(replay::Block::kGone) && !block.has(replay::Block::kExposed) &&
-         state.process.options.ops && block.tensor != 0 &&
-         state.process.origins[block.origin].traits().is_tensor &&
-         std::max(block.ticket, block.last_use) < moment.op_ticket;
 }
 
 MemoryView view_at(const State& state, c10_mem::Device device,
@@ -182,24 +152,35 @@ MemoryView view_at(const State& state, c10_mem::Device device,
   return view;
 }
 
+MemoryView view_at(const State& state, c10_mem::Device device,
+                   const replay::analyses::Failure& failure, BlockCounts& counts) {
+  ViewBuilder builder(state, device);
+  for (const auto& [block, count] : failure.held) {
+    counts[builder.add(0, block).attribution.get()] = count;
+  }
+  MemoryView view = builder.finish();
+  view.reconciliation = reconcile({state, device}, failure.moment.ledger);
+  return view;
+}
+
 replay::Phase phase_of(const State& state, const replay::Moment& moment) {
   if (moment.ticket < state.process.setup_end) return replay::Phase::kSetup;
   return phase_of(state.tree().nodes[state.process.origins[moment.origin].node], moment.pass);
 }
 
-std::string describe(const State& state, const replay::Moment& moment, bool is_brief) {
+When when_of(const State& state, const replay::Moment& moment) {
   const replay::Origin& origin = state.process.origins[moment.origin];
-  const std::string place = place_of(state, origin.node, origin.place.stack);
-  std::vector<std::string> parts;
-  if (state.process.steps > 0 && phase_of(state, moment) != replay::Phase::kSetup)
-    parts.push_back(fmt::format("step {}", moment.step + 1));
-  if (has_phases(state, origin.device)) {
-    parts.emplace_back(kPhaseNames[static_cast<std::size_t>(phase_of(state, moment))]);
-  }
-  if (origin.node != 0 && (!is_brief || place.empty()))
-    parts.push_back(short_op(op_of(state, origin)));
-  return (parts.empty() ? "" : " in " + join(parts, ", ")) +
-         (place.empty() ? "" : " (" + place + ')');
+  const replay::Phase phase = phase_of(state, moment);
+  When when{.place = place_of(state, origin.node, origin.place.stack)};
+  if (state.process.steps > 0 && phase != replay::Phase::kSetup) when.step = moment.step + 1;
+  if (has_phases(state, origin.device)) when.phase = kPhaseNames[static_cast<std::size_t>(phase)];
+  if (origin.node != 0) when.op = op_of(state, origin);
+  return when;
+}
+
+When when_of_peak(const State& state, c10_mem::Device device) {
+  const replay::Moment& moment = DeviceState(state, device).peak.highest.moment;
+  return moment.ticket == 0 ? When{} : when_of(state, moment);
 }
 
 Breakdown phase_highs(const replay::analyses::PhaseHighs& highs, std::int64_t found) {
@@ -216,8 +197,8 @@ MemoryView peak(const State& state, c10_mem::Device device) {
   const replay::Moment& moment = held.peak.highest.moment;
   MemoryView view = view_at(state, device, held.peak.highest);
   view.phases = phase_highs(held.peak.phases, held.memory.found);
-  // The driver is asked only at a query, which says nothing of a peak that is past. Nor does a
-  // sample between a plan's executions say anything of its peak.
+  // A GPU's driver is sampled only at a query, and a plan's peak falls between samples. For those,
+  // a sample describes the peak only if the same bytes were live.
   const std::optional<replay::analyses::Sample>& sample = held.system.highest;
   const auto is_as_then = [&](const replay::Ledger& ledger) {
     return ledger.live == moment.ledger.live &&
@@ -227,11 +208,6 @@ MemoryView peak(const State& state, c10_mem::Device device) {
     view.reconciliation = reconcile(held, *sample);
   }
   if (device.is_cpu()) view.peak_rss_gap = peak_rss_gap(held);
-  view.text = fmt::format("{} peak {}{}\n{}", device.str(), format_bytes(view.bytes),
-                          moment.ticket == 0 ? "" : describe(state, moment),
-                          virtual_gpu_line(state) + higher_peak_line(state, device) +
-                              pool_peak_line(state, device) +
-                              view_text(view, heap_threshold(state)) + hints(state, view));
   return view;
 }
 
@@ -242,19 +218,7 @@ MemoryView live(const State& state, c10_mem::Device device) {
   MemoryView view = builder.finish();
   view.reconciliation =
       held.system.last ? reconcile(held, *held.system.last) : reconcile(held, held.memory.ledger);
-  view.text = fmt::format("{} live {} in {} block{}\n{}", device.str(), format_bytes(view.bytes),
-                          view.blocks.size(), view.blocks.size() == 1 ? "" : "s",
-                          virtual_gpu_line(state) + more_live_line(state, device) +
-                              view_text(view, heap_threshold(state)) + hints(state, view));
   return view;
-}
-
-std::vector<OutOfMemoryReport> out_of_memory(const State& state) {
-  std::vector<OutOfMemoryReport> reports;
-  reports.reserve(state.analyses.failures.kept.size());
-  for (const replay::analyses::Failure& failure : state.analyses.failures.kept)
-    reports.push_back(explain(state, failure));
-  return reports;
 }
 
 }  // namespace report

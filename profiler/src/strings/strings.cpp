@@ -98,10 +98,6 @@ std::string clip(std::string_view text, std::size_t width) {
 
 std::string_view base_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
 
-std::string virtual_gpu_remark(std::string_view machine) {
-  return "the GPU was virtual (" + clip(machine, 40) + "), and no real card ran this";
-}
-
 std::string join(const std::vector<std::string>& parts, std::string_view separator) {
   return fmt::format("{}", fmt::join(parts, separator));
 }

@@ -1,4 +1,5 @@
-// Text for a terminal. Exported, privately, for the `opmem` program.
+// String functions that any layer may use. There are no sentences here.
+// Exported, privately, for the `opmem` program.
 #pragma once
 
 #include <opmem/api.h>
@@ -24,17 +25,6 @@ std::string_view base_name(std::string_view path);
 
 /// "a, b, c".
 OPMEM_API std::string join(const std::vector<std::string>& parts, std::string_view separator);
-
-/// The key of the note that names the virtual GPU of a run.
-inline constexpr const char* kVirtualGpuNote = "virtual_gpu";
-
-/// What every report says of a run with that note, as part of a sentence.
-OPMEM_API std::string virtual_gpu_remark(std::string_view machine);
-
-/// The key of the note that says which tool's file a trace was made from: "a torch.profiler trace".
-inline constexpr const char* kImportedNote = "imported";
-/// The key of a note that only a trace has whose file has at most the CPU's pinned memory.
-inline constexpr const char* kNoCpuNote = "no_cpu";
 
 /// Lays printable cells out in columns.
 class OPMEM_API Grid {

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "cli/commands/fit/fit_output.h"
+#include "render/text/growth_text.h"
 #include "render/text/summary.h"
 
 namespace opmem::cli {
@@ -170,7 +171,7 @@ std::string holders_text(const Answer& answer, report::Width width) {
   }
   if (shown.verdict == Verdict::kTooLarge && shown.failure) return '\n' + shown.failure->text;
   if (!answer.outlook.growth) return "";
-  return '\n' + report::growth_text(report::growth_findings(answer.outlook.leaks).front(), width);
+  return '\n' + report::growth_text(answer.outlook.leaks, width);
 }
 
 }  // namespace

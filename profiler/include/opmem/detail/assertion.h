@@ -1,7 +1,7 @@
 // One assertion about bytes, as `assert_memory`, pytest's marker and the matchers make it. Private.
 #pragma once
 
-#include <opmem/report.h>
+#include <opmem/detail/doubts.h>
 
 namespace opmem::detail {
 
@@ -23,7 +23,7 @@ struct Verdict {
     std::optional<std::size_t> child = {};  ///< Set if the figure is a child process's.
   };
   std::vector<Miss> misses;
-  std::vector<std::string> doubts;  ///< Why the figures prove nothing.
+  std::vector<Doubt> doubts;
 
   bool holds() const { return misses.empty() && doubts.empty(); }
 };

@@ -5,6 +5,13 @@
 
 namespace opmem::detail {
 
+/// Names the virtual GPU of a run.
+inline constexpr const char* kVirtualGpuNote = "virtual_gpu";
+/// Which tool's file a trace was made from: "a torch.profiler trace".
+inline constexpr const char* kImportedNote = "imported";
+/// Set if that file holds none of the CPU's memory, or only pinned memory.
+inline constexpr const char* kNoCpuNote = "no_cpu";
+
 /// The value that was last noted under `key`; empty if none was.
 OPMEM_API std::string note_of(const Report& report, const char* key);
 

@@ -1,25 +1,21 @@
-// Report::advice: one more pass over the trace, each kind's remedies, and the choice among them.
+// One more pass over the trace, each kind's fixes, and the choice among them.
 #include "findings/advice/advice.h"
 
 #include <fmt/format.h>
-#include <opmem/detail/devices.h>
+#include <opmem/detail/notes.h>
 #include <opmem/error.h>
 
-#include "findings/advice/prescription.h"
+#include "findings/advice/select_fixes.h"
 #include "query/second_pass.h"
 #include "query/views.h"
-#include "replay/analyses/historian.h"
-#include "replay/analyses/telling_steps.h"
-#include "strings/strings.h"
+#include "replay/analyses/history_builder.h"
+#include "replay/analyses/representative_steps.h"
 
-namespace opmem {
-namespace report {
+namespace opmem::report {
 namespace advice {
 namespace {
 
-using replay::analyses::Historian;
-
-constexpr std::string_view kForwardTime = "more forward time";
+using replay::analyses::HistoryBuilder;
 
 // The first failure that no step's end follows.
 std::uint64_t last_failure(const State& state, Id device) {
@@ -41,21 +37,22 @@ bool was_killed_at_peak(const Report& report, const DeviceState& held) {
                      [](const Warning& each) { return each.kind == "no_stop_record"; });
 }
 
-Historian::Wanted wanted_of(const Report& report, const SecondPass& pass, const DeviceState& held) {
+HistoryBuilder::Wanted wanted_of(const Report& report, const SecondPass& pass,
+                                 const DeviceState& held) {
   constexpr std::int64_t kEventsKeptWhole = 300'000;
   const detail::ReportData& data = report.data();
   const replay::ProcessState& whole = data.state.process;
   const replay::analyses::CountedSteps counted(whole);
-  Historian::Wanted wanted{held.device,
-                           counted,
-                           {},
-                           last_failure(data.state, held.id),
-                           was_killed_at_peak(report, held)};
+  HistoryBuilder::Wanted wanted{held.device,
+                                counted,
+                                {},
+                                last_failure(data.state, held.id),
+                                was_killed_at_peak(report, held)};
   const std::int64_t gone = counted.before(pass.state().process);
   const bool has_begun = pass.dropped().events > 0;
   if (whole.steps == 0 || (!has_begun && whole.events < kEventsKeptWhole)) return wanted;
 
-  replay::analyses::TellingSteps steps(held.id, counted, gone + (has_begun ? 2 : 1));
+  replay::analyses::RepresentativeSteps steps(held.id, counted, gone + (has_begun ? 2 : 1));
   const replay::Listener listener(&steps);
   SecondPass(data).play(&listener);
   wanted.steps = steps.finish(whole.steps + 1);
@@ -63,84 +60,21 @@ Historian::Wanted wanted_of(const Report& report, const SecondPass& pass, const 
   return wanted;
 }
 
-// " in step 2, backward, LogSoftmaxBackward0 (gpt.py:30)", by the first block from that tick on.
-std::string ceiling_at(const Program& program, Tick tick) {
+// It goes by the first block from that tick on.
+When when_at(const Program& program, Tick tick) {
   const std::span<const Index> later = program.born_in(tick, kNever);
-  if (later.empty() || tick == 0) return "";
+  if (later.empty() || tick == 0) return {};
   const History::Life& life = program.life(later.front());
   replay::Moment moment;
   moment.ticket = life.block.ticket;
   moment.step = life.step;
   moment.origin = life.block.origin;
   moment.pass = life.pass;
-  return describe(program.state, moment);
+  return when_of(program.state, moment);
 }
 
-Advice::Row row_of(const Program& program, const Prescribed& chosen, std::int64_t before) {
-  const Dose& dose = chosen.remedy->doses[chosen.dose];
-  const std::string place = ceiling_at(program, chosen.peak.tick);
-  const bool is_bound = program.history.failure != 0;
-  const Remedy& remedy = *chosen.remedy;
-  const bool is_same = remedy.keeps_results();
-  const std::string how = is_same ? dose.how : dose.how + ' ' + remedy.changes;
-  const std::string cost = is_same || remedy.cost > Cost::kMoreCalls ? dose.cost : "";
-  std::string text =
-      fmt::format("{}: peak {}{}, from {}. {}", dose.change, is_bound ? "at least " : "",
-                  format_bytes(chosen.peak.bytes), format_bytes(before), how);
-  if (!cost.empty()) text += fmt::format(" It costs {}.", cost);
-  if (!place.empty() && !is_bound) text += fmt::format(" The peak is then{}.", place);
-  return {{remedy.kind, dose.target, chosen.peak.bytes, before - chosen.peak.bytes, text,
-           is_same ? "same" : "changed"},
-          dose.change,
-          cost,
-          how,
-          is_same};
-}
-
-std::string why_nothing(const Search& search) {
-  const ProfilerOptions& options = search.program.state.process.options;
-  if (!options.with_modules || !options.with_stack)
-    return "most advice needs modules and stacks: profile with explain=True";
-  return "no change that opmem can predict lowers the peak by 1%";
-}
-
-void add_notes(const Search& search, c10_mem::Device device, std::optional<std::int64_t> budget,
-               std::int64_t before, Advice& advice) {
-  const std::int64_t after = advice.rows.empty() ? before : advice.rows.back().fix.peak;
-  advice.meets_budget = budget && after <= *budget && !advice.is_lower_bound;
-  if (advice.is_lower_bound) {
-    advice.notes.push_back(fmt::format(
-        "the step {}, so {}{}",
-        search.program.life(search.program.history.failure).block.size == 0 ? "did not finish"
-                                                                            : "ran out of memory",
-        advice.rows.empty() ? "what the rest of it needs is unknown"
-                            : "the rest of it may need more",
-        device.is_cuda() ? ": `opmem fit` runs all of it on a virtual GPU" : ""));
-  } else if (budget && before <= *budget) {
-    advice.notes.push_back(fmt::format("the peak is within {} already", format_bytes(*budget)));
-  } else if (advice.rows.empty()) {
-    advice.notes.push_back(why_nothing(search));
-  } else if (budget && after > *budget) {
-    advice.notes.push_back(fmt::format("a budget of {} is out of reach: these changes get to {}",
-                                       format_bytes(*budget), format_bytes(after)));
-  }
-  if (budget && !std::all_of(advice.rows.begin(), advice.rows.end(),
-                             std::mem_fn(&Advice::Row::keeps_results)))
-    advice.notes.emplace_back(
-        "this plan may change the results: the fixes that keep them are not enough");
-  const auto names_time = [](const Advice::Row& row) { return row.cost.ends_with(kForwardTime); };
-  if (!device.is_cpu() && std::any_of(advice.rows.begin(), advice.rows.end(), names_time))
-    advice.notes.emplace_back("forward time is the host's: the kernels' share may be far from it");
-  if (const std::string_view by = search.program.obscured_by(); !by.empty()) {
-    advice.notes.push_back(
-        fmt::format("with {}, changes to the model and its batch cannot be predicted", by));
-  }
-}
-
-Advice only_note(std::string note) { return {.rows = {}, .notes = {std::move(note)}}; }
-
-// A step that an interrupt cut short has no backward to edit, so whole steps stand for it if they
-// get as high.
+// A step that an interrupt cut short has no backward to edit. It is left out if the whole steps
+// reach the same peak.
 void leave_out_last_step(const Program& program, Spans& spans) {
   const History& history = program.history;
   if (history.failure != 0 || history.steps.empty()) return;
@@ -158,19 +92,15 @@ void leave_out_last_step(const Program& program, Spans& spans) {
   }
 }
 
-Advice from_trace(const Report& report, const DeviceState& held,
-                  std::optional<std::int64_t> budget) {
+Advice::Search search_trace(const Report& report, const DeviceState& held, Advice& advice) {
   const detail::ReportData& data = report.data();
   SecondPass pass(data);
-  Historian historian(wanted_of(report, pass, held), pass.state().dictionary(),
-                      pass.state().process);
-  const replay::Listener listener(&historian);
+  HistoryBuilder builder(wanted_of(report, pass, held), pass.state().dictionary(),
+                         pass.state().process);
+  const replay::Listener listener(&builder);
   pass.play(&listener);
-  const Program program(pass.state(), historian.finish());
-  if (program.history.overflowed) {
-    return only_note(
-        "the run is too long for advice: mark its steps with step(), or profile a few");
-  }
+  const Program program(pass.state(), builder.finish());
+  if (program.history.overflowed) return Advice::Search::kRunTooLong;
 
   Spans spans = spans_of(program.history);
   const auto setup = held.peak.phases.highs[static_cast<std::size_t>(replay::Phase::kSetup)];
@@ -179,76 +109,59 @@ Advice from_trace(const Report& report, const DeviceState& held,
   const Statements statements(program);
   const Retainers retainers(data.state, held.device);
   Search search{program, statements, retainers, spans, highest_of(spans)};
-  std::int64_t before = held.peak_bytes();
-  Advice advice{.rows = {}, .notes = {}, .is_lower_bound = program.history.failure != 0};
-  if (before - search.peak.bytes >= search.least() && !advice.is_lower_bound) {
-    return only_note(
-        "the trace no longer holds the whole step of the peak, which advice needs: raise "
-        "max_trace_bytes, or profile a few steps");
+  if (const Index failure = program.history.failure; failure != 0) {
+    advice.last_step = program.life(failure).block.size == 0 ? Advice::LastStep::kKilled
+                                                             : Advice::LastStep::kOutOfMemory;
+  } else if (advice.peak - search.peak.bytes >= search.least()) {
+    return Advice::Search::kPeakStepLost;
   }
+  advice.loop = program.loop();
+  advice.obscured_by = program.obscured_by();
 
   for (const auto find :
        {find_drops, find_copies, find_garbage, find_unused_graphs, find_donations,
         find_optimizer_options, find_micro_batches, find_chunks, find_checkpoints})
     find(search);
+  std::int64_t before = advice.peak;
+  std::int64_t limit = advice.budget.value_or(0);
   // A request that failed has shown the peak so far to be too much.
-  const std::int64_t limit = advice.is_lower_bound
-                                 ? std::min(budget.value_or(0), before - search.least())
-                                 : budget.value_or(0);
-  const std::int64_t original = before;
-  for (const Prescribed& each :
-       budget ? within_budget(search, before, limit) : each_alone(search, before)) {
-    advice.rows.push_back(row_of(program, each, before));
-    if (budget) before = each.peak.bytes;
+  if (advice.is_lower_bound()) limit = std::min(limit, before - search.least());
+  for (const auto& [fix, level, peak] :
+       advice.budget ? within_budget(search, before, limit) : each_alone(search, before)) {
+    advice.fixes.push_back({fix->levels[level].change, fix->caveat,
+                            fix->levels[level].recomputed_share, peak.bytes, before - peak.bytes,
+                            when_at(program, peak.tick)});
+    if (advice.budget) before = peak.bytes;
   }
-  add_notes(search, held.device, budget, original, advice);
-  return advice;
+  return Advice::Search::kDone;
 }
 
 }  // namespace
-
-std::string more_forward_time(std::int64_t time, std::int64_t forward_time) {
-  const double share = static_cast<double>(time) / std::max(static_cast<double>(forward_time), 1.0);
-  return fmt::format("{:.0f}% {}", std::clamp(100 * share, 1.0, 100.0), kForwardTime);
-}
-
-std::string results_may_change(std::string_view why) {
-  return why.empty() ? "" : fmt::format("The results may change: {}.", why);
-}
-
 }  // namespace advice
+
+bool can_advise(const Report& report) {
+  const ProfilerOptions& options = report.data().state.process.options;
+  return options.with_tensors && options.ops;
+}
 
 Advice advise(const Report& report, c10_mem::Device device, std::optional<std::int64_t> budget) {
   if (budget && *budget < 0)
     throw std::invalid_argument(fmt::format("budget is {}, and cannot be negative", *budget));
-  const detail::ReportData& data = report.data();
-  const DeviceState held(data.state, device);
-  if (held.peak_bytes() <= 0) return {.rows = {}, .notes = {}, .meets_budget = budget.has_value()};
-  if (!data.state.process.note(kImportedNote).empty() && !budget) return {};
-  if (!data.state.process.options.with_tensors || !data.state.process.options.ops) {
-    Advice none =
-        advice::only_note("for advice, profile with explain=True, or `opmem run` with no --light");
-    none.meets_budget =
-        budget && held.peak_bytes() <= *budget && advice::last_failure(data.state, held.id) == 0;
-    return none;
-  }
+  const replay::ProcessState& process = report.data().state.process;
+  const DeviceState held(report.data().state, device);
+  Advice found{
+      .device = device,
+      .budget = budget,
+      .peak = held.peak_bytes(),
+      .has_modules_and_stacks = process.options.with_modules && process.options.with_stack};
+  if (found.peak <= 0 || (!process.note(detail::kImportedNote).empty() && !budget)) return found;
   try {
-    return advice::from_trace(report, held, budget);
+    found.search = can_advise(report) ? advice::search_trace(report, held, found)
+                                      : Advice::Search::kNotRecorded;
   } catch (const Error&) {
-    return advice::only_note(
-        "the trace has moved on since this report was made, so it has no advice");
+    found.search = Advice::Search::kTraceReused;
   }
+  return found;
 }
 
-}  // namespace report
-
-std::vector<Fix> Report::advice(std::optional<c10_mem::Device> device,
-                                std::optional<std::int64_t> budget) const {
-  std::vector<Fix> fixes;
-  for (report::Advice::Row& row :
-       report::advise(*this, device ? *device : detail::main_device(*this), budget).rows)
-    fixes.push_back(std::move(row.fix));
-  return fixes;
-}
-
-}  // namespace opmem
+}  // namespace opmem::report

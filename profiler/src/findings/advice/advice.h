@@ -1,30 +1,53 @@
-// Report::advice with what a screen needs beside it. Exported, privately, for the `opmem` program.
+// The changes that lower a device's peak, each with the peak that it is predicted to give.
 #pragma once
 
-#include <opmem/report.h>
+#include "findings/advice/change.h"
+#include "query/details.h"
 
 namespace opmem::report {
 
-/// All texts are printable, and have no line break.
-struct Advice {
-  struct Row {
-    Fix fix;
-    std::string change;  // "batches of 2 with 4 accumulation steps, in place of 8"
-    std::string cost;  // "nothing", "little", "31% more forward time". Empty if the changed results
-                       // are all that it costs.
-    std::string how;   // What to write, and why the results may change.
-    bool keeps_results = false;
-  };
+/// What opmem::Fix is rendered from.
+struct PredictedFix {
+  advice::Change change;
+  /// Empty only if the trace shows that the program then computes the same, but for rounding.
+  std::optional<advice::Caveat> caveat;
+  /// The forward time that it recomputes, as a share of all. This is CPU time, also for a GPU.
+  std::optional<double> recomputed_share;
+  std::int64_t peak = 0;
+  std::int64_t saves = 0;  ///< With a budget, on top of the fixes before it.
+  When when;               ///< Where the peak then is.
 
-  std::vector<Row> rows;
-  /// Sentences for under the rows: why there are none, that the budget is out of reach, or that
-  /// the step did not finish.
-  std::vector<std::string> notes;
-  /// An allocation failed and its step never finished, so each peak is only a lower bound.
-  bool is_lower_bound = false;
-  /// There is a budget, and the peak is within it once all rows are applied.
-  bool meets_budget = false;
+  bool keeps_results() const { return !caveat; }
 };
+
+struct Advice {
+  enum class Search : std::uint8_t {
+    kNotApplicable,  ///< The device held nothing, or the trace is from another tool's file.
+    kNotRecorded,    ///< See can_advise.
+    kRunTooLong,
+    kPeakStepLost,  ///< The trace no longer holds all of that step.
+    kTraceReused,   ///< A running profile has overwritten the report's events.
+    kDone,
+  };
+  enum class LastStep : std::uint8_t { kFinished, kOutOfMemory, kKilled };
+
+  c10_mem::Device device = c10_mem::kCPU;
+  std::optional<std::int64_t> budget = {};
+  std::int64_t peak = 0;  ///< With no fix.
+  Search search = Search::kNotApplicable;
+  /// With a budget, those to apply in turn. Else each by itself, largest saving first.
+  std::vector<PredictedFix> fixes = {};
+  LastStep last_step = LastStep::kFinished;
+  advice::Loop loop = advice::Loop::kOwn;
+  bool has_modules_and_stacks = false;
+  std::string_view obscured_by = {};  ///< See Program::obscured_by.
+
+  /// The rest of an unfinished step may need more than any predicted peak.
+  bool is_lower_bound() const { return last_step != LastStep::kFinished; }
+};
+
+/// Whether the profile recorded the ops and tensors that advice needs.
+bool can_advise(const Report& report);
 
 /// Replays the trace. Throws std::invalid_argument for a negative budget.
 OPMEM_API Advice advise(const Report& report, c10_mem::Device device,

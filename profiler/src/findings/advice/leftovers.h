@@ -1,7 +1,7 @@
 // The blocks that a loop leaves behind at each turn, by the retainer that the last walk found.
 #pragma once
 
-#include "findings/advice/remedy.h"
+#include "findings/advice/fix.h"
 
 namespace opmem::report::advice {
 
@@ -11,6 +11,7 @@ struct Leftover {
 };
 
 /// Those of retainers with this reason, also ones that have died since. By the retainer's path.
-std::map<std::string, std::vector<Leftover>> leftovers(const Search& search, const char* reason);
+std::map<std::string, std::vector<Leftover>> leftovers(const Search& search,
+                                                       RetainerFacts::Reason reason);
 
 }  // namespace opmem::report::advice

@@ -2,8 +2,6 @@
 
 #include <numeric>
 
-#include "strings/strings.h"
-
 namespace opmem::report::advice {
 namespace {
 
@@ -165,7 +163,5 @@ const replay::Frame* Program::frame_in(Id stack, std::string_view part) const {
   }
   return nullptr;
 }
-
-std::string short_line(const std::string& line) { return printable(base_name(line)); }
 
 }  // namespace opmem::report::advice

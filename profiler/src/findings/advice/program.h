@@ -1,6 +1,7 @@
-// The questions that all kinds of fix ask of a history.
+// Queries on a History that several kinds of fix share.
 #pragma once
 
+#include "findings/advice/change.h"
 #include "findings/advice/user_code.h"
 #include "query/attribution.h"
 #include "replay/analyses/history.h"
@@ -12,9 +13,6 @@ using replay::analyses::Index;
 using replay::analyses::kEvent;
 using replay::analyses::kNever;
 using replay::analyses::Tick;
-
-/// Who runs the training loop, and so whose arguments a fix names.
-enum class Loop : std::uint8_t { kOwn, kTrainer, kLightning };
 
 class Program {
  public:
@@ -100,8 +98,5 @@ class Program {
   std::string_view obscured_by_;
   mutable std::map<Id, bool> caching_stacks_;
 };
-
-/// "gpt.py:30", printable.
-std::string short_line(const std::string& line);
 
 }  // namespace opmem::report::advice

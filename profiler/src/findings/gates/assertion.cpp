@@ -1,12 +1,8 @@
-#include <fmt/format.h>
 #include <opmem/detail/assertion.h>
 #include <opmem/detail/devices.h>
-#include <opmem/detail/doubts.h>
 
 #include <algorithm>
 #include <map>
-
-#include "strings/strings.h"
 
 namespace opmem::detail {
 namespace {
@@ -26,19 +22,19 @@ Totals totals_of_row(const Row& row, Device device) {
 }
 
 TotalsByDevice used_devices(const Report& report, const std::optional<std::string>& scope,
-                            std::vector<std::string>& causes) {
+                            std::vector<Doubt>& doubts) {
   TotalsByDevice used;
   for (const Device device : report.devices()) {
     Totals totals = report.totals(device);
     if (scope && !has_rows_of(report, device)) {
-      causes.push_back(fmt::format("the trace has no rows for {} alone", device.str()));
+      doubts.push_back({.kind = Doubt::Kind::kNoRowsOfDevice, .device = device});
       continue;
     }
     if (scope) {
       const Rows rows = report.key_averages({.device = device});
       const Row* const row = rows.find(*scope);
       if (row == nullptr) {
-        causes.emplace_back("the scope never ran");
+        doubts.push_back({Doubt::Kind::kScopeNeverRan});
         break;
       }
       totals = totals_of_row(*row, device);
@@ -53,10 +49,10 @@ bool applies_to(const Assertion& assertion, Device device) {
          std::count(assertion.exempt.begin(), assertion.exempt.end(), device) == 0;
 }
 
-std::string device_names(const TotalsByDevice& devices) {
-  std::vector<std::string> names;
-  for (const auto& [device, totals] : devices) names.push_back(device.str());
-  return report::join(names, ", ");
+std::vector<Device> devices_in(const TotalsByDevice& used) {
+  std::vector<Device> devices;
+  for (const auto& [device, totals] : used) devices.push_back(device);
+  return devices;
 }
 
 void judge_own(const Assertion& assertion, TotalsByDevice used, Verdict& verdict) {
@@ -68,9 +64,7 @@ void judge_own(const Assertion& assertion, TotalsByDevice used, Verdict& verdict
     return !has_figure || !applies_to(assertion, entry.first);
   });
   if (used.size() > 1 && !is_for_each) {
-    verdict.doubts.push_back(
-        fmt::format("an exact figure is ambiguous when several devices are used: name one of {}",
-                    device_names(used)));
+    verdict.doubts.push_back({.kind = Doubt::Kind::kSeveralDevices, .used = devices_in(used)});
     return;
   }
   if (used.empty()) used[assertion.device.value_or(c10_mem::kCPU)] = {};
@@ -90,19 +84,17 @@ bool is_still_running(const Report& report) {
 
 void judge_child(const Assertion& assertion, const Report& child, std::size_t index,
                  const TotalsByDevice& used, Verdict& verdict) {
-  const std::string name = fmt::format("child process {}", child.process().pid);
+  const std::int64_t pid = child.process().pid;
   const Claim claim{.device = assertion.device, .is_limit = assertion.is_limit, .of_child = true};
-  for (const std::string& cause : doubts(child, claim)) {
-    verdict.doubts.push_back(fmt::format("in {}, {}", name, cause));
-  }
-  // What a process held goes with it.
+  for (const Doubt& doubt : doubts(child, claim)) verdict.doubts.emplace_back(doubt).child = pid;
+  // A process that has ended holds nothing.
   if (assertion.figure == &Totals::net && !is_still_running(child)) return;
   for (const auto& [device, totals] : used) {
     const std::int64_t bytes = totals.*assertion.figure;
     if (!applies_to(assertion, device) || bytes == 0) continue;
     if (!assertion.is_limit && assertion.expected != 0) {
       verdict.doubts.push_back(
-          fmt::format("an exact figure is ambiguous when {} uses {} too", name, device.str()));
+          {.kind = Doubt::Kind::kChildUsesDevice, .device = device, .child = pid});
     } else if (!assertion.is_limit || bytes > assertion.expected) {
       verdict.misses.push_back({device, bytes, index});
     }
@@ -115,10 +107,10 @@ Verdict judge(const Report& report, const Assertion& assertion, std::span<const 
   Verdict verdict;
   TotalsByDevice used = used_devices(report, assertion.scope, verdict.doubts);
   if (verdict.doubts.empty()) judge_own(assertion, used, verdict);
-  for (std::string& cause : doubts(report, {.device = assertion.device,
-                                           .is_limit = assertion.is_limit,
-                                           .of_scope = assertion.scope.has_value()})) {
-    verdict.doubts.push_back(std::move(cause));
+  for (Doubt& doubt : doubts(report, {.device = assertion.device,
+                                     .is_limit = assertion.is_limit,
+                                     .of_scope = assertion.scope.has_value()})) {
+    verdict.doubts.push_back(std::move(doubt));
   }
   for (std::size_t index = 0; index < children.size(); ++index) {
     TotalsByDevice theirs = used_devices(children[index], {}, verdict.doubts);
@@ -128,9 +120,9 @@ Verdict judge(const Report& report, const Assertion& assertion, std::span<const 
   // As when the wrong card is named, or the code has fallen back to the CPU.
   if (assertion.device && assertion.expected != 0 && !used.empty() &&
       !used.contains(*assertion.device)) {
-    verdict.doubts.push_back(
-        fmt::format("{} was not used, and the memory is on {}: if that is right, assert 0 bytes",
-                    assertion.device->str(), device_names(used)));
+    verdict.doubts.push_back({.kind = Doubt::Kind::kDeviceUnused,
+                              .device = *assertion.device,
+                              .used = devices_in(used)});
   }
   return verdict;
 }

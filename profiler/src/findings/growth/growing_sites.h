@@ -1,4 +1,4 @@
-// The sites whose live bytes keep rising.
+// The sites whose live bytes keep rising. docs/growth.md states the rules.
 #pragma once
 
 #include <opmem/report.h>
@@ -17,9 +17,7 @@ struct GrowingSite : Growth {
 /// Largest first, and with no `held_by`.
 std::vector<GrowingSite> growing_sites(const State& state, c10_mem::Device device);
 
-/// Those of them that keep gaining blocks where there are no steps.
-std::vector<GrowingSite> gaining_sites(const State& state, c10_mem::Device device);
-
+/// Report::growth.
 std::vector<Growth> growth(const State& state, c10_mem::Device device);
 
 }  // namespace opmem::report

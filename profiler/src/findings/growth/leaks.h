@@ -1,15 +1,17 @@
-// All that grows in a process, as data and in words. Exported, privately, for the `opmem` program.
+// Everything that grows in a process, in tensors or outside them. Exported, privately, for the
+// `opmem` program.
 #pragma once
 
 #include <opmem/report.h>
+
+#include "findings/retainers/retainer_facts.h"
 
 namespace opmem::report {
 
 /// The growing sites that have one holder; or where none is known, one line.
 struct Leak {
-  std::string path;  ///< The holder's, as recorded. Empty if it is not known.
-  std::string why;   ///< Printable, as is the next. Either may be empty.
-  std::string remedy;
+  std::string path;                       ///< The holder's, as recorded. Empty if it is not known.
+  std::optional<RetainerFacts> retainer;  ///< With no path, it may still say why none is known.
   std::int64_t bytes_per_step = 0;
   std::int64_t bytes = 0;     ///< So far.
   std::vector<Growth> sites;  ///< Largest first; never empty.
@@ -30,7 +32,7 @@ struct DeviceLeaks {
 struct LongGraph {
   std::string path;
   std::int64_t nodes = 0;
-  bool is_gone = false;  ///< The count is from a walk during the run.
+  bool is_gone = false;  ///< It was freed later, so the count is from an earlier scan.
 };
 
 /// The resident set, less the blocks on the CPU.
@@ -57,10 +59,18 @@ struct CopyOnWrite {
   std::int64_t copied = 0;
 };
 
+struct WorkersCopyOnWrite {
+  CopyOnWrite largest;
+  std::size_t workers = 0;
+};
+
+/// Why growth by step cannot be measured.
+enum class NoRate : std::uint8_t { kMemoryNotProfiled, kNoSteps, kTooFewSteps, kTooFewCalls };
+
 struct Leaks {
   std::int64_t steps = 0;
-  std::string callee;       ///< If the steps are the calls of a model or a function, its name.
-  std::string cannot_tell;  ///< Why no rate by step is known. Printable; empty if one is.
+  std::string callee;  ///< If the steps are the calls of a model or a function, its name.
+  std::optional<NoRate> no_rate;
   bool follows_rss = false;
   bool has_retainers = false;
   std::vector<DeviceLeaks> devices;  ///< Those on which something grows.
@@ -71,20 +81,8 @@ struct Leaks {
 
 OPMEM_API Leaks leaks(const Report& report);
 
-/// A paragraph of the screen. All of it is printable.
-struct GrowthFinding {
-  std::string headline;  ///< "growing by 2.30 MiB a step, 92.00 MiB so far"
-  /// Each is a subject, such as "train.py: features[*]", and what to know and do about it.
-  std::vector<std::pair<std::string, std::string>> rows = {};
-  bool is_alarm = true;  ///< False for "no growth", and for why that cannot be told.
-};
-
-/// Never empty.
-OPMEM_API std::vector<GrowthFinding> growth_findings(const Leaks& leaks);
-
-/// Of the processes whose private memory grew by copy-on-write, together.
-OPMEM_API std::optional<GrowthFinding> workers_finding(std::span<const Report> processes);
-
-OPMEM_API std::string findings_text(std::span<const GrowthFinding> findings);
+/// Of those processes whose private memory grew by copy-on-write. Empty if none did.
+OPMEM_API std::optional<WorkersCopyOnWrite> workers_copy_on_write(
+    std::span<const Report> processes);
 
 }  // namespace opmem::report

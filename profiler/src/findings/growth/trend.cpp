@@ -95,7 +95,7 @@ struct LineFit {
   }
 
   // Whether the slope is more than noise would give in about one run of 5,000. Errors that carry
-  // over from step to step, as a queue's do, are fewer witnesses than there are points.
+  // over from step to step, as a queue's do, count as fewer independent points.
   bool stands_out(std::size_t points) const {
     if (error <= 0) return true;
     const auto freedom = static_cast<double>(points - 2);
@@ -111,7 +111,7 @@ struct LineFit {
 };
 
 // Whether one jump, or a rise that ends before the last quarter, fits at least as well.
-bool has_tamer_fit(const Reals& x, const Reals& y, double error_of_line) {
+bool fits_step_or_plateau(const Reals& x, const Reals& y, double error_of_line) {
   Reals shape(x.size());
   for (std::size_t turn = 1; turn < x.size(); ++turn) {
     for (std::size_t i = 0; i < x.size(); ++i) shape[i] = i < turn ? 0 : 1;
@@ -137,7 +137,7 @@ std::int64_t rate_of_line(Series steps, Series levels, double margin,
   }
   const LineFit line(x, y);
   const bool rises = line.slope > 0 && line.slope * (x.back() - x[0]) > margin * deepest_fall &&
-                     line.stands_out(y.size()) && !has_tamer_fit(x, y, line.error);
+                     line.stands_out(y.size()) && !fits_step_or_plateau(x, y, line.error);
   return rises ? whole_rate(line.slope) : 0;
 }
 

@@ -1,12 +1,7 @@
 #include "findings/out_of_memory/causes.h"
 
-#include <fmt/core.h>
-
 #include "findings/growth/growing_sites.h"
-#include "query/reconciliation.h"
-#include "render/text/retainer_text.h"
-#include "render/text/view_text.h"
-#include "strings/strings.h"
+#include "findings/retainers/retainers.h"
 
 namespace opmem::report {
 namespace {
@@ -44,22 +39,6 @@ bool would_fit_unfragmented(const State& state, const replay::analyses::Failure&
   return has_large_gaps && has_held_as_much && is_forward && moment.step == 0;
 }
 
-std::string live_memory(std::int64_t requested, const Reconciliation& lines) {
-  const std::int64_t held = lines.allocated + lines.unseen;
-  std::string cause = fmt::format("live memory: {} is held", format_bytes(held));
-  if (lines.cached > 0) cause += fmt::format(", and only {} is cached", format_bytes(lines.cached));
-  if (requested > held) cause += "; the request itself is larger";
-  return cause;
-}
-
-/// Memory that the program had no more use for at a failure: garbage, or a traceback's.
-struct Unwanted {
-  std::int64_t bytes = 0;
-  std::string label;
-  std::string text;
-  std::uint64_t walk = 0;
-};
-
 std::optional<Unwanted> unwanted_at(const State& state, const replay::analyses::Failure& failure,
                                     const Reconciliation& lines) {
   constexpr std::int64_t kSmallestShare = 10;
@@ -70,21 +49,13 @@ std::optional<Unwanted> unwanted_at(const State& state, const replay::analyses::
   if (at == known.end() || at->shares.empty()) return {};
   const auto& largest = at->shares.front();
   const int is_garbage = largest.flags & adapter::kFromGarbage;
-  Unwanted unwanted{
-      .label = is_garbage != 0 ? "garbage" : "traceback", .text = {}, .walk = at->walk};
+  Unwanted unwanted{.is_garbage = is_garbage != 0, .scan = at->walk};
   for (const auto& share : at->shares) {
     if ((share.flags & adapter::kFromGarbage) == is_garbage) unwanted.bytes += share.bytes;
   }
   if (unwanted.bytes < lines.allocated / kSmallestShare) return {};
-  Retention holder = retention_of(state, largest.path);
-  holder.flags = largest.flags;
-  put_in_words(holder, state);
-  unwanted.text =
-      fmt::format("{} is held by {}{}\n{}", format_bytes(unwanted.bytes),
-                  clip(holder.path.substr(is_garbage != 0 ? holder.path.find(' ') + 1 : 0), 200),
-                  unwanted.bytes == largest.bytes ? "" : " and the like",
-                  labelled("", holder.why + ": " + holder.remedy));
-  unwanted.text.pop_back();
+  unwanted.largest = retainer_of(state, largest.path, largest.flags);
+  unwanted.has_other_paths = unwanted.bytes != largest.bytes;
   return unwanted;
 }
 
@@ -103,61 +74,21 @@ Cause cause_of(const State& state, const replay::analyses::Failure& failure,
     return bytes > 0 && bytes >= usable && bytes + usable + free >= requested;
   };
 
-  std::optional<Unwanted> unwanted = unwanted_at(state, failure, lines);
-
-  Cause cause;
-  if (unwanted && would_make_room(unwanted->bytes)) {
-    cause.text = unwanted->label + ": " + unwanted->text;
-    unwanted.reset();
-  } else if (free >= requested + kSegmentSlack) {
-    cause.text = fmt::format("a limit: the device has {} free, which the allocator may not take",
-                             format_bytes(free));
-  } else if (outside > lines.reserved && would_make_room(outside)) {
-    cause.text = fmt::format(
-        "memory outside torch: {} is held by other processes, other libraries or the CUDA context",
-        format_bytes(outside));
-  } else if (would_make_room(known.in_other_pools)) {
-    cause.text = fmt::format(
-        "a CUDA graph's pool, or a MemPool: {} is free in other pools than the request's, which "
-        "do not share",
-        format_bytes(known.in_other_pools));
-  } else if (would_make_room(lines.waiting)) {
-    cause.text = fmt::format("waiting for a stream: {} is freed, but a stream may still use it",
-                             format_bytes(lines.waiting));
-  } else if (usable >= requested && would_fit_unfragmented(state, failure, lines, usable)) {
-    cause.is_fragmentation = true;
-    cause.text =
-        fmt::format("fragmentation: the pool has {} free, but no usable piece is large enough",
-                    format_bytes(usable));
-  } else if (usable >= requested) {
-    cause.text = fmt::format(
-        "live memory{}: {} is held, and the pool's free {} is in smaller pieces\n"
-        "         joining those would serve this request, but the job may need more after it{}",
-        wastes_much(usable, lines) ? ", or gaps in the pool" : "",
-        format_bytes(lines.allocated + lines.unseen), format_bytes(usable),
-        device_of(state, failure).is_cuda() ? ": `opmem fit` tells" : "");
-  } else {
-    cause.text = live_memory(requested, lines);
-  }
-  cause.text = labelled("cause", cause.text);
-  if (unwanted) cause.text += labelled("also", unwanted->label + ": " + unwanted->text);
-  if (known.device_total == 0) return cause;
-  cause.text +=
-      labelled("device", fmt::format("{} = reserved {} + outside torch {} + free {}",
-                                     format_bytes(known.device_total), format_bytes(lines.reserved),
-                                     format_bytes(outside), format_bytes(free)));
-  return cause;
-}
-
-std::string cause_found_by_walk(const State& state) {
-  if (state.analyses.failures.kept.empty()) return "";
-  const replay::analyses::Failure& failure = state.analyses.failures.kept.back();
-  const c10_mem::Device device = device_of(state, failure);
-  const Reconciliation lines = reconcile({state, device}, failure.moment.ledger);
+  using enum Cause::Kind;
   const std::optional<Unwanted> unwanted = unwanted_at(state, failure, lines);
-  if (!unwanted || unwanted->walk != state.analyses.retainers.last.ticket) return "";
-  return fmt::format("more on that failure on {}, from a walk of Python's objects\n{}",
-                     device.str(), cause_of(state, failure, lines).text);
+  const auto cause = [&](Cause::Kind kind, std::int64_t bytes) {
+    return Cause{kind, bytes,  wastes_much(usable, lines), unwanted, known.device_total,
+                 free, outside};
+  };
+  if (unwanted && would_make_room(unwanted->bytes)) return cause(kUnwanted, unwanted->bytes);
+  if (free >= requested + kSegmentSlack) return cause(kLimit, free);
+  if (outside > lines.reserved && would_make_room(outside)) return cause(kOutsideTorch, outside);
+  if (would_make_room(known.in_other_pools)) return cause(kOtherPools, known.in_other_pools);
+  if (would_make_room(lines.waiting)) return cause(kWaitingForStream, lines.waiting);
+  if (usable < requested) return cause(kLiveMemory, lines.cached);
+  return cause(
+      would_fit_unfragmented(state, failure, lines, usable) ? kFragmentation : kSmallPieces,
+      usable);
 }
 
 }  // namespace opmem::report

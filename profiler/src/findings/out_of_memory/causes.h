@@ -1,20 +1,42 @@
 // Why an allocation failed.
 #pragma once
 
+#include "findings/retainers/retainer_facts.h"
 #include "query/attribution.h"
 
 namespace opmem::report {
 
+/// Memory that the program had no more use for at a failure: garbage, or a traceback's.
+struct Unwanted {
+  std::int64_t bytes = 0;
+  bool is_garbage = false;
+  RetainerFacts largest = {};
+  bool has_other_paths = false;
+  std::uint64_t scan = 0;  // The ticket of the scan that found it.
+};
+
 struct Cause {
-  bool is_fragmentation = false;
-  std::string text;  // Whole lines.
+  enum class Kind : std::uint8_t {
+    kUnwanted,          // `bytes` is that of `unwanted`,
+    kLimit,             // or free on the device,
+    kOutsideTorch,      // held outside torch,
+    kOtherPools,        // free in other pools,
+    kWaitingForStream,  // freed but still in a stream's use,
+    kFragmentation,     // free in the request's pool,
+    kSmallPieces,       // free there too, with no evidence that the whole job would fit,
+    kLiveMemory,        // or cached.
+  };
+  Kind kind = Kind::kLiveMemory;
+  std::int64_t bytes = 0;
+  bool has_large_gaps = false;
+  std::optional<Unwanted> unwanted = {};  // It may be there with any kind.
+  std::int64_t device_total = 0;          // 0 if this and the next two are unknown.
+  std::int64_t device_free = 0;
+  std::int64_t outside_torch = 0;
 };
 
 /// `lines` are those of the device just then.
 Cause cause_of(const State& state, const replay::analyses::Failure& failure,
                const Reconciliation& lines);
-
-/// What the last walk adds to the report of the failure just before it. Whole lines, or empty.
-std::string cause_found_by_walk(const State& state);
 
 }  // namespace opmem::report

@@ -1,8 +1,7 @@
 #include "findings/retainers/retainers.h"
 
+#include <opmem/detail/doubts.h>
 #include <opmem/detail/secrets.h>
-
-#include "render/text/retainer_text.h"
 
 namespace opmem::report {
 namespace {
@@ -31,17 +30,73 @@ std::string main_line(const State& state, const std::map<Id, std::int64_t>& byte
   return lines.empty() ? kUnknown : by_most_bytes(lines).front();
 }
 
+using Why = RetainerFacts::Why;
+
+bool is_mostly_unused(const RetainerFacts& retainer) {
+  return retainer.bytes > 0 && retainer.used_bytes <= retainer.bytes / 2 &&
+         (retainer.flags & adapter::kThroughGraph) == 0;
+}
+
+Why why_alive(const RetainerFacts& retainer, const State& state) {
+  const auto has = [&](adapter::PathFlag flag) { return (retainer.flags & flag) != 0; };
+  if (retainer.path == kUnknown) {
+    if (state.analyses.retainers.last.ticket != 0) return Why::kAllocatedAfterScan;
+    return state.process.options.with_retainers ? Why::kNotScanned : Why::kNotRecorded;
+  }
+  if (retainer.path == kNativePath) return Why::kNoPythonObject;
+  if (has(adapter::kFromHiddenCycle)) return Why::kCycleThroughGraph;
+  if (has(adapter::kFromGarbage)) return Why::kGarbage;
+  if (has(adapter::kThroughException)) {
+    if ((retainer.traits & adapter::kBeingHandled) != 0) return Why::kHandledException;
+    return retainer.path.starts_with("sys.last_") ? Why::kLastException : Why::kStoredException;
+  }
+  if (has(adapter::kThroughGraph)) {
+    if ((retainer.traits & adapter::kSavedForBackward) == 0) return Why::kGraph;
+    // Until a program has ended well, the graph may be that of the step under way.
+    const bool is_over = state.process.stopped && state.analyses.failures.kept.empty() &&
+                         state.process.note(detail::kFailureNote).empty();
+    return is_over ? Why::kBackwardNeverRan : Why::kBackwardNotYetRun;
+  }
+  if (is_mostly_unused(retainer)) {
+    const bool is_shared =
+        retainer.shared_bytes == retainer.bytes && !has(adapter::kFromNativeCode);
+    return is_shared ? Why::kViewOfSharedBlock : Why::kView;
+  }
+  return has(adapter::kFromNativeCode) ? Why::kHeldByNativeCode : Why::kPlainReference;
+}
+
+// Fills in `reasons` and `why` from the other fields.
+void classify(RetainerFacts& retainer, const State& state) {
+  using enum RetainerFacts::Reason;
+  for (const auto& [reason, flags] :
+       {std::pair<RetainerFacts::Reason, int>{kGraph, adapter::kThroughGraph},
+        {kException, adapter::kThroughException},
+        {kGarbage, adapter::kFromGarbage},
+        {kNative, adapter::kFromNativeCode | adapter::kFromHiddenCycle}}) {
+    if ((retainer.flags & flags) != 0) retainer.reasons.insert(reason);
+  }
+  if (is_mostly_unused(retainer)) retainer.reasons.insert(kView);
+  retainer.why = why_alive(retainer, state);
+}
+
+RetainerFacts unclassified(const State& state, const replay::records::Path& path) {
+  RetainerFacts retainer;
+  retainer.path = detail::redacted_path(state.dictionary().texts[path.text]);
+  retainer.example = detail::redacted_path(state.dictionary().texts[path.example]);
+  retainer.nodes = path.nodes;
+  retainer.traits = path.traits;
+  if (retainer.nodes > 0) retainer.flags = adapter::kThroughGraph;
+  return retainer;
+}
+
 }  // namespace
 
-Retention retention_of(const State& state, const replay::records::Path& path) {
-  Retention retention;
-  retention.path = detail::redacted_path(state.dictionary().texts[path.text]);
-  retention.line = kUnknown;
-  retention.example = detail::redacted_path(state.dictionary().texts[path.example]);
-  retention.nodes = path.nodes;
-  retention.traits = path.traits;
-  if (retention.nodes > 0) retention.flags = adapter::kThroughGraph;
-  return retention;
+RetainerFacts retainer_of(const State& state, const replay::records::Path& path,
+                          std::uint8_t flags) {
+  RetainerFacts retainer = unclassified(state, path);
+  retainer.flags = flags;
+  classify(retainer, state);
+  return retainer;
 }
 
 Retainers::Retainers(const State& state, c10_mem::Device device)
@@ -53,7 +108,7 @@ Retainers::Retainers(const State& state, c10_mem::Device device)
   by_path_.front().flags = adapter::kFromNativeCode;
   by_path_.back().path = kUnknown;
   for (std::size_t i = 0; i < walk.paths.size(); ++i) {
-    by_path_[i + 1] = retention_of(state, walk.paths[i]);
+    by_path_[i + 1] = unclassified(state, walk.paths[i]);
   }
   for (const Held& held : walk.blocks) {
     if (held.device != device_) continue;
@@ -62,13 +117,14 @@ Retainers::Retainers(const State& state, c10_mem::Device device)
     sum = {sum.bytes + held.size, sum.blocks + 1};
   }
   add_live_blocks();
-  add_former_piles();
-  for (Retention& retention : by_path_) {
-    put_in_words(retention, state);
-    if (retention.blocks > 0 || retention.nodes >= kLongGraph) all_.push_back(retention);
+  add_earlier_scans();
+  for (RetainerFacts& retainer : by_path_) {
+    classify(retainer, state);
+    if (retainer.blocks > 0 || retainer.nodes >= kLongGraph) all_.push_back(retainer);
   }
-  std::stable_sort(all_.begin(), all_.end(),
-                   [](const Retention& a, const Retention& b) { return a.bytes > b.bytes; });
+  std::stable_sort(all_.begin(), all_.end(), [](const RetainerFacts& a, const RetainerFacts& b) {
+    return a.bytes > b.bytes;
+  });
 }
 
 void Retainers::add_live_blocks() {
@@ -76,69 +132,69 @@ void Retainers::add_live_blocks() {
     std::map<Id, std::int64_t> origins, others, aliases;  // Bytes.
   };
   std::map<Id, Parts> parts;
-  const std::map<Id, Id> presumed = presumed_paths();
+  const std::map<Id, Id> estimated = estimated_paths();
   const auto unknown = static_cast<Id>(by_path_.size() - 1);
   for (const auto& [address, block] : state_.process.devices[device_].live_blocks()) {
     const Held* const held = find(address, block);
-    const auto pile = presumed.find(block.origin);
+    const auto pile = estimated.find(block.origin);
     const Id path =
-        held != nullptr ? held->path : (pile != presumed.end() ? pile->second : unknown);
-    Retention& retention = by_path_[path];
+        held != nullptr ? held->path : (pile != estimated.end() ? pile->second : unknown);
+    RetainerFacts& retainer = by_path_[path];
     Parts& its = parts[path];
-    retention.bytes += block.size;
-    ++retention.blocks;
+    retainer.bytes += block.size;
+    ++retainer.blocks;
     its.origins[block.is_preexisting() ? ~Id{0} : block.origin] += block.size;
     if (held == nullptr) {
-      retention.presumed_bytes += path == unknown ? 0 : block.size;
+      retainer.estimated_bytes += path == unknown ? 0 : block.size;
       continue;
     }
-    // A pool's rounding is no view's doing.
-    retention.used_bytes +=
+    // A pool's rounding does not count as unused by a view.
+    retainer.used_bytes +=
         held->path == 0 || held->used >= block.requested ? block.size : held->used;
-    if (!held->others.empty()) retention.shared_bytes += block.size;
+    if (!held->others.empty()) retainer.shared_bytes += block.size;
     for (const Id other : held->others) its.others[other] += block.size;
     for (const Id alias : held->aliases) its.aliases[alias] += block.size;
   }
-  for (Retention& retention : by_path_) retention.line = kUnknown;
   for (const auto& [path, its] : parts) {
-    Retention& retention = by_path_[path];
-    retention.line = main_line(state_, its.origins);
+    RetainerFacts& retainer = by_path_[path];
+    retainer.line = main_line(state_, its.origins);
     for (const Id other : by_most_bytes(its.others))
-      retention.others.push_back(by_path_[other].path);
+      retainer.others.push_back(by_path_[other].path);
     for (const Id alias : by_most_bytes(its.aliases))
-      retention.aliases.push_back(by_path_[alias].path);
-    const std::int64_t seen = retention.bytes - retention.presumed_bytes;
+      retainer.aliases.push_back(by_path_[alias].path);
+    const std::int64_t seen = retainer.bytes - retainer.estimated_bytes;
     if (path == unknown || seen <= 0) {
-      retention.used_bytes = retention.bytes;
-    } else if (retention.presumed_bytes > 0 && retention.used_bytes >= 0) {
-      const double share = static_cast<double>(retention.used_bytes) / static_cast<double>(seen);
-      const std::int64_t half = retention.presumed_bytes / 2;  // The whole may round past int64.
-      retention.used_bytes +=
+      retainer.used_bytes = retainer.bytes;
+    } else if (retainer.estimated_bytes > 0 && retainer.used_bytes >= 0) {
+      const double share = static_cast<double>(retainer.used_bytes) / static_cast<double>(seen);
+      const std::int64_t half = retainer.estimated_bytes / 2;  // The whole may round past int64.
+      retainer.used_bytes +=
           static_cast<std::int64_t>(std::min(share, 1.0) * static_cast<double>(half)) * 2;
     }
   }
 }
 
-void Retainers::add_former_piles() {
+void Retainers::add_earlier_scans() {
   const replay::analyses::Retainers& walks = state_.analyses.retainers;
   for (const auto& [origin, pile] : walks.piles) {
     if (pile.walk == walks.last.ticket) continue;
-    Retention& retention =
-        former_.try_emplace(pile.share.path.text, retention_of(state_, pile.share.path))
+    RetainerFacts& retainer =
+        earlier_.try_emplace(pile.share.path.text, unclassified(state_, pile.share.path))
             .first->second;
-    retention.flags |= pile.share.flags;
-    retention.bytes += pile.share.bytes;
-    retention.used_bytes += pile.used;
-    retention.blocks += pile.blocks;
+    retainer.flags |= pile.share.flags;
+    retainer.bytes += pile.share.bytes;
+    retainer.used_bytes += pile.used;
+    retainer.blocks += pile.blocks;
   }
-  for (auto& [text, retention] : former_) put_in_words(retention, state_);
+  for (auto& [text, retainer] : earlier_) classify(retainer, state_);
   if (walks.longest_graph.nodes == 0) return;
-  longest_graph_ = retention_of(state_, walks.longest_graph);
-  put_in_words(*longest_graph_, state_);
+  longest_graph_ = unclassified(state_, walks.longest_graph);
+  classify(*longest_graph_, state_);
 }
 
-// A leak goes on after the last walk of a run that is killed.
-std::map<Id, Id> Retainers::presumed_paths() const {
+// A killed run goes on leaking after its last scan. So where one path held several of an origin's
+// blocks, that origin's newer blocks are taken to be on the same path.
+std::map<Id, Id> Retainers::estimated_paths() const {
   constexpr std::int64_t kPile = 3;
   const auto is_pile = [](const std::pair<const Id, Sum>& path) {
     return path.second.blocks >= kPile;
@@ -159,7 +215,7 @@ const Retainers::Held* Retainers::find(std::uint64_t address, const replay::Bloc
   return found != blocks.end() && found->key() == key ? &*found : nullptr;
 }
 
-const Retention* Retainers::of_block(std::uint64_t address, const replay::Block& block) const {
+const RetainerFacts* Retainers::of_block(std::uint64_t address, const replay::Block& block) const {
   const Held* const held = find(address, block);
   return held == nullptr ? nullptr : &by_path_[held->path];
 }
@@ -175,14 +231,14 @@ std::int64_t Retainers::used_bytes(std::uint64_t address, const replay::Block& b
   return used >= block.requested ? block.size : used;
 }
 
-const Retention* Retainers::of_origins(std::span<const Id> origins) const {
+const RetainerFacts* Retainers::of_origins(std::span<const Id> origins) const {
   constexpr std::int64_t kSmallestShare = 10;
-  std::map<const Retention*, std::int64_t> bytes;
+  std::map<const RetainerFacts*, std::int64_t> bytes;
   const replay::analyses::Retainers& walks = state_.analyses.retainers;
   for (const Id origin : origins) {
     const auto pile = walks.piles.find(origin);
     if (pile != walks.piles.end() && pile->second.walk != walks.last.ticket) {
-      bytes[&former_.at(pile->second.share.path.text)] += pile->second.share.bytes;
+      bytes[&earlier_.at(pile->second.share.path.text)] += pile->second.share.bytes;
       continue;
     }
     const auto paths = by_origin_.find(origin);
@@ -190,7 +246,7 @@ const Retention* Retainers::of_origins(std::span<const Id> origins) const {
     for (const auto& [path, sum] : paths->second) bytes[&by_path_[path]] += sum.bytes;
   }
   std::int64_t all = 0;
-  std::pair<const Retention*, std::int64_t> most = {nullptr, -1};
+  std::pair<const RetainerFacts*, std::int64_t> most = {nullptr, -1};
   for (const auto& each : bytes) {
     all += each.second;
     if (each.second > most.second) most = each;
@@ -198,7 +254,7 @@ const Retention* Retainers::of_origins(std::span<const Id> origins) const {
   return most.second >= all / kSmallestShare ? most.first : nullptr;
 }
 
-const Retention* Retainers::of_origin(Id origin) const {
+const RetainerFacts* Retainers::of_origin(Id origin) const {
   const auto [known, is_new] = holder_of_origin_.try_emplace(origin);
   if (is_new) known->second = of_origins({&origin, 1});
   return known->second;

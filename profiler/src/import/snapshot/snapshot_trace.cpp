@@ -1,4 +1,5 @@
 #include <fmt/core.h>
+#include <opmem/detail/notes.h>
 #include <opmem/detail/switches.h>
 #include <opmem/rows.h>
 
@@ -156,8 +157,8 @@ trace::Snapshot trace_of(MemorySnapshot snapshot, const Progress& progress) {
   if (!start) lacks.emplace_back("times");
 
   out.note("options", detail::switch_names({.with_stack = scopes.has_lines(), .ops = has_ops}));
-  if (!has_cpu) out.note(report::kNoCpuNote, "1");
-  if (!snapshot.virtual_gpu.empty()) out.note(report::kVirtualGpuNote, snapshot.virtual_gpu);
+  if (!has_cpu) out.note(detail::kNoCpuNote, "1");
+  if (!snapshot.virtual_gpu.empty()) out.note(detail::kVirtualGpuNote, snapshot.virtual_gpu);
   return builder.finish("a PyTorch memory snapshot", lacks);
 }
 

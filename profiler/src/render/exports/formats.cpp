@@ -60,7 +60,7 @@ std::vector<c10_mem::Device> Job::devices_of_one_type() const {
   return devices;
 }
 
-std::string Job::virtual_gpu() const { return detail::note_of(first(), report::kVirtualGpuNote); }
+std::string Job::virtual_gpu() const { return detail::note_of(first(), detail::kVirtualGpuNote); }
 
 void write(std::span<const Report> reports, const std::filesystem::path& path,
            const ExportOptions& options) {

@@ -166,8 +166,6 @@ Json device_json(const Report& report, c10_mem::Device device) {
           {"peak", view_json(report.peak(device))},
           {"live", view_json(report.live(device))},
           {"growth", std::move(growth)},
-          {"retainers", retainers_json(report, device)},
-          {"advice", advice_json(report, device)},
           {"curve", curve_json(curve)}};
 }
 
@@ -216,7 +214,15 @@ Json json_document(const Report& report) {
   return document;
 }
 
-std::string json_of(const Report& report) { return json_text(json_document(report)); }
+std::string json_of(const Report& report) {
+  Json document = json_document(report);
+  for (const c10_mem::Device device : report.devices()) {
+    Json& entry = document["devices"][device.str()];
+    entry["retainers"] = retainers_json(report, device);
+    entry["advice"] = advice_json(report, device);
+  }
+  return json_text(document);
+}
 
 void write_json(const Job& job, Output& output) { output.write(json_of(job.first()) + '\n'); }
 

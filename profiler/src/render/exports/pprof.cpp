@@ -5,6 +5,7 @@
 #include "query/details.h"
 #include "render/exports/formats.h"
 #include "render/exports/pprof_writer.h"
+#include "render/text/summary.h"
 #include "strings/strings.h"
 
 namespace opmem::exports {

@@ -44,7 +44,7 @@ class SnapshotWriter {
 
  private:
   void segment(Device device, const report::Segment& segment) {
-    const auto& [start, size, blocks, expandable, serving] = segment;
+    const auto& [start, size, blocks, expandable, owner] = segment;
     std::int64_t active = 0;
     for (const BlockAt& held : blocks) active += held.size;
     out_.begin_dict();
@@ -53,9 +53,9 @@ class SnapshotWriter {
     out_.entry("total_size", size);
     out_.entry("allocated_size", active);
     out_.entry("active_size", active);
-    out_.entry("stream", serving.stream);
+    out_.entry("stream", owner.stream);
     out_.entry("segment_type", "large");
-    out_.entry("segment_pool_id", serving.pool);
+    out_.entry("segment_pool_id", owner.pool);
     out_.value("blocks");
     out_.begin_list();
     std::uint64_t next = start;  // The viewer needs blocks that tile the segment.
@@ -89,26 +89,26 @@ class SnapshotWriter {
     out_.entry("action", action);
     out_.entry("addr", held.address);
     out_.entry("size", held.size);
-    out_.entry("stream", held.serving.stream);
-    out_.entry("pool_id", held.serving.pool);
+    out_.entry("stream", held.owner.stream);
+    out_.entry("pool_id", held.owner.pool);
     out_.entry("time_us", time / 1000);
     frames(held.stack);
     out_.end_dict();
     out_.append();
   }
 
-  void change(const BlockAt& held, bool comes, std::int64_t time) {
-    if (comes && !held.pooled) trace_entry("segment_alloc", held, time);
-    trace_entry(comes ? "alloc" : "free_requested", held, time);
-    if (!comes) trace_entry("free_completed", held, time);
-    if (!comes && !held.pooled) trace_entry("segment_free", held, time);
+  void change(const BlockAt& held, bool is_allocation, std::int64_t time) {
+    if (is_allocation && !held.pooled) trace_entry("segment_alloc", held, time);
+    trace_entry(is_allocation ? "alloc" : "free_requested", held, time);
+    if (!is_allocation) trace_entry("free_completed", held, time);
+    if (!is_allocation && !held.pooled) trace_entry("segment_free", held, time);
   }
 
   void change_segment(const report::SegmentEvent& event) {
     const char* const whole = event.change > 0 ? "segment_alloc" : "segment_free";
     const char* const part = event.change > 0 ? "segment_map" : "segment_unmap";
     trace_entry(event.expandable ? part : whole,
-                {event.address, std::abs(event.change), 0, false, no_stack_, event.serving},
+                {event.address, std::abs(event.change), 0, false, no_stack_, event.owner},
                 event.time);
   }
 

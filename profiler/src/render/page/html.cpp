@@ -1,4 +1,4 @@
-// One page that needs no network: the JSON export of each process, and the files in page/.
+// One page that needs no network: the JSON export of each process, and the files in assets/.
 #include <utility>
 
 #include "render/exports/formats.h"
@@ -42,7 +42,7 @@ void trim(Json& document) {
     keep_first(device, "growth");
     device["live"].erase("holders");
     device["live"].erase("by");
-    device.erase("retainers");
+    for (const char* view : {"peak", "live"}) device[view].erase("text");
     device["peak"]["by"] = {{"role", Json(device["peak"]["by"]["role"])}};
     keep_first(device["peak"], "holders");
   }
@@ -59,7 +59,7 @@ void abridge(Json& document) {
   for (Json& device : document["devices"]) {
     device.erase("curve");
     device.erase("growth");
-    for (const char* key : {"holders", "text", "reconciliation"}) device["peak"].erase(key);
+    for (const char* key : {"holders", "reconciliation"}) device["peak"].erase(key);
     device["live"] = {{"bytes", Json(device["live"]["bytes"])}};
     keep_first(device["screen"], "retainers", kRetainers);
   }

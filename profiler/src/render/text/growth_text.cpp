@@ -1,12 +1,12 @@
-// The words of leaks.h.
+#include "render/text/growth_text.h"
+
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <set>
 
-#include "findings/growth/leaks.h"
-#include "findings/growth/outside_growth.h"
-#include "query/report_data.h"
-#include "strings/strings.h"
+#include "findings/growth/trend.h"
+#include "render/text/retainer_text.h"
 
 namespace opmem::report {
 namespace {
@@ -40,14 +40,15 @@ std::pair<std::string, std::string> leak_row(const Leak& leak, const DeviceLeaks
   }
   if (leak.gets_larger && !leak.is_kv_cache) parts.emplace_back("ever larger blocks");
   if (leak.is_kv_cache) parts.emplace_back("a KV cache, which is meant to grow with each token");
-  if (!leak.why.empty()) parts.push_back(leak.why);
+  const RetainerWords words = leak.retainer ? retainer_words(*leak.retainer) : RetainerWords{};
+  if (!words.why.empty()) parts.push_back(words.why);
   const bool is_by_line = leak.path.empty() && leak.sites[0].line != kUnknown;
   const auto op = [](const Growth& site) { return clip(site.op, kLongestSubject); };
   const std::string from =
       leak.path.empty() ? first_few(leak.sites, op) : first_few(leak.sites, leak_place);
   if (!from.empty()) parts.push_back("from " + from);
   std::string text = join(parts, ", ");
-  if (!leak.remedy.empty()) text += ": " + leak.remedy;
+  if (!words.fix.empty()) text += ": " + words.fix;
   if (!leak.path.empty()) return {clip(leak.path, kLongestSubject), text};
   return {is_by_line ? leak_place(leak.sites[0]) : "an unknown line", text};
 }
@@ -60,10 +61,20 @@ std::string each_step(const Leaks& leaks) {
                      is_region ? "a compiled function" : clip(leaks.callee, 40));
 }
 
-GrowthFinding device_finding(const DeviceLeaks& device, const Leaks& leaks) {
+// The largest few, until less than 1% is left.
+std::span<const Leak> shown_leaks(const DeviceLeaks& device) {
+  std::size_t count = 0;
+  for (std::int64_t rest = device.bytes; count < std::min(device.leaks.size(), kMostLeaks) &&
+                                         (count == 0 || rest >= device.bytes / 100);
+       ++count)
+    rest -= device.leaks[count].bytes;
+  return std::span(device.leaks).first(count);
+}
+
+GrowthParagraph device_paragraph(const DeviceLeaks& device, const Leaks& leaks) {
   const std::string where =
       device.device.is_cpu() && leaks.devices.size() == 1 ? "" : " on " + device.device.str();
-  GrowthFinding finding{fmt::format(
+  GrowthParagraph paragraph{fmt::format(
       "growing{} {}, {} {}", where,
       device.has_steps
           ? fmt::format("by {} {}", format_bytes(device.bytes_per_step), each_step(leaks))
@@ -71,26 +82,24 @@ GrowthFinding device_finding(const DeviceLeaks& device, const Leaks& leaks) {
       format_bytes(device.bytes),
       device.bytes_now < device.bytes / 10 ? "until it was freed at the end" : "so far")};
   std::int64_t rest = device.bytes;
-  for (const Leak& leak : device.leaks) {
-    if (finding.rows.size() == kMostLeaks || (!finding.rows.empty() && rest < device.bytes / 100)) {
-      finding.rows.emplace_back(fmt::format("{} more", device.leaks.size() - finding.rows.size()),
-                                format_bytes(rest) + " in all");
-      break;
-    }
-    finding.rows.push_back(leak_row(leak, device));
+  for (const Leak& leak : shown_leaks(device)) {
+    paragraph.rows.push_back(leak_row(leak, device));
     rest -= leak.bytes;
   }
+  if (const std::size_t more = device.leaks.size() - paragraph.rows.size(); more != 0)
+    paragraph.rows.emplace_back(fmt::format("{} more", more), format_bytes(rest) + " in all");
   if (!leaks.has_retainers)
-    finding.rows.emplace_back("held by", "explain=True, or opmem run with its defaults, names it");
-  return finding;
+    paragraph.rows.emplace_back("held by",
+                                "unknown: use explain=True, or opmem run with its defaults");
+  return paragraph;
 }
 
-void add_compilations(GrowthFinding& finding, const std::vector<Recompiled>& functions) {
+void add_compilations(GrowthParagraph& paragraph, const std::vector<Recompiled>& functions) {
   for (const Recompiled& each :
        std::span(functions).first(std::min<std::size_t>(functions.size(), 3))) {
     const std::string from =
         each.line == kUnknown ? "" : ", from " + clip(base_name(each.line), kLongestSubject);
-    finding.rows.emplace_back(
+    paragraph.rows.emplace_back(
         clip(each.name, kLongestSubject),
         fmt::format("{} compilations{}: pad its inputs to a few shapes, keep static arguments "
                     "fixed, and compile it once",
@@ -98,41 +107,42 @@ void add_compilations(GrowthFinding& finding, const std::vector<Recompiled>& fun
   }
 }
 
-GrowthFinding resident_finding(const ResidentGrowth& resident, const Leaks& leaks) {
-  GrowthFinding finding{fmt::format("RSS grows outside tensors by {} {}, {} so far",
-                                    format_bytes(resident.bytes_per_step), each_step(leaks),
-                                    format_bytes(resident.bytes))};
+GrowthParagraph resident_paragraph(const ResidentGrowth& resident, const Leaks& leaks) {
+  GrowthParagraph paragraph{fmt::format("RSS grows outside tensors by {} {}, {} so far",
+                                        format_bytes(resident.bytes_per_step), each_step(leaks),
+                                        format_bytes(resident.bytes))};
   for (const auto& [path, nodes, is_gone] : resident.graphs) {
-    if (finding.rows.size() == kMostLeaks) break;
-    finding.rows.emplace_back(
+    if (paragraph.rows.size() == kMostLeaks) break;
+    paragraph.rows.emplace_back(
         clip(path, kLongestSubject),
         fmt::format("{} {} nodes of autograd's graph: keep a .detach() or an .item()",
                     is_gone ? "held at least" : "holds", nodes));
   }
-  add_compilations(finding, leaks.recompiled);
-  if (!finding.rows.empty()) return finding;
+  add_compilations(paragraph, leaks.recompiled);
+  if (!paragraph.rows.empty()) return paragraph;
   if (const std::optional<Block>& block = resident.unwritten) {
-    finding.rows.emplace_back(
+    paragraph.rows.emplace_back(
         leak_place({block->attribution->line, block->attribution->op}),
         fmt::format("no leak if this block of {} is being filled: it takes RSS as it is written",
                     format_bytes(block->size)));
   }
   if (resident.kept_by_malloc > resident.bytes / 2) {
-    finding.rows.emplace_back(
+    paragraph.rows.emplace_back(
         "malloc", fmt::format("{} of it is free space between blocks that stay: look for small "
                               "objects that pile up",
                               format_bytes(resident.kept_by_malloc)));
   } else {
-    finding.rows.emplace_back(
-        "cause", leaks.has_retainers
-                     ? "Python's objects or native code: opmem run --heap names malloc's blocks"
-                     : "Python's objects, graph nodes or native code: explain=True names a "
-                       "graph's holder, and opmem run --heap malloc's blocks");
+    paragraph.rows.emplace_back(
+        "cause",
+        leaks.has_retainers
+            ? "Python's objects or native code: opmem run --heap shows malloc's blocks"
+            : "Python's objects, graph nodes or native code: explain=True shows what holds a "
+              "graph, and opmem run --heap shows malloc's blocks");
   }
-  return finding;
+  return paragraph;
 }
 
-GrowthFinding copies_finding(const CopyOnWrite& most, std::size_t workers) {
+GrowthParagraph copies_paragraph(const CopyOnWrite& most, std::size_t workers) {
   return {fmt::format("private memory grows from {} to {} in {}: copy-on-write",
                       format_bytes(most.first), format_bytes(most.last),
                       workers == 1 ? "a forked worker"
@@ -142,46 +152,82 @@ GrowthFinding copies_finding(const CopyOnWrite& most, std::size_t workers) {
             "large lists in a NumPy or Arrow array, and call gc.freeze() before the fork"}}};
 }
 
+std::string paragraph_text(const GrowthParagraph& paragraph, Width width) {
+  const std::size_t columns = table_width(width);
+  std::size_t widest = 0;
+  for (const auto& [subject, words] : paragraph.rows) {
+    if (display_width(subject) <= columns / 3) widest = std::max(widest, display_width(subject));
+  }
+  std::string text = paragraph.headline + '\n';
+  for (const auto& [subject, words] : paragraph.rows) {
+    if (display_width(subject) > widest || words.empty()) {
+      text += "  " + subject + '\n' + (words.empty() ? "" : indented(words, 6, columns));
+    } else {
+      text += padded("  " + subject, widest + 6) +
+              indented(words, widest + 6, columns).substr(widest + 6);
+    }
+  }
+  return fit_lines(text, width);
+}
+
 }  // namespace
 
-std::vector<GrowthFinding> growth_findings(const Leaks& leaks) {
-  std::vector<GrowthFinding> findings;
-  for (const DeviceLeaks& device : leaks.devices) findings.push_back(device_finding(device, leaks));
+std::vector<GrowthParagraph> growth_paragraphs(const Leaks& leaks) {
+  std::vector<GrowthParagraph> paragraphs;
+  for (const DeviceLeaks& device : leaks.devices)
+    paragraphs.push_back(device_paragraph(device, leaks));
   if (leaks.resident) {
-    findings.push_back(resident_finding(*leaks.resident, leaks));
+    paragraphs.push_back(resident_paragraph(*leaks.resident, leaks));
   } else if (!leaks.recompiled.empty()) {
-    findings.push_back(
+    paragraphs.push_back(
         {fmt::format("compilations keep coming, and RSS has grown by {} outside "
                      "tensors with them",
                      format_bytes(leaks.recompiled[0].bytes))});
-    add_compilations(findings.back(), leaks.recompiled);
+    add_compilations(paragraphs.back(), leaks.recompiled);
   }
-  if (leaks.copy_on_write) findings.push_back(copies_finding(*leaks.copy_on_write, 1));
-  if (!findings.empty()) return findings;
-  if (!leaks.cannot_tell.empty()) return {{"growth: cannot tell: " + leaks.cannot_tell, {}, false}};
-  return {{fmt::format("no growth in {} steps", leaks.steps), {}, false}};
+  if (leaks.copy_on_write) paragraphs.push_back(copies_paragraph(*leaks.copy_on_write, 1));
+  return paragraphs;
 }
 
-std::optional<GrowthFinding> workers_finding(std::span<const Report> processes) {
-  CopyOnWrite most;
-  std::size_t workers = 0;
-  for (const Report& process : processes) {
-    const std::optional<CopyOnWrite> each = copy_on_write(process.data().state);
-    if (!each) continue;
-    ++workers;
-    if (each->copied > most.copied) most = *each;
-  }
-  return workers == 0 ? std::nullopt : std::optional(copies_finding(most, workers));
+bool names_path(const Leaks& leaks, const std::string& path) {
+  const auto has_path = [&](const auto& all) {
+    return std::any_of(all.begin(), all.end(), [&](const auto& each) { return each.path == path; });
+  };
+  return (leaks.resident && has_path(leaks.resident->graphs)) ||
+         std::any_of(leaks.devices.begin(), leaks.devices.end(),
+                     [&](const DeviceLeaks& device) { return has_path(shown_leaks(device)); });
 }
 
-std::string findings_text(std::span<const GrowthFinding> findings) {
+std::string growth_text(const Leaks& leaks, Width width) {
   std::string text;
-  for (const GrowthFinding& finding : findings) {
-    Grid grid({Grid::Align::kLeft, Grid::Align::kLeft});
-    for (const auto& [subject, words] : finding.rows) grid.add({"  " + subject, words});
-    text += finding.headline + '\n' + grid.str();
-  }
+  for (const GrowthParagraph& each : growth_paragraphs(leaks)) text += paragraph_text(each, width);
   return text;
+}
+
+std::string growth_text(const WorkersCopyOnWrite& copies, Width width) {
+  return paragraph_text(copies_paragraph(copies.largest, copies.workers), width);
+}
+
+std::string no_rate_text(const Leaks& leaks) {
+  if (!leaks.no_rate) return "";
+  switch (*leaks.no_rate) {
+    case NoRate::kMemoryNotProfiled:
+      return "it was recorded with profile_memory=False";
+    case NoRate::kNoSteps:
+      return "there are no steps; mark them with opmem.step()";
+    case NoRate::kTooFewSteps:
+      return fmt::format("it takes {} steps, and there {} {}", kFewestSteps,
+                         leaks.steps == 1 ? "was" : "were", leaks.steps);
+    case NoRate::kTooFewCalls:
+      return fmt::format("it takes {} calls of a model or function, and there were {}",
+                         kFewestSteps + 1, leaks.steps);
+  }
+  return "";
+}
+
+std::string no_growth_text(const Leaks& leaks) {
+  return leaks.no_rate ? "cannot tell: " + no_rate_text(leaks)
+                       : fmt::format("no growth in {} steps", leaks.steps);
 }
 
 }  // namespace opmem::report

@@ -9,11 +9,16 @@
 namespace opmem::report {
 namespace {
 
-constexpr std::string_view kAndOthers = ", ...";
+// A column's largest known value, and whether the column has others.
+struct CellValue {
+  std::string largest;
+  bool has_others = false;
 
-// The one value of a column, or its largest and a mark that there are others.
+  std::string text() const { return has_others ? largest + ", ..." : largest; }
+};
+
 template <class Shorten>
-std::string cell(const Column& values, Shorten shorten) {
+CellValue cell(const Column& values, Shorten shorten) {
   Column known;
   bool some_are_unknown = false;
   for (const auto& [value, bytes] : values) {
@@ -23,13 +28,13 @@ std::string cell(const Column& values, Shorten shorten) {
       known[std::string(shorten(value))] += bytes;
     }
   }
-  if (known.empty()) return "";
+  if (known.empty()) return {};
   const auto largest = std::max_element(known.begin(), known.end(),
                                         [](auto& a, auto& b) { return a.second < b.second; });
-  return printable(largest->first).append(known.size() == 1 && !some_are_unknown ? "" : kAndOthers);
+  return {printable(largest->first), known.size() > 1 || some_are_unknown};
 }
 
-// "Net.heads.*" for the members of a large ModuleDict, where the largest would stand for nothing.
+// "Net.heads.*" for the members of a large ModuleDict, where no member is large enough to name.
 std::string parent_of_many(const Column& modules) {
   constexpr std::int64_t kSmallestShare = 10;
   Column families;
@@ -49,27 +54,27 @@ std::string parent_of_many(const Column& modules) {
 }
 
 std::string module_cell(const Column& modules) {
-  if (modules.size() == 1) return cell(modules, std::identity{});
-  std::string pattern = cell(modules, without_indices);
-  if (!pattern.ends_with(kAndOthers)) return pattern;
+  if (modules.size() == 1) return cell(modules, std::identity{}).text();
+  const CellValue pattern = cell(modules, without_indices);
+  if (!pattern.has_others) return pattern.text();
   const std::string parent = parent_of_many(modules);
-  return parent.empty() ? cell(modules, family_of) : parent;
+  return parent.empty() ? cell(modules, family_of).text() : parent;
 }
 
 // Several lines of one file read as that file.
 std::string line_cell(const Column& lines) {
-  std::string line = cell(lines, base_name);
-  if (!line.ends_with(kAndOthers)) return line;
+  const CellValue line = cell(lines, base_name);
+  if (!line.has_others) return line.text();
   return cell(lines,
-              [](std::string_view each) { return base_name(each.substr(0, each.rfind(':'))); });
+              [](std::string_view each) { return base_name(each.substr(0, each.rfind(':'))); })
+      .text();
 }
 
 std::string tensor_cell(const Holder& holder, bool with_size) {
   std::string what = printable(holder.shapes.begin()->first);
   if (holder.shapes.size() > 1 || what == kUnknown) {
     const bool has_one_size = holder.largest_block * holder.blocks == holder.bytes;
-    if (!with_size || !has_one_size || holder.blocks == 1)
-      return fmt::format("{} block{}", holder.blocks, holder.blocks == 1 ? "" : "s");
+    if (!with_size || !has_one_size || holder.blocks == 1) return counted(holder.blocks, "block");
     what = format_bytes(holder.largest_block);
   }
   return holder.blocks == 1 ? what : fmt::format("{} × {}", holder.blocks, what);
@@ -77,7 +82,7 @@ std::string tensor_cell(const Holder& holder, bool with_size) {
 
 std::string idle_cell(const Column& idle_since) {
   if (idle_since.size() != 1 || idle_since.begin()->first.empty()) return "";
-  const std::string where = cell(idle_since, base_name);
+  const std::string where = cell(idle_since, base_name).text();
   return where.empty() ? "idle" : "idle since " + where;
 }
 
@@ -88,15 +93,17 @@ HolderRows holder_rows(const MemoryView& view, const Folding& folding, const Blo
   const bool has_roles = !known_roles(view).empty();
   HolderRows result{{}, folded.rest.bytes, folded.rest.blocks};
   for (const Holder& holder : folded.shown) {
+    const CellValue role = has_roles ? cell(holder.roles, std::identity{}) : CellValue{};
     HolderRow row{
         .bytes = holder.bytes,
-        .role = has_roles ? cell(holder.roles, std::identity{}) : "",
+        .main_role = role.largest,
+        .role = role.text(),
         .tensor = holder.is_kv_cache ? fmt::format("KV cache, {} blocks", holder.blocks)
                                      : tensor_cell(holder, folding.is_brief),
-        .op = cell(holder.ops, short_op),
+        .op = cell(holder.ops, short_op).text(),
         .module = module_cell(holder.modules),
-        .tag = cell(holder.tags, std::identity{}),
-        .source = cell(holder.sources, std::identity{}),
+        .tag = cell(holder.tags, std::identity{}).text(),
+        .source = cell(holder.sources, std::identity{}).text(),
         .line = line_cell(holder.lines),
         .library_line = line_cell(holder.library_lines),
         .idle = folding.is_brief ? "" : idle_cell(holder.idle_since),

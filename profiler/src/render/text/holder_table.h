@@ -9,6 +9,7 @@ namespace opmem::report {
 /// The cells are printable, and empty where nothing is known.
 struct HolderRow {
   std::int64_t bytes = 0;
+  std::string main_role;
   std::string role, tensor, op, module, tag, source, line, library_line, idle;
 };
 
@@ -21,7 +22,7 @@ struct HolderRows {
 HolderRows holder_rows(const MemoryView& view, const Folding& folding,
                        const BlockCounts& counts = {});
 
-/// Columns that say nothing are left out. To fit a width, names lose their front, and then the
+/// Empty columns are left out. To fit a width, names lose their front, and then the
 /// columns that matter least go.
 std::string holder_table(HolderRows held, const Unit& unit, Width width = {});
 

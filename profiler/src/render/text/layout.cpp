@@ -97,6 +97,27 @@ std::string fit_lines(std::string_view text, Width width) {
   return fitted;
 }
 
+std::string indented(std::string_view text, std::size_t indent, std::size_t width) {
+  std::string lines;
+  for (const std::string& line : wrap(text, width - indent))
+    lines += std::string(indent, ' ') + line + '\n';
+  return lines;
+}
+
+std::string padded(const std::string& text, std::size_t width) {
+  return text + std::string(width - std::min(width, display_width(text)), ' ');
+}
+
+std::string labelled(std::string_view label, const std::string& text) {
+  return fmt::format("{:<{}} {}\n", label, kLabelWidth - 1, text);
+}
+
+std::string counted(std::int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string short_line(std::string_view line) { return printable(base_name(line)); }
+
 Unit::Unit(std::int64_t bytes) {
   for (const char* name : {"KiB", "MiB", "GiB"}) {
     if (bytes < size_ * (size_ < 1024 * 1024 ? 1024 : 10 * 1024)) break;

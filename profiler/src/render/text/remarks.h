@@ -14,4 +14,7 @@ std::string more_live_line(const State& state, c10_mem::Device device);
 /// Where an accelerator's pools had most in use, if that is more than the profile's peak.
 std::string pool_peak_line(const State& state, c10_mem::Device device);
 
+/// Suggestions about memory outside tensors, only where acting on them would help.
+std::string hints(const State& state, const MemoryView& view);
+
 }  // namespace opmem::report

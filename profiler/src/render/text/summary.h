@@ -1,9 +1,9 @@
-// The one screen. Exported, privately, for the `opmem` program.
+// The summary: the peak, fixes, leaks and retainers on one screen.
+// Exported, privately, for the `opmem` program.
 #pragma once
 
 #include <opmem/report.h>
 
-#include "findings/growth/leaks.h"
 #include "render/text/layout.h"
 
 namespace opmem::report {
@@ -16,10 +16,10 @@ struct Screen {
   std::optional<std::int64_t> budget = {};     // The fixes are those that reach it together.
   bool is_full = false;                        // Also what is small or needs no action.
   bool has_events = true;                      // Without them there are no fixes.
-  bool has_guess_list = false;                 // It follows, so their warning is left out.
-  bool has_post_mortem = false;                // It follows, with the leaks and what is alive.
-  bool has_workers = false;                    // One paragraph for all forked workers follows.
-  bool has_notes = true;                       // The last paragraph, with the warnings.
+  bool has_guess_list = false;                 // A list of guesses follows, so omit their warning.
+  bool has_post_mortem = false;  // last_holdings() follows, so omit leaks and retainers.
+  bool has_workers = false;      // One paragraph for all forked workers follows.
+  bool has_notes = true;         // The last paragraph, with the warnings.
   Width width = {};
 };
 
@@ -29,6 +29,7 @@ OPMEM_API std::string summary(const Report& report, const Screen& screen);
 /// What a process that was killed held on each device, who kept it, and what was growing.
 OPMEM_API std::string last_holdings(const Report& report, Width width);
 
-OPMEM_API std::string growth_text(const GrowthFinding& finding, Width width);
+/// What every report says of a run on this virtual GPU, as part of a sentence.
+OPMEM_API std::string virtual_gpu_remark(std::string_view machine);
 
 }  // namespace opmem::report

@@ -9,7 +9,7 @@
 #include <set>
 #include <stdexcept>
 
-#include "strings/strings.h"
+#include "render/text/summary.h"
 
 namespace opmem {
 namespace {

@@ -5,7 +5,9 @@
 #include <algorithm>
 
 #include "query/details.h"
+#include "query/views.h"
 #include "render/text/holder_table.h"
+#include "render/text/remarks.h"
 
 namespace opmem::report {
 namespace {
@@ -54,34 +56,45 @@ std::string system_line(const MemoryView& view) {
   return labelled(label, text);
 }
 
-std::string source_lines(const MemoryView& view, std::optional<std::int64_t> heap_threshold,
-                         const Unit& unit) {
+std::string source_lines(const State& state, const MemoryView& view) {
+  const Unit unit(view.bytes);
   std::string text;
   if (view.planned_bytes != 0) {
     text += labelled("planned", fmt::format("{} {} is the compiler's plan, and was not observed",
                                             unit(view.planned_bytes), unit.name()));
   }
-  if (!heap_threshold || !view.device.is_cpu()) return text;
-  std::int64_t heap = 0;
-  for (const auto& [source, bytes] : view.by("source")) heap += source == "heap" ? bytes : 0;
-  const std::string left_out = *heap_threshold == 0 ? ""
-                                                    : fmt::format("; blocks under {} are left out",
-                                                                  format_bytes(*heap_threshold));
-  return text +
-         labelled("heap", fmt::format("{} {} is from malloc{}", unit(heap), unit.name(), left_out));
+  const std::string heap = heap_text(state, view);
+  return heap.empty() ? text : text + labelled("heap", heap);
+}
+
+// "train.py:19, in loss_utils.py:44 fixed_cross_entropy"
+std::string place_text(const Place& place) {
+  if (place.library_line.empty()) return short_line(place.line);
+  return fmt::format("{}{} {}", place.line.empty() ? "" : short_line(place.line) + ", in ",
+                     short_line(place.library_line), printable(place.library_function));
+}
+
+std::string peak_heading(const MemoryView& peak, const std::string& when) {
+  return fmt::format("{} peak {}{}\n", peak.device.str(), format_bytes(peak.bytes), when);
 }
 
 }  // namespace
-
-std::string labelled(std::string_view label, const std::string& text) {
-  return fmt::format("{:<8} {}\n", label, text);
-}
 
 std::string short_op(std::string_view op) {
   for (const std::string_view prefix : {"autograd::engine::evaluate_function: ", "aten::"}) {
     if (op.starts_with(prefix)) op.remove_prefix(prefix.size());
   }
   return printable(op);
+}
+
+std::string when_text(const When& when, bool is_brief) {
+  const std::string place = place_text(when.place);
+  std::vector<std::string> parts;
+  if (when.step) parts.push_back(fmt::format("step {}", *when.step));
+  if (!when.phase.empty()) parts.push_back(when.phase);
+  if (!when.op.empty() && (!is_brief || place.empty())) parts.push_back(short_op(when.op));
+  return (parts.empty() ? "" : " in " + join(parts, ", ")) +
+         (place.empty() ? "" : " (" + place + ')');
 }
 
 std::string shares(const Breakdown& parts, const Unit& unit) {
@@ -98,23 +111,71 @@ Breakdown known_roles(const MemoryView& view) {
   return roles;
 }
 
-std::string beyond_tensors(const MemoryView& view, std::optional<std::int64_t> heap_threshold) {
+std::string heap_text(const State& state, const MemoryView& view) {
+  const std::optional<std::int64_t> threshold = heap_threshold(state);
+  if (!threshold || !view.device.is_cpu()) return "";
+  std::int64_t heap = 0;
+  for (const auto& [source, bytes] : view.by("source")) heap += source == "heap" ? bytes : 0;
+  const Unit unit(view.bytes);
+  return fmt::format("{} {} is from malloc{}", unit(heap), unit.name(),
+                     *threshold == 0
+                         ? ""
+                         : fmt::format("; blocks under {} are left out", format_bytes(*threshold)));
+}
+
+std::string beyond_tensors(const State& state, const MemoryView& view) {
   const Reconciliation& r = view.reconciliation;
   const bool caches_much = r.reserved - r.allocated > r.reserved / 20;
   return (caches_much ? reserved_line(r) : "") + (r.system ? system_line(view) : "") +
-         source_lines(view, heap_threshold, Unit(view.bytes));
+         source_lines(state, view);
 }
 
-std::string view_text(const MemoryView& view, std::optional<std::int64_t> heap_threshold,
-                      const BlockCounts& counts) {
+std::string view_lines(const State& state, const MemoryView& view) {
   const Unit unit(view.bytes);
   std::string text;
   if (view.phases.size() > 1) text += labelled("phases", shares(view.phases, unit));
   text += rounding_line(view.reconciliation) + reserved_line(view.reconciliation);
-  text += system_line(view) + source_lines(view, heap_threshold, unit);
+  text += system_line(view) + source_lines(state, view);
   const Breakdown roles = known_roles(view);
-  if (!roles.empty()) text += labelled("roles", shares(roles, unit));
-  return text + holder_table(holder_rows(view, {}, counts), unit);
+  return roles.empty() ? text : text + labelled("roles", shares(roles, unit));
+}
+
+std::string usual_rows(const MemoryView& view, const BlockCounts& counts) {
+  return holder_table(holder_rows(view, {}, counts), Unit(view.bytes));
+}
+
+std::string live_heading(const MemoryView& live) {
+  return fmt::format("{} live {} in {}", live.device.str(), format_bytes(live.bytes),
+                     counted(std::ssize(live.blocks), "block"));
+}
+
+std::string live_view_text(const State& state, const MemoryView& live, const std::string& rows) {
+  return live_heading(live) + '\n' + virtual_gpu_line(state) + more_live_line(state, live.device) +
+         view_lines(state, live) + rows + hints(state, live);
+}
+
+std::string peak_view_text(const State& state, const MemoryView& peak, const std::string& rows) {
+  return peak_heading(peak, when_text(when_of_peak(state, peak.device))) + virtual_gpu_line(state) +
+         higher_peak_line(state, peak.device) + pool_peak_line(state, peak.device) +
+         view_lines(state, peak) + rows + hints(state, peak);
+}
+
+std::string peak_view_text(const State& state, const PartPeak& peak, const std::string& rows) {
+  const MemoryView& view = peak.view;
+  if (peak.is_whole_peak) return peak_view_text(state, view, rows);
+  std::string text = peak_heading(view, peak.when ? when_text(*peak.when) : " at the start");
+  text +=
+      labelled("within", fmt::format("{}; the whole profile's peak is {}", within_text(peak.within),
+                                     format_bytes(DeviceState(state, view.device).peak_bytes())));
+  if (view.partial) {
+    text += labelled(
+        "partial",
+        fmt::format("the trace no longer holds the first {:.1f} s, which may have been higher: "
+                    "raise max_trace_bytes, or --max-trace, to keep more",
+                    static_cast<double>(peak.lost_until) / 1e9));
+  }
+  return text + virtual_gpu_line(state) + higher_peak_line(state, view.device) +
+         view_lines(state, view) + rows + hints(state, view);
 }
 
 }  // namespace opmem::report

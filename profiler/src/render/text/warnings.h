@@ -1,3 +1,4 @@
+// Report::warnings: the recorded ones, and one for each kind of anomaly that the replay counted.
 #pragma once
 
 #include "query/report_data.h"

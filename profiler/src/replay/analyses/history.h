@@ -22,8 +22,8 @@ struct History {
     std::uint64_t address = 0;
     Tick born = 0;
     Tick died = kNever;
-    Index op = 0;      // The innermost that was running at its birth,
-    Index killer = 0;  // and at its death.
+    Index op = 0;        // The innermost that was running at its birth,
+    Index freed_in = 0;  // and at its death.
     std::int64_t step = 0;
     Pass pass = Pass::kNone;
     Id attribute = 0;        // The text of a module's attribute that held it.

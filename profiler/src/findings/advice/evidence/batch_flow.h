@@ -10,15 +10,7 @@
 namespace opmem::report::advice {
 
 /// Why smaller batches would give other values.
-enum class Obstacle : std::uint8_t {
-  kCombinesSamples,
-  kPairsSamples,  // Each with each, as in a contrastive loss.
-  kUnknownOp,
-  kUnevenTargets,
-  kDependsOnPlace,
-  kScalesBySize,
-  kReadByHost,
-};
+using Obstacle = Caveat::Kind;
 
 /// How a storage's values depend on the batch.
 struct Dependence {

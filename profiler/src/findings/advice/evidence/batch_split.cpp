@@ -1,32 +1,10 @@
 #include "findings/advice/evidence/batch_split.h"
 
-#include <fmt/format.h>
-
 #include "findings/advice/evidence/batch_flow.h"
 #include "findings/advice/evidence/rerun.h"
 
 namespace opmem::report::advice {
 namespace {
-
-const char* words_for(Obstacle obstacle) {
-  switch (obstacle) {
-    case Obstacle::kCombinesSamples:
-    case Obstacle::kPairsSamples:
-      return "combines samples of the batch";
-    case Obstacle::kUnknownOp:
-      return "is not known to treat each sample alone";
-    case Obstacle::kUnevenTargets:
-      return "averages over targets that may be ignored or weighted unevenly, so weigh each batch "
-             "by its share of them";
-    case Obstacle::kDependsOnPlace:
-      return "may depend on a sample's place in the batch";
-    case Obstacle::kScalesBySize:
-      return "may scale by the batch size";
-    case Obstacle::kReadByHost:
-      return "gives Python a value of the whole batch";
-  }
-  return "";
-}
 
 class SplitCheck {
  public:
@@ -35,8 +13,8 @@ class SplitCheck {
 
   BatchSplit found;
 
-  void fail(std::string why) {
-    if (found.why_changed.empty()) found.why_changed = std::move(why);
+  void fail(std::optional<Caveat> why) {
+    if (!found.caveat) found.caveat = std::move(why);
   }
 
   /// `ops` go from the making of the batch to the last use of the model's results.
@@ -63,14 +41,14 @@ class SplitCheck {
   }
 
  private:
-  void fail_at(Index op, std::string_view words) {
-    if (found.why_changed.empty()) fail(fmt::format("{} {}", op_and_line(program_, op), words));
+  void fail_at(Index op, Obstacle obstacle) {
+    if (!found.caveat) fail(caveat_at(program_, op, obstacle));
   }
 
   void fail_if_entangled(const Dependence& values) {
     if (values.kind != Dependence::Kind::kEntangled) return;
     found.pairs_samples |= values.obstacle == Obstacle::kPairsSamples;
-    fail_at(values.op, words_for(values.obstacle));
+    fail_at(values.op, values.obstacle);
   }
 
   // Such as `tolist`.
@@ -86,21 +64,20 @@ class SplitCheck {
 
   // Each part of the batch would have them again.
   void check_effects(const OpCall& call, const Round& round) {
-    if (call.draws_random_numbers())
-      fail_at(call.op, "would draw other random numbers, as with another seed");
+    if (call.draws_random_numbers()) fail_at(call.op, Obstacle::kDrawsRandomNumbers);
     const std::int64_t batch = program_.call(program_.call(program_.op(call.op).module).root).batch;
     if (training_ && batch > 0 && batch % round.batch != 0)
-      fail_at(call.op, "runs on a batch of another size");
+      fail_at(call.op, Obstacle::kOtherBatchSize);
   }
 
   void check_differentiated(const OpCall& call) {
-    if (call.name.empty() || call.has_opaque) fail_at(call.op, words_for(Obstacle::kUnknownOp));
+    if (call.name.empty() || call.has_opaque) fail_at(call.op, Obstacle::kUnknownOp);
     if (call.is_view()) return;
     for (const Operand& input : call.inputs) losses_.erase(makers_[input.storage()]);
     for (const Operand& result : call.results) {
       const Dependence& values = flow_.of(result);
       fail_if_entangled(values);
-      if (values.is_from_earlier_batch) fail_at(call.op, "takes a state from the batch before");
+      if (values.is_from_earlier_batch) fail_at(call.op, Obstacle::kStateFromEarlierBatch);
       makers_[result.storage()] = call.op;
       losses_.try_emplace(call.op, values);
     }
@@ -111,20 +88,16 @@ class SplitCheck {
     bool has_mean = false;
     for (const auto& [op, values] : std::exchange(losses_, {})) {
       has_mean |= values.kind == Dependence::Kind::kMean;
-      if (values.kind == Dependence::Kind::kSum)
-        fail_at(
-            values.op,
-            "sums over the batch, so divide only if the loss is also divided by the batch size");
-      if (values.kind == Dependence::Kind::kPerSample)
-        fail_at(op, "gives a loss that is no mean over the batch");
+      if (values.kind == Dependence::Kind::kSum) fail_at(values.op, Obstacle::kLossIsSum);
+      if (values.kind == Dependence::Kind::kPerSample) fail_at(op, Obstacle::kLossIsPerSample);
     }
-    if (!has_mean) fail("the trace shows no backward of a mean over the batch");
+    if (!has_mean) fail(Caveat{Obstacle::kNoMeanLoss});
   }
 
   // Afterwards, a program may join its outputs, pick among them, and total them.
   void check_inferred(const OpCall& call, bool is_after_model) {
     if (!is_after_model && (call.name.empty() || call.has_opaque))
-      fail_at(call.op, words_for(Obstacle::kUnknownOp));
+      fail_at(call.op, Obstacle::kUnknownOp);
     if (call.is_view() ||
         (is_after_model && is_listed("cat concat stack clone to copy", call.name)))
       return;
@@ -136,7 +109,7 @@ class SplitCheck {
         fail_if_entangled(values);
       if (!is_after_model && values.kind == Dependence::Kind::kSum &&
           program_.life(result.argument->life).returned)
-        fail_at(values.op, "sums over the batch");
+        fail_at(values.op, Obstacle::kOutputIsSum);
     }
   }
 
@@ -151,7 +124,7 @@ class SplitCheck {
 
 BatchSplit batch_split(const Program& program, const std::vector<Round>& rounds, bool training,
                        std::int64_t rounds_per_step) {
-  if (program.history.arguments.empty()) return {kNoArguments};
+  if (program.history.arguments.empty()) return {Caveat{Obstacle::kNoArguments}};
   SplitCheck check(program, training, rounds_per_step);
   // What runs only before the first batch, such as scaling the whole data set, is no part of it.
   std::set<Id> repeated;
@@ -161,7 +134,7 @@ BatchSplit batch_split(const Program& program, const std::vector<Round>& rounds,
   Reruns reruns(program);
   for (std::size_t place = 0; place < rounds.size(); ++place) {
     const Round& round = rounds[place];
-    if (round.batch == 0) check.fail("a model is called with no batch that the trace shows");
+    if (round.batch == 0) check.fail(Caveat{Obstacle::kNoBatch});
     // An unfinished step does what the finished ones did.
     if (round.batch < 2 || (round.end == kNever && place > 0)) continue;
     const auto next =

@@ -6,7 +6,7 @@
 namespace opmem::report::advice {
 
 struct BatchSplit {
-  std::string why_changed;  // Empty if the trace shows that they do.
+  std::optional<Caveat> caveat;  // Empty if the trace shows that they do.
   /// Samples meet each other, as in a contrastive loss, so a smaller batch is another objective.
   bool pairs_samples = false;
 };

@@ -1,10 +1,6 @@
 #include "findings/advice/evidence/op_call.h"
 
-#include <fmt/format.h>
-
 #include <numeric>
-
-#include "strings/strings.h"
 
 namespace opmem::report::advice {
 namespace {
@@ -112,11 +108,8 @@ bool OpCall::draws_random_numbers() const {
              name);
 }
 
-std::string op_and_line(const Program& program, Index op) {
-  std::string_view name = program.name_of(op);
-  if (name.starts_with(kAten)) name.remove_prefix(kAten.size());
-  return fmt::format("{} ({})", printable(name),
-                     short_line(line_of(program.state, 0, program.stack_of(op))));
+Caveat caveat_at(const Program& program, Index op, Caveat::Kind kind) {
+  return {kind, program.name_of(op), line_of(program.state, 0, program.stack_of(op))};
 }
 
 bool is_listed(std::string_view list, std::string_view word) {

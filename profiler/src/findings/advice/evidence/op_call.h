@@ -51,8 +51,8 @@ class OpCall {
   bool is_in_place_ = false;
 };
 
-/// "softmax (gpt.py:30)", printable.
-std::string op_and_line(const Program& program, Index op);
+/// A caveat about this op, with its name and line.
+Caveat caveat_at(const Program& program, Index op, Caveat::Kind kind);
 
 /// Whether a space-separated list has the word.
 bool is_listed(std::string_view list, std::string_view word);

@@ -6,19 +6,16 @@
 
 namespace opmem::report::advice {
 
-/// Why nothing can be shown of a trace from an older opmem, or from another framework.
-inline constexpr const char* kNoArguments = "the trace lacks the arguments of its ops";
-
-/// Each reason is a clause, and is empty if the trace shows none.
+/// Each result is empty if the trace shows that the call does the same.
 class Reruns {
  public:
   explicit Reruns(const Program& program) : program_(program) {}
 
   /// The call changes or draws from some state. With `compares`, it must also run on the same
   /// numbers as the calls of that module and stack that were asked about before.
-  std::string why_state_differs(const History::ModuleCall& call, bool compares);
+  std::optional<Caveat> why_state_differs(const History::ModuleCall& call, bool compares);
   /// The same, for torch.utils.checkpoint, which restores PyTorch's default generators alone.
-  std::string why_recomputation_differs(const History::ModuleCall& call);
+  std::optional<Caveat> why_recomputation_differs(const History::ModuleCall& call);
 
  private:
   const Program& program_;

@@ -1,12 +1,10 @@
-// `checkpoint`: a family of like modules computes its activations again in backward.
-#include <fmt/format.h>
+// `checkpoint`: a family of similar modules computes its activations again in backward.
 
 #include <set>
 
 #include "findings/advice/evidence/rerun.h"
+#include "findings/advice/fix.h"
 #include "findings/advice/fixes/recomputation.h"
-#include "findings/advice/remedy.h"
-#include "strings/strings.h"
 
 namespace opmem::report::advice {
 namespace {
@@ -34,41 +32,37 @@ struct Layer {
 };
 
 struct Family {
-  std::vector<std::string> patterns;
+  CheckpointLayers change;    // But for its counts.
   std::vector<Layer> layers;  // In the order of their first calls.
   std::map<Id, std::size_t> places;
-  bool is_transformers = false;
-  bool has_new_names = false;  // transformers now calls it activation checkpointing.
   bool is_unsafe = false;
-  bool is_in_eval_mode = false;
-  bool is_switched_on = false;  // And yet it saves its activations.
-  std::string why_changed;
+  std::optional<Caveat> caveat;
 };
 
 // A layer's own dropout follows the mode that transformers' checkpointing needs.
-std::string why_mode_matters(const Program& program, const History::ModuleCall& call) {
+std::optional<Caveat> why_mode_matters(const Program& program, const History::ModuleCall& call) {
   for (const Index index : program.outer_ops_in(call.begin, call.end)) {
     const OpCall op(program, index);
     if (&program.call(program.op(index).module) == &call && op.name.ends_with("dropout") &&
         op.number_at(1) > 0)
-      return op_and_line(program, index) + " is then switched on";
+      return caveat_at(program, index, Caveat::Kind::kDropoutSwitchedOn);
   }
-  return "";
+  return {};
 }
 
 void add_call(const Program& program, const History::ModuleCall& call, Reruns& reruns,
               Family& family) {
-  Recomputation recomputation(program, call, family.is_transformers);
+  Recomputation recomputation(program, call, family.change.is_transformers);
   family.is_unsafe |= recomputation.changes_input;
   if (recomputation.forward.bytes == 0) return;  // It is checkpointed already, or saves nothing.
-  family.is_in_eval_mode |= !call.training;
-  family.is_switched_on |= call.checkpointing || program.call(call.parent).checkpointing;
-  if (family.why_changed.empty()) family.why_changed = reruns.why_recomputation_differs(call);
-  if (family.why_changed.empty() && family.is_transformers && !call.training)
-    family.why_changed = why_mode_matters(program, call);
+  family.change.is_in_eval_mode |= !call.training;
+  family.change.is_switched_on |= call.checkpointing || program.call(call.parent).checkpointing;
+  if (!family.caveat) family.caveat = reruns.why_recomputation_differs(call);
+  if (!family.caveat && family.change.is_transformers && !call.training)
+    family.caveat = why_mode_matters(program, call);
   for (const Index op : program.recorded_in(call.begin, call.end)) {
-    family.has_new_names |=
-        family.is_transformers && family.layers.empty() &&
+    family.change.has_new_names |=
+        family.change.is_transformers && family.layers.empty() &&
         program.frame_in(program.stack_of(op), "/modeling_layers.py") != nullptr &&
         program.text(program.frame_in(program.stack_of(op), "/modeling_layers.py")->function) ==
             "forward_with_checkpointing";
@@ -96,50 +90,23 @@ std::map<std::string, Family> families_at(const Program& program, int depth,
     const bool is_transformers = program.frame_in(call.stack, "/transformers/models/") != nullptr;
     if (is_transformers && (depth > 1 || !pattern.ends_with(".*"))) continue;
     Family& family = families[is_transformers ? pattern.substr(0, pattern.find('.')) : pattern];
-    family.is_transformers = is_transformers;
+    family.change.is_transformers = is_transformers;
     const std::size_t known_layers = family.layers.size();
     add_call(program, call, reruns, family);
     if (family.layers.size() > known_layers &&
-        std::find(family.patterns.begin(), family.patterns.end(), pattern) == family.patterns.end())
-      family.patterns.push_back(pattern);
+        std::find(family.change.patterns.begin(), family.change.patterns.end(), pattern) ==
+            family.change.patterns.end())
+      family.change.patterns.push_back(pattern);
   }
   return families;
 }
 
-std::string how_to_checkpoint(const Program& program, const Family& family, std::size_t count) {
-  const char* const name =
-      family.has_new_names ? "activation_checkpointing" : "gradient_checkpointing";
-  const bool is_all = count == family.layers.size();
-  std::string how;
-  if (family.is_switched_on && family.is_in_eval_mode) how = "It is on, but eval mode ignores it. ";
-  if (family.is_transformers && family.is_in_eval_mode) {
-    if (how.empty()) how = fmt::format("Call model.{}_enable(), which eval mode ignores. ", name);
-    how += fmt::format(
-        "Set layer.training = True for each of {}. model.train() would also switch on dropout.",
-        is_all ? "them" : "those");
-  } else if (!family.is_transformers) {
-    how += fmt::format(
-        "For each of {}, set layer.forward = functools.partial(checkpoint, layer.forward, "
-        "use_reentrant=False), with `checkpoint` from torch.utils.checkpoint.",
-        is_all ? "them" : "those");
-  } else if (is_all && program.loop() == Loop::kTrainer) {
-    how = fmt::format("Pass {}=True to TrainingArguments{}.", name,
-                      family.has_new_names ? ", which was gradient_checkpointing=True" : "");
-  } else {
-    how = fmt::format(
-        "Call model.{}_enable(){}.", name,
-        is_all ? "" : ", then set layer.gradient_checkpointing = False in the later layers");
-  }
-  return how;
-}
-
-Remedy checkpoints_of(const Program& program, const std::shared_ptr<const Family>& family,
-                      std::int64_t forward_time) {
+Fix checkpoints_of(const std::shared_ptr<const Family>& family, std::int64_t forward_time) {
   const std::size_t layers = family->layers.size();
-  const std::string all = join(family->patterns, ", ");
-  Remedy remedy{"checkpoint", Cost::kRecomputesLayers, Stage::kRecomputation, {}, layers - 1,
-                layers - 1};
-  remedy.changes = results_may_change(family->why_changed);
+  Fix fix{Cost::kRecomputesLayers, Stage::kRecomputation, {}, layers - 1, layers - 1};
+  fix.caveat = family->caveat;
+  CheckpointLayers change = family->change;
+  change.all_layers = layers;
   std::int64_t time = 0;
   for (std::size_t count = 1; count <= layers; ++count) {
     time += family->layers[count - 1].time;
@@ -156,14 +123,10 @@ Remedy checkpoints_of(const Program& program, const std::shared_ptr<const Family
         }
       }
     };
-    remedy.doses.push_back(
-        {count == layers ? all : fmt::format("{}[:{}]", all, count),
-         count == layers
-             ? "checkpoint " + printable(all)
-             : fmt::format("checkpoint the first {} of the {} {}", count, layers, printable(all)),
-         how_to_checkpoint(program, *family, count), more_forward_time(time, forward_time), edit});
+    change.layers = count;
+    fix.levels.push_back({change, edit, share_of(time, forward_time)});
   }
-  return remedy;
+  return fix;
 }
 
 }  // namespace
@@ -182,23 +145,22 @@ void find_checkpoints(Search& search) {
 
   // Of a family and those inside its members, the one that gets lowest; at a draw, the outer.
   struct Best {
-    Remedy remedy;
+    Fix fix;
     std::int64_t peak;
   };
   std::map<std::string, Best> best;
   for (const int depth : {1, 2}) {
     for (auto& [key, family] : families_at(program, depth, roots)) {
       if (family.is_unsafe || family.layers.size() < 2) continue;
-      Remedy remedy =
-          checkpoints_of(program, std::make_shared<const Family>(std::move(family)), forward_time);
-      const std::int64_t peak = search.peak_with(remedy.doses.back());
+      Fix fix = checkpoints_of(std::make_shared<const Family>(std::move(family)), forward_time);
+      const std::int64_t peak = search.peak_with(fix.levels.back());
       const std::string outer = key.substr(0, key.find('*'));
       const auto known = best.find(outer);
       if (known == best.end() || peak + search.least() < known->second.peak)
-        best.insert_or_assign(outer, Best{std::move(remedy), peak});
+        best.insert_or_assign(outer, Best{std::move(fix), peak});
     }
   }
-  for (auto& [outer, chosen] : best) search.remedies.push_back(std::move(chosen.remedy));
+  for (auto& [outer, chosen] : best) search.fixes.push_back(std::move(chosen.fix));
 }
 
 }  // namespace opmem::report::advice

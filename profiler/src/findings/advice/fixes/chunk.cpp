@@ -4,8 +4,8 @@
 #include <set>
 
 #include "findings/advice/evidence/ignored_targets.h"
-#include "findings/advice/evidence/rerun.h"
-#include "findings/advice/remedy.h"
+#include "findings/advice/evidence/op_call.h"
+#include "findings/advice/fix.h"
 
 namespace opmem::report::advice {
 namespace {
@@ -137,20 +137,18 @@ std::string line_of_loss(const Program& program, Index op) {
   return fmt::format("{}:{}", program.text(frame->file), frame->line);
 }
 
-constexpr int kReductionPosition =
-    3;  // In aten::cross_entropy_loss, where 1 is the mean and 2 the sum.
+// In aten::cross_entropy_loss, where 1 is the mean and 2 the sum.
+constexpr int kReductionPosition = 3;
 
-// The text gives the code for a plain mean or sum over class indices.
-std::string why_chunks_differ(const Program& program, const Loss& loss) {
+// ChunkLoss describes only a plain mean or sum over class indices.
+std::optional<Caveat> why_chunks_differ(const Program& program, const Loss& loss) {
   const OpCall call(program, loss.op);
   const Operand* const targets = call.input_at(1);
-  if (targets == nullptr) return kNoArguments;
+  if (targets == nullptr) return Caveat{Caveat::Kind::kNoArguments};
   const bool is_plain = targets->rank() == 1 && call.input_at(2) == nullptr &&
                         call.number_at(kReductionPosition) != 0 &&
                         call.number_at(4) == kUsualIgnoreIndex && call.number_at(5) == 0;
-  return is_plain ? ""
-                  : "the loss has weights or options of its own, which the chunks and the divisor "
-                    "must follow";
+  return is_plain ? std::nullopt : std::optional(Caveat{Caveat::Kind::kLossHasOptions});
 }
 
 }  // namespace
@@ -176,29 +174,19 @@ void find_chunks(Search& search) {
     const std::string shown = line_of_loss(program, op);
     std::int64_t time = 0;
     for (const Loss& loss : *losses) time += program.op(loss.head).time + program.op(loss.op).time;
-    Remedy remedy{"chunk", Cost::kRecomputesHead, Stage::kLifetimes, {}};
-    remedy.changes = results_may_change(why_chunks_differ(program, losses->front()));
+    Fix fix{Cost::kRecomputesHead};
+    fix.caveat = why_chunks_differ(program, losses->front());
     const bool is_sum = OpCall(program, op).number_at(kReductionPosition) == 2;
     for (const std::int64_t chunks : {2, 4, 8, 16, 32}) {
       if (chunks > losses->front().rows) break;
-      if (chunks <= 8) remedy.last_usual = remedy.doses.size();
-      remedy.doses.push_back(
-          {line, fmt::format("compute the loss in {} chunks ({})", chunks, short_line(shown)),
-           fmt::format(
-               "{}um checkpoint(lambda h, y: cross_entropy(head(h), y, reduction=\"sum\"), h, y, "
-               "use_reentrant=False) over zip(hidden.chunk({}), targets.chunk({})){}. Rounding "
-               "differs a little.",
-               shown == line ? "S"
-               : program.loop() == Loop::kTrainer
-                   ? "In a Trainer's compute_loss, take `hidden` from the base model. S"
-                   : "Take `hidden` from the base model. S",
-               chunks, chunks,
-               is_sum ? "" : ", and divide by the number of targets that are not -100"),
-           more_forward_time(time, forward_time), [&program, losses, chunks](Spans& spans) {
-             for (const Loss& loss : *losses) chunk_loss(program, loss, chunks, spans);
-           }});
+      if (chunks <= 8) fix.last_usual = fix.levels.size();
+      const auto edit = [&program, losses, chunks](Spans& spans) {
+        for (const Loss& loss : *losses) chunk_loss(program, loss, chunks, spans);
+      };
+      fix.levels.push_back(
+          {ChunkLoss{line, shown, chunks, is_sum}, edit, share_of(time, forward_time)});
     }
-    if (!remedy.doses.empty()) search.remedies.push_back(std::move(remedy));
+    if (!fix.levels.empty()) search.fixes.push_back(std::move(fix));
   }
 }
 

@@ -1,14 +1,12 @@
 // `collect`: what only a cycle of references keeps dies at the end of its turn of the loop.
-#include <fmt/format.h>
 
 #include "findings/advice/leftovers.h"
-#include "strings/strings.h"
 
 namespace opmem::report::advice {
 
 void find_garbage(Search& search) {
   const Program& program = search.program;
-  const auto by_path = leftovers(search, "garbage");
+  const auto by_path = leftovers(search, RetainerFacts::Reason::kGarbage);
   // One collection frees all of them, so they are one fix, named after the largest.
   Deaths deaths;
   std::pair<std::int64_t, std::string> largest;
@@ -31,14 +29,8 @@ void find_garbage(Search& search) {
     example = blocks.front().life;
   }
   if (deaths.bytes < search.least()) return;
-  search.add(
-      "collect", Cost::kSlowerUpdate,
-      {largest.second, fmt::format("free the {}", printable(largest.second)),
-       fmt::format("Only a cycle of references keeps these blocks, from {}: break it, or call "
-                   "gc.collect() once each turn of the loop has let go of them.",
-                   short_line(program.line_of_life(example))),
-       "little", std::move(deaths)});
-  search.remedies.back().mends_leak = true;
+  const CollectGarbage change{largest.second, program.line_of_life(example)};
+  search.add(Cost::kSlowerUpdate, change, std::move(deaths)).stops_leak = true;
 }
 
 }  // namespace opmem::report::advice

@@ -1,9 +1,7 @@
 // `copy`: a small view that is kept no longer pins the block that it was cut from.
-#include <fmt/format.h>
 
-#include "findings/advice/evidence/rerun.h"
+#include "findings/advice/evidence/op_call.h"
 #include "findings/advice/leftovers.h"
-#include "strings/strings.h"
 
 namespace opmem::report::advice {
 namespace {
@@ -15,12 +13,12 @@ bool cuts(const Program& program, const History::Use& use) {
 }
 
 // A view sees later writes into its base, and a copy would not.
-std::string why_copy_differs(const Program& program, Index base) {
+std::optional<Caveat> why_copy_differs(const Program& program, Index base) {
   const History::Life& life = program.life(base);
-  if (life.inherited) return "";
+  if (life.inherited) return {};
   if (life.op == 0 || life.block.tensor == 0 || life.block.has(replay::Block::kExposed))
-    return "a copy misses later writes into its base, and the trace does not show those of arrays";
-  if (program.history.arguments.empty()) return kNoArguments;
+    return Caveat{Caveat::Kind::kArrayWritesUnseen};
+  if (program.history.arguments.empty()) return Caveat{Caveat::Kind::kNoArguments};
   bool has_view = false;
   for (const History::Use& use : program.uses_of(base)) {
     const OpCall call(program, program.op(use.op).outer);
@@ -29,14 +27,12 @@ std::string why_copy_differs(const Program& program, Index base) {
     bool writes =
         call.name.empty() || (call.inputs.empty() && program.name_of(call.op).ends_with('_'));
     for (const Operand& written : call.written()) writes |= written.argument->life == base;
-    if (has_view && writes)
-      return op_and_line(program, call.op) +
-             " may write into the base after a view is taken, which a copy would miss";
+    if (has_view && writes) return caveat_at(program, call.op, Caveat::Kind::kWritesIntoBase);
     const bool is_smaller =
         call.is_view() && call.results.front().elements() < call.inputs.front().elements();
     has_view |= is_smaller;
   }
-  return "";
+  return {};
 }
 
 // When the base would die once its view is a copy. If an earlier statement made it, a variable
@@ -67,10 +63,11 @@ Tick end_of_base(const Search& search, const Leftover& base) {
 
 void find_copies(Search& search) {
   const Program& program = search.program;
-  for (const auto& [path, bases] : leftovers(search, "view")) {
-    const Retention* holder = nullptr;
+  for (const auto& [path, bases] : leftovers(search, RetainerFacts::Reason::kView)) {
+    const RetainerFacts* holder = nullptr;
     for (const Leftover& base : bases) {
-      const Retention* const of = search.retainers.of_origin(program.life(base.life).block.origin);
+      const RetainerFacts* const of =
+          search.retainers.of_origin(program.life(base.life).block.origin);
       if (of != nullptr && of->path == path) holder = of;
     }
     // Other views or variables would keep the blocks, as when a flat buffer is cut into parts.
@@ -79,32 +76,26 @@ void find_copies(Search& search) {
         static_cast<double>(holder->used_bytes) / static_cast<double>(holder->bytes);
     Deaths deaths;
     Spans copies;
-    std::string why_changed;
+    std::optional<Caveat> caveat;
     for (const Leftover& base : bases) {
       const History::Life& life = program.life(base.life);
       if (life.block.role == Role::kParameter || life.leaf) continue;
       const bool is_shared = search.retainers.of_block(life.address, life.block) != nullptr &&
                              !search.retainers.is_held_alone(life.address, life.block);
       if (is_shared && base.next != 0) continue;  // The loop's own variable has only the last.
-      if (why_changed.empty()) why_changed = why_copy_differs(program, base.life);
+      if (!caveat) caveat = why_copy_differs(program, base.life);
       const Tick end = end_of_base(search, base);
       deaths.add(program, base.life, end);
       copies.push_back({static_cast<std::int64_t>(share * static_cast<double>(life.block.size)),
                         std::min(end, life.died), life.died});
     }
     if (deaths.bytes < search.least()) continue;
-    search.add("copy", Cost::kNothing,
-               {path, fmt::format("keep copies, not views, in {}", printable(path)),
-                fmt::format("A view keeps all of its block, from {}, alive: store view.{}().",
-                            short_line(program.line_of_life(bases.front().life)),
-                            (holder->traits & adapter::kToNumpy) != 0 ? "copy" : "clone"),
-                "nothing",
-                [deaths, copies](Spans& spans) {
-                  deaths(spans);
-                  spans.insert(spans.end(), copies.begin(), copies.end());
-                }},
-               results_may_change(why_changed));
-    search.remedies.back().mends_leak = true;
+    const auto edit = [deaths, copies](Spans& spans) {
+      deaths(spans);
+      spans.insert(spans.end(), copies.begin(), copies.end());
+    };
+    const CopyViews change{path, program.line_of_life(bases.front().life), holder->is_numpy()};
+    search.add(Cost::kNothing, change, edit, caveat).stops_leak = true;
   }
 }
 

@@ -6,31 +6,30 @@
 #include <set>
 #include <sstream>
 
-#include "findings/advice/remedy.h"
-#include "strings/strings.h"
+#include "findings/advice/fix.h"
 
 namespace opmem::report::advice {
 namespace {
 
-// The adapter's note on one compilation.
-struct Trial {
+// The adapter's note on a function that it compiled again with donation.
+struct Compilation {
   std::int64_t needs = 0;
   std::set<std::string> parameters;
 };
 
-Trial trial_of(const State& state, std::uint32_t function) {
+Compilation compilation_of(const State& state, std::uint32_t function) {
   std::istringstream note(
       state.process.note(fmt::format("{}{}", adapter::kDonationNote, function).c_str()));
-  Trial trial;
-  if (!(note >> trial.needs) || trial.needs < 0) return {};
-  for (std::string name; note >> name;) trial.parameters.insert(name);
-  return trial;
+  Compilation compilation;
+  if (!(note >> compilation.needs) || compilation.needs < 0) return {};
+  for (std::string name; note >> name;) compilation.parameters.insert(name);
+  return compilation;
 }
 
 // One change serves all of a function's compilations, such as those for other shapes.
 struct Donation {
   std::set<std::string> parameters;
-  std::vector<std::pair<Index, const Trial*>> executions;
+  std::vector<std::pair<Index, const Compilation*>> executions;
 };
 
 // A donated array is deleted, so no later call may take it, nor this one twice.
@@ -51,48 +50,38 @@ void add_donation(Search& search, const Donation& donation) {
   Deaths deaths;
   Spans needs;
   std::vector<std::pair<Index, Tick>> replaced;  // The old plan's blocks appear only as results.
-  for (const auto& [execution, trial] : donation.executions) {
+  for (const auto& [execution, compilation] : donation.executions) {
     Deaths donated;
     if (!donate_arguments(program, donation, execution, donated)) return;
-    if (trial->parameters != donation.parameters) continue;  // What it would need is not known.
+    if (compilation->parameters != donation.parameters)
+      continue;  // What it would need is not known.
     deaths.sooner.insert(deaths.sooner.end(), donated.sooner.begin(), donated.sooner.end());
     const History::Op& op = program.op(execution);
-    needs.push_back({trial->needs, op.begin + 1, op.end});
+    needs.push_back({compilation->needs, op.begin + 1, op.end});
     for (const Index life : program.born_in(op.begin, op.end)) {
       if (program.origin(life).traits().is_planned) replaced.emplace_back(life, op.end);
     }
   }
-  const std::string& target = program.name_of(donation.executions.front().first);
-  std::string name = target;
-  if (name.starts_with("jit(") && name.ends_with(')')) name = name.substr(4, name.size() - 5);
-  const std::string quoted =
-      printable(fmt::format("\"{}\"", fmt::join(donation.parameters, "\", \"")));
-  search.add(
-      "donate", Cost::kNothing,
-      {target,
-       printable(fmt::format("donate {} to {}", fmt::join(donation.parameters, " and "), name)),
-       fmt::format(
-           "Add donate_argnames={} to its jax.jit. The arrays that you pass are then deleted, "
-           "also where another variable has them.",
-           donation.parameters.size() == 1 ? quoted : "(" + quoted + ")"),
-       "nothing", [deaths, needs, replaced](Spans& spans) {
-         deaths(spans);
-         for (const auto& [life, tick] : replaced) spans[life].born = tick;
-         spans.insert(spans.end(), needs.begin(), needs.end());
-       }});
+  const DonateArguments change{program.name_of(donation.executions.front().first),
+                               {donation.parameters.begin(), donation.parameters.end()}};
+  search.add(Cost::kNothing, change, [deaths, needs, replaced](Spans& spans) {
+    deaths(spans);
+    for (const auto& [life, tick] : replaced) spans[life].born = tick;
+    spans.insert(spans.end(), needs.begin(), needs.end());
+  });
 }
 
 }  // namespace
 
 void find_donations(Search& search) {
   const Program& program = search.program;
-  std::map<std::uint32_t, Trial> trials;
+  std::map<std::uint32_t, Compilation> compilations;
   std::map<std::string_view, Donation> donations;
   for (Index op = 1; op < program.history.ops.size(); ++op) {
     const std::uint32_t function = program.op(op).function;
     if (function == 0) continue;
-    const auto [known, is_new] = trials.try_emplace(function);
-    if (is_new) known->second = trial_of(program.state, function);
+    const auto [known, is_new] = compilations.try_emplace(function);
+    if (is_new) known->second = compilation_of(program.state, function);
     Donation& donation = donations[program.name_of(op)];
     if (!known->second.parameters.empty()) donation.parameters = known->second.parameters;
     donation.executions.emplace_back(op, &known->second);

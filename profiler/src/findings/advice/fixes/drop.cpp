@@ -1,10 +1,8 @@
 // `drop`: a block that only a variable keeps dies after its last use.
-#include <fmt/format.h>
 
 #include <set>
 
-#include "findings/advice/remedy.h"
-#include "strings/strings.h"
+#include "findings/advice/fix.h"
 
 namespace opmem::report::advice {
 namespace {
@@ -24,7 +22,7 @@ bool saves_no_result(std::string_view op) {
          op.starts_with("aten::conv") || saves_nothing(op);
 }
 
-// Where a block can go.
+// The earliest point at which a block can be freed.
 struct Release {
   Tick tick = kNever;  // kNever if the user cannot drop it.
   Id statement = 0;    // The last to use it, or 0 for backward.
@@ -41,7 +39,7 @@ class Droppable {
     }
     for (const Index life : program_.born_in(0, kNever)) {
       const History::Life& block = program_.life(life);
-      if (program_.is_backward(block.killer) && !program_.is_backward(block.op))
+      if (program_.is_backward(block.freed_in) && !program_.is_backward(block.op))
         freeing_rounds_.insert(statements_.round_at(block.died));
       const auto uses = program_.uses_of(life);
       if (block.died != kNever && outlives_statement(life))
@@ -75,8 +73,8 @@ class Droppable {
            block.died > steps.back();
   }
 
-  // Goes out through the functions that the block outlives. Nothing if their code is not known.
-  // Where that shows no variable, anything may have the block.
+  // Whether any function that the block outlives may read it later. Empty if their code is not
+  // known. If that code shows no variable for the block, anything may read it.
   std::optional<bool> code_may_read(Index life, const Release& release) const {
     const History::Life& block = program_.life(life);
     const Id origin = program_.origin(life).place.stack;
@@ -124,8 +122,9 @@ class Droppable {
   }
 
   Release release_by_trace(Index life) const {
-    if (!is_the_users(life) || is_saved(life)) return {};
-    if (has_fewer_uses(life) || (may_be_read_later(life) && !is_spent_result(life))) return {};
+    if (!is_users_to_drop(life) || is_saved(life)) return {};
+    if (has_fewer_uses(life) || (may_be_read_later(life) && !is_result_no_longer_needed(life)))
+      return {};
     const History::Life& block = program_.life(life);
     const auto uses = program_.uses_of(life);
     const Index last = uses.empty() ? block.op : uses.back().op;
@@ -133,7 +132,7 @@ class Droppable {
     if (program_.is_backward(last)) {
       // A backward that frees nothing has been told to retain its graph.
       const bool frees = freeing_rounds_.contains(statements_.round_at(uses.back().tick));
-      return {frees && !is_a_librarys(life) ? program_.outer(last).end : kNever, 0};
+      return {frees && !is_freed_by_library(life) ? program_.outer(last).end : kNever, 0};
     }
     const Id stack = stack_of_use(life, last);
     const Id statement = statements_.shared(program_.origin(life).place.stack, stack).second;
@@ -164,7 +163,7 @@ class Droppable {
   }
 
   // A model's result, once backward has begun.
-  bool is_spent_result(Index life) const {
+  bool is_result_no_longer_needed(Index life) const {
     return program_.life(life).returned &&
            program_.is_backward(program_.life(program_.history.failure).op);
   }
@@ -175,12 +174,12 @@ class Droppable {
   }
 
   // Not what a model, an optimizer or a library keeps for its next call, nor what is read unseen.
-  bool is_the_users(Index life) const {
+  bool is_users_to_drop(Index life) const {
     const History::Life& block = program_.life(life);
     const Role role = block.block.role;
     if (role != Role::kOther && role != Role::kActivation && role != Role::kInput) return false;
     if (block.block.tensor == 0 || block.block.has(replay::Block::kExposed) ||
-        !program_.origin(life).traits().is_tensor || program_.op(block.killer).outer != 0)
+        !program_.origin(life).traits().is_tensor || program_.op(block.freed_in).outer != 0)
       return false;
     const replay::Node& node = program_.state.tree().nodes[program_.origin(life).node];
     if (phase_of(node, block.pass) == replay::Phase::kBackward ||
@@ -196,7 +195,7 @@ class Droppable {
   }
 
   // The statement that made it also freed it, as a call of a trainer does.
-  bool is_a_librarys(Index life) const {
+  bool is_freed_by_library(Index life) const {
     const History::Life& block = program_.life(life);
     const Id stack = program_.origin(life).place.stack;
     return statements_.end_of(statements_.shared(stack, stack).first, block.born) >=
@@ -231,38 +230,19 @@ struct Dropping {
   bool is_code_known = true;
 };
 
-Dose drop_dose(const Search& search, const std::string& line, Dropping dropping) {
+DropTensor drop_change(const Search& search, const std::string& line, const Dropping& dropping) {
   const Program& program = search.program;
   const History::Life& largest = program.life(dropping.largest);
-  const Retention* holder = search.retainers.of_origin(largest.block.origin);
-  if (holder != nullptr && !holder->has_holder()) holder = nullptr;
-  const replay::Dictionary& names = program.state.dictionary();
-  std::string name = printable(
-      holder != nullptr
-          ? holder->path
-          : fmt::format("the {}[{}]", program.text(names.tensors[largest.block.tensor].dtype),
-                        fmt::join(program.shape_of(dropping.largest), ",")));
-  const std::string made_at = short_line(line);
-  // A global's path begins with its file, which the line already names.
-  const std::string root = made_at.substr(0, made_at.rfind(':')) + ": ";
-  if (name.starts_with(root)) name.erase(0, root.size());
-  if (largest.attribute != 0) name = "self." + printable(program.text(largest.attribute));
-  const Release& release = dropping.release;
-  const std::string when = release.statement == 0
-                               ? "before backward"
-                               : (release.after_loop ? "after the loop around " : "after ") +
-                                     short_line(line_of(program.state, 0, release.statement));
-  std::string how = fmt::format(
-      "Nothing in the profile reads it later, and only {} keeps it: `del` that or set it to None "
-      "{}.",
-      holder != nullptr        ? printable(holder->path)
-      : largest.attribute != 0 ? name
-      : largest.returned       ? "a variable with the model's result"
-                               : "a variable",
-      when);
-  dropping.deaths.add_inherited(program);
-  return {line, fmt::format("drop {} (from {}) {}", name, made_at, when), std::move(how), "nothing",
-          std::move(dropping.deaths)};
+  const RetainerFacts* const holder = search.retainers.of_origin(largest.block.origin);
+  const Id last_use = dropping.release.statement;
+  return {.line = line,
+          .dtype = program.text(program.state.dictionary().tensors[largest.block.tensor].dtype),
+          .shape = program.shape_of(dropping.largest),
+          .path = holder != nullptr && holder->has_holder() ? holder->path : "",
+          .attribute = program.text(largest.attribute),
+          .is_model_result = largest.returned,
+          .last_use = last_use == 0 ? "" : line_of(program.state, 0, last_use),
+          .after_loop = dropping.release.after_loop};
 }
 
 }  // namespace
@@ -278,10 +258,10 @@ void find_drops(Search& search) {
     const History::Life& block = program.life(life);
     if (tick >= block.died || program.born_in(tick, block.died).empty()) continue;
     // These have fixes of their own.
-    const Retention* const holder = search.retainers.of_origin(block.block.origin);
+    const RetainerFacts* const holder = search.retainers.of_origin(block.block.origin);
     if (holder != nullptr &&
-        (holder->reasons.contains("garbage") || holder->reasons.contains("view") ||
-         holder->reasons.contains("native")))
+        (holder->has(RetainerFacts::Reason::kGarbage) ||
+         holder->has(RetainerFacts::Reason::kView) || holder->has(RetainerFacts::Reason::kNative)))
       continue;
     Dropping& dropping = by_line[program.line_of_life(life)];
     dropping.deaths.add(program, life, tick);
@@ -296,13 +276,10 @@ void find_drops(Search& search) {
   });
   lines.resize(std::min(lines.size(), kMostLines));
   for (auto& [line, dropping] : lines) {
-    std::string changes = results_may_change(
-        dropping.is_code_known
-            ? ""
-            : "the trace lacks the code that follows, so check that nothing reads it later");
-    Dose dose = drop_dose(search, line, std::move(dropping));
-    if (dose.edit.target<Deaths>()->bytes >= search.least())
-      search.add("drop", Cost::kNothing, std::move(dose), std::move(changes));
+    dropping.deaths.add_inherited(program);
+    if (dropping.deaths.bytes < search.least()) continue;
+    Fix& fix = search.add(Cost::kNothing, drop_change(search, line, dropping), dropping.deaths);
+    if (!dropping.is_code_known) fix.caveat = Caveat{Caveat::Kind::kLaterReadsUnknown};
   }
 }
 

@@ -1,10 +1,9 @@
 // `micro_batch`: smaller batches, and in training, gradients that are summed over several.
-#include <fmt/format.h>
 
 #include <set>
 
 #include "findings/advice/evidence/batch_split.h"
-#include "findings/advice/remedy.h"
+#include "findings/advice/fix.h"
 
 namespace opmem::report::advice {
 namespace {
@@ -128,46 +127,6 @@ std::int64_t rounds_per_step(const Program& program, const std::vector<Round>& r
   return most;
 }
 
-Dose training_dose(const Program& program, std::int64_t batch, std::int64_t size,
-                   std::int64_t today) {
-  const std::int64_t parts = batch / size;
-  const std::int64_t steps = parts * std::max<std::int64_t>(today, 1);
-  const std::string count =
-      today == 0 ? fmt::format("{} (times its value now)", parts) : std::to_string(steps);
-  std::string how;
-  if (program.loop() == Loop::kTrainer) {
-    how = fmt::format(
-        "Pass per_device_train_batch_size={} and gradient_accumulation_steps={} to "
-        "TrainingArguments.",
-        size, count);
-  } else if (program.loop() == Loop::kLightning) {
-    how = fmt::format(
-        "Give the DataLoader batch_size={}, and the Trainer accumulate_grad_batches={}.", size,
-        count);
-  } else {
-    how = fmt::format(
-        "Call (loss / {}).backward() for each batch of {}, and step the optimizer after {} of "
-        "them.",
-        steps, size, steps);
-  }
-  return {
-      std::to_string(size),
-      fmt::format("batches of {} with {} accumulation steps, in place of {}", size, steps, batch),
-      how,
-      "little",
-      {}};
-}
-
-Dose inference_dose(const Program& program, std::int64_t batch, std::int64_t size) {
-  return {std::to_string(size),
-          fmt::format("run inference on batches of {}, in place of {}", size, batch),
-          program.loop() == Loop::kTrainer
-              ? fmt::format("Pass per_device_eval_batch_size={} to TrainingArguments.", size)
-              : fmt::format("Give the model {} at a time where no backward follows.", size),
-          "little",
-          {}};
-}
-
 // For a smaller batch cuDNN may pick other algorithms, whose workspaces the trace does not
 // foretell. For a single sample it is most likely to.
 bool has_cudnn_workspace(const Search& search, const BatchBlocks& blocks) {
@@ -201,18 +160,15 @@ void find_smaller(Search& search, bool training) {
 
   const bool has_workspace = has_cudnn_workspace(search, *blocks);
 
-  Remedy remedy{"micro_batch", Cost::kMoreCalls, Stage::kSizes, {}};
-  remedy.changes = is_normed ? "Batch norm then sees smaller batches, which changes the results."
-                             : results_may_change(split.why_changed);
-  if (training) remedy.gradients = Remedy::Gradients::kKept;
+  Fix fix{Cost::kMoreCalls, Stage::kSizes};
+  fix.caveat = is_normed ? Caveat{Caveat::Kind::kBatchNorm} : split.caveat;
+  if (training) fix.gradients = Fix::Gradients::kKept;
   for (std::int64_t parts = 2; parts <= std::min(batch / (is_normed ? 2 : 1), kMostParts);
        ++parts) {
     if (batch % parts != 0) continue;
     const std::int64_t size = batch / parts;
-    Dose dose = training ? training_dose(program, batch, size, today)
-                         : inference_dose(program, batch, size);
-    if (has_workspace) dose.how += " cuDNN may then pick a workspace of another size.";
-    dose.edit = [blocks, sums, size](Spans& spans) {
+    FixLevel level{SplitBatch{batch, parts, training, today, has_workspace}, {}};
+    level.edit = [blocks, sums, size](Spans& spans) {
       for (Span& span : spans) {
         const std::int64_t whole = blocks->batch_of[span.life];
         const std::int64_t fixed = std::min(blocks->fixed_bytes[span.life], span.size);
@@ -221,11 +177,10 @@ void find_smaller(Search& search, bool training) {
       sums->older(spans);
       spans.insert(spans.end(), sums->sums.begin(), sums->sums.end());
     };
-    if (parts <= kUsualParts && (size > 1 || !has_workspace))
-      remedy.last_usual = remedy.doses.size();
-    remedy.doses.push_back(std::move(dose));
+    if (parts <= kUsualParts && (size > 1 || !has_workspace)) fix.last_usual = fix.levels.size();
+    fix.levels.push_back(std::move(level));
   }
-  if (!remedy.doses.empty()) search.remedies.push_back(std::move(remedy));
+  if (!fix.levels.empty()) search.fixes.push_back(std::move(fix));
 }
 
 }  // namespace

@@ -1,9 +1,8 @@
 // `no_grad`: a graph that no backward runs is not built.
-#include <fmt/format.h>
 
 #include <set>
 
-#include "findings/advice/remedy.h"
+#include "findings/advice/fix.h"
 
 namespace opmem::report::advice {
 namespace {
@@ -25,11 +24,11 @@ bool is_kept_by_graph(const Search& search, const History::ModuleCall& call, Ind
   const Role role = life.block.role;
   if (role != Role::kActivation && role != Role::kOther) return false;
   const auto uses = program.uses_of(index);
-  const Retention* const holder = search.retainers.of_origin(life.block.origin);
+  const RetainerFacts* const holder = search.retainers.of_origin(life.block.origin);
   const bool is_inside = life.born < call.end && !life.returned;
   if (holder != nullptr && holder->has_holder()) {
-    return holder->reasons.contains("graph") && (is_inside || program.op(life.op).outer != 0) &&
-           (!life.returned || !uses.empty());
+    return holder->has(RetainerFacts::Reason::kGraph) &&
+           (is_inside || program.op(life.op).outer != 0) && (!life.returned || !uses.empty());
   }
   // A loss's own intermediate, such as the log of the softmax, is never the user's.
   return is_inside ||
@@ -89,15 +88,8 @@ void find_unused_graphs(Search& search) {
   }
   for (auto& [line, deaths] : by_line) {
     if (deaths.bytes < search.least()) continue;
-    search.add("no_grad", Cost::kNothing,
-               {line, fmt::format("run {} under torch.no_grad()", short_line(line)),
-                "Autograd saves that call's tensors for a backward, and none in the profile uses "
-                "them. Put it in `with torch.no_grad():`.",
-                "nothing", std::move(deaths)},
-               results_may_change(lacking_code.contains(line)
-                                      ? "the trace lacks the code that follows, so check that no "
-                                        "later backward needs them"
-                                      : ""));
+    Fix& fix = search.add(Cost::kNothing, DisableGrad{line}, std::move(deaths));
+    if (lacking_code.contains(line)) fix.caveat = Caveat{Caveat::Kind::kLaterBackwardUnknown};
   }
 }
 

@@ -1,11 +1,11 @@
 // `optimizer`: options of PyTorch's optimizers, and the place of zero_grad.
-#include <fmt/format.h>
 
-#include "findings/advice/remedy.h"
-#include "strings/strings.h"
+#include "findings/advice/fix.h"
 
 namespace opmem::report::advice {
 namespace {
+
+using Option = SetOptimizerOption::Option;
 
 // What an optimizer's loop over single tensors holds at once, in tensors of a parameter's size.
 struct UpdateLoop {
@@ -63,7 +63,7 @@ std::string optimizer_of(const Program& program, const Update& update) {
     scope = program.op(scope).parent;
   const std::string& name = program.name_of(scope);
   const std::size_t start = name.find('#') + 1;
-  return scope == 0 ? "the optimizer" : printable(name.substr(start, name.rfind('.') - start));
+  return scope == 0 ? "" : name.substr(start, name.rfind('.') - start);
 }
 
 // The most that the loop would hold, for the tensors that the update's last set was made from.
@@ -98,29 +98,18 @@ void find_update_options(Search& search) {
     const Tick tick = program.op(update.makers.back()).begin;
     looped.push_back({looped_bytes(program, update, *loop), tick, tick + 1});
   }
-  const bool is_trainer = program.loop() == Loop::kTrainer;
-  const char* const fused_argument = "Pass optim=\"adamw_torch_fused\" to TrainingArguments.";
-  if (sets.bytes >= search.least() && is_trainer && names[0] == "AdamW") {
+  if (sets.bytes >= search.least() && program.loop() == Loop::kTrainer && names[0] == "AdamW") {
     fused = sets;
     names[1] = names[0];
   } else if (sets.bytes >= search.least()) {
-    search.add(
-        "optimizer", Cost::kSlowerUpdate,
-        {"foreach=False", "pass foreach=False to " + names[0],
-         "It then updates one tensor at a time, with no temporary of the whole model's size.",
-         "a slower update", [sets, looped](Spans& spans) {
-           sets(spans);
-           spans.insert(spans.end(), looped.begin(), looped.end());
-         }});
+    search.add(Cost::kSlowerUpdate, SetOptimizerOption{Option::kNoForeach, names[0]},
+               [sets, looped](Spans& spans) {
+                 sets(spans);
+                 spans.insert(spans.end(), looped.begin(), looped.end());
+               });
   }
-  if (fused.bytes < search.least()) return;
-  search.add(
-      "optimizer", Cost::kSlowerUpdate,
-      {"fused=True", is_trainer ? "use the fused " + names[1] : "pass fused=True to " + names[1],
-       fmt::format(
-           "{} Rounding differs a little.",
-           is_trainer ? fused_argument : "In place of `foreach`, it updates with no temporaries."),
-       "nothing", fused});
+  if (fused.bytes >= search.least())
+    search.add(Cost::kSlowerUpdate, SetOptimizerOption{Option::kFused, names[1]}, fused);
 }
 
 // Between being zeroed and the next backward's first addition, a gradient need not exist.
@@ -143,14 +132,11 @@ void find_zeroed_gradients(Search& search) {
     if (gap.born != kNever) gaps.push_back(gap);
   }
   if (gaps.empty()) return;
-  search.add(
-      "optimizer", Cost::kNothing,
-      {"set_to_none=True", "call zero_grad(set_to_none=True)",
-       "Gradients are then freed, not zeroed.", "nothing",
-       [gaps](Spans& spans) { spans.insert(spans.end(), gaps.begin(), gaps.end()); }},
-      results_may_change(is_any_unused
-                             ? "some parameters get no gradient, and the optimizer would skip them"
-                             : ""));
+  Fix& fix =
+      search.add(Cost::kNothing, SetOptimizerOption{Option::kSetToNone},
+                 [gaps](Spans& spans) { spans.insert(spans.end(), gaps.begin(), gaps.end()); });
+  fix.gradients = Fix::Gradients::kFreed;
+  if (is_any_unused) fix.caveat = Caveat{Caveat::Kind::kUnusedParameters};
 }
 
 void find_late_zeroing(Search& search) {
@@ -169,25 +155,17 @@ void find_late_zeroing(Search& search) {
     if (next != forwards.end()) deaths.add(program, index, *next);
   }
   if (deaths.bytes < search.least()) return;
-  search.add("optimizer", Cost::kNothing,
-             {"zero_grad()", "call zero_grad() before the forward",
-              program.loop() == Loop::kLightning
-                  ? "Lightning keeps the last step's gradients through training_step: call "
-                    "self.zero_grad() in on_train_batch_end, unless you accumulate."
-                  : "The last step's gradients now live through it: move the call to just after "
-                    "the optimizer's step().",
-              "nothing", std::move(deaths)});
+  Fix& fix = search.add(Cost::kNothing, SetOptimizerOption{Option::kZeroGradBeforeForward},
+                        std::move(deaths));
+  fix.gradients = Fix::Gradients::kFreed;
 }
 
 }  // namespace
 
 void find_optimizer_options(Search& search) {
   find_update_options(search);
-  const std::size_t others = search.remedies.size();
   find_zeroed_gradients(search);
   find_late_zeroing(search);
-  for (Remedy& remedy : std::span(search.remedies).subspan(others))
-    remedy.gradients = Remedy::Gradients::kFreed;
 }
 
 }  // namespace opmem::report::advice

@@ -1,4 +1,4 @@
-// What the text's one screen has: the peak, the fixes, the leaks, and who keeps the live blocks.
+// What the terminal's summary has: the peak, the fixes, the leaks, and who keeps the live blocks.
 
 function peakSection(device, deviceName) {
   const { peak, totals, screen } = device;
@@ -8,14 +8,14 @@ function peakSection(device, deviceName) {
     screen.other_bytes > 0 && `And ${bytes(screen.other_bytes)} in ${count(screen.other_blocks, "other block")}.`,
     peak.phases.length > 1 && `Highs: ${peak.phases.map((phase) => `${phase.name} ${bytes(phase.bytes)}`).join(", ")}.`,
     peak.planned_bytes > 0 && `${bytes(peak.planned_bytes)} is the compiler's plan, and was not observed.`,
-    peak.text?.match(/^heap +(.*)/m)?.[1].concat("."),
+    screen.heap && `${screen.heap}.`,
     `In all, ${bytes(totals.allocated)} allocated in ${totals.allocations} blocks, ${bytes(totals.freed)} freed, ${bytes(device.live.bytes)} live at the end.`,
   ];
   // As in the text, the op gives way to a library's line.
   const hasLibrary = screen.rows.some((row) => row.library_line && row.module);
   const columns = [
     number("Size", (row) => row.bytes),
-    text("Role", (row) => row.role, { swatch: true }),
+    text("Role", (row) => row.role, { swatch: (row) => row.main_role }),
     ...[["Tensor", "tensor"], ["Op", "op"], ["Module", "module"], ["Tag", "tag"], ["Source", "source"], ["Line", "line"],
       ["In library", "library_line"]].filter(([, key]) => key !== "op" || !hasLibrary).map(([title, key]) => text(title, (row) => row[key])),
   ];
@@ -43,17 +43,16 @@ function fixesSection(device) {
       row("today", "today", device.peak.bytes, bytes(device.peak.bytes), ""),
       fixes.map((fix) => row("fix", [el("strong", {}, fix.change), el("p", { class: "note" }, fix.how)], fix.peak,
         (areBounds ? "≥ " : "") + bytes(fix.peak),
-        [fix.cost && `costs ${fix.cost}`, fix.results === "same" ? "same results" : "may change results"]
+        [fix.cost && `costs ${fix.cost}`, fix.keeps_results ? "same results" : "may change results"]
           .filter(Boolean).join(", "))),
     ],
     notes.map((note) => el("p", { class: "note" }, note)));
 }
 
-function leaksSection(findings) {
-  const alarms = findings.filter((finding) => finding.is_alarm);
-  return alarms.length > 0 && el("section", { id: "leaks" }, alarms.map((finding) => [
-    el("h2", {}, capitalised(finding.headline)),
-    el("dl", {}, finding.rows.map(([subject, words]) => [el("dt", {}, el("code", {}, subject)), el("dd", {}, words)])),
+function leaksSection(leaks) {
+  return leaks.length > 0 && el("section", { id: "leaks" }, leaks.map((leak) => [
+    el("h2", {}, capitalised(leak.headline)),
+    el("dl", {}, leak.rows.map(([subject, words]) => [el("dt", {}, el("code", {}, subject)), el("dd", {}, words)])),
   ]));
 }
 

@@ -1,7 +1,7 @@
 // The page's sections, for one process and one device.
 
-function growthSection(device, findings) {
-  const verdict = findings[0].is_alarm ? "No site on this device keeps growing." : `${capitalised(findings[0].headline.replace(/^growth: /, ""))}.`;
+function growthSection(device, profile) {
+  const verdict = profile.leaks.length > 0 ? "No site on this device keeps growing." : `${capitalised(profile.no_growth)}.`;
   const columns = [
     number("Per step", (site) => site.bytes_per_step),
     number("Held", (site) => site.bytes),
@@ -49,7 +49,7 @@ function render(profile, deviceName) {
   fill(report, {}, profile.is_brief ? [
     warnings,
     peakSection(device, deviceName),
-    leaksSection(profile.growth_findings),
+    leaksSection(profile.leaks),
     failureSections,
     retainersSection(device),
     section("brief", "The rest is left out", "The page has room for only the heaviest processes in full. Export this one's trace by itself to see its fixes, curve and ops."),
@@ -57,13 +57,13 @@ function render(profile, deviceName) {
     warnings,
     peakSection(device, deviceName),
     fixesSection(device),
-    leaksSection(profile.growth_findings),
+    leaksSection(profile.leaks),
     failureSections,
     timeline(device, profile.process.seconds),
     device.peak.bytes > 0 && flameGraph(device.peak),
     retainersSection(device),
     opTable(profile, deviceName),
-    growthSection(device, profile.growth_findings),
+    growthSection(device, profile),
     reconciliationSection(device, deviceName),
   ]);
 }

@@ -17,7 +17,7 @@ function tableRow(columns, item) {
   return el("tr", {}, columns.map((column) => {
     const value = column.value(item);
     if (column.numeric) return el("td", { class: "number" }, column.format(value));
-    return column.swatch ? el("td", {}, value && swatch(value.split(",")[0]), value) : textCell(value, column.tooltip?.(item));
+    return column.swatch ? el("td", {}, value && swatch(column.swatch(item)), value) : textCell(value, column.tooltip?.(item));
   }));
 }
 

@@ -7,13 +7,13 @@
 
 namespace opmem::report::advice {
 
-/// One way to apply a remedy. The texts are those of Advice::Row.
-struct Dose {
-  std::string target;
-  std::string change;
-  std::string how;
-  std::string cost;
-  std::function<void(Spans&)> edit;
+using Edit = std::function<void(Spans&)>;
+
+/// One strength of a fix, such as a number of layers, with its effect on the blocks' spans.
+struct FixLevel {
+  Change change;
+  Edit edit;
+  std::optional<double> recomputed_share = {};  // See PredictedFix.
 };
 
 /// From the least to the most. It goes by kind and not by measured time, so that advice repeats.
@@ -28,48 +28,45 @@ enum class Cost : std::uint8_t {
 /// The order in which edits apply: a later one also acts on the spans that an earlier one adds.
 enum class Stage : std::uint8_t { kLifetimes, kRecomputation, kSizes };
 
-struct Remedy {
-  const char* kind;
+struct Fix {
   Cost cost = Cost::kNothing;
   Stage stage = Stage::kLifetimes;
-  std::vector<Dose> doses;  // The weakest first.
-  /// With no budget, only these are offered.
+  std::vector<FixLevel> levels = {};  // The weakest first.
+  /// With no budget, only the levels in this range are offered.
   std::size_t first_usual = 0;
   std::size_t last_usual = 0;
   /// It frees gradients between steps, or needs them there. Two that differ do not combine.
   enum class Gradients : std::uint8_t { kAsTheyAre, kFreed, kKept } gradients = {};
   /// Without it, the peak would go on rising after the steps that were recorded.
-  bool mends_leak = false;
-  /// Sentences that say why the program may then compute something else. Empty only if the trace
-  /// shows that it does not.
-  std::string changes = {};
+  bool stops_leak = false;
+  std::optional<Caveat> caveat = {};  // See PredictedFix.
 
-  bool keeps_results() const { return changes.empty(); }
+  bool keeps_results() const { return !caveat; }
 };
 
-/// What the kinds are given, and add to.
+/// The input of each find function, which adds to `fixes`.
 struct Search {
   const Program& program;
   const Statements& statements;
   const Retainers& retainers;
   const Spans& spans;  // With no fix.
   Highest peak;
-  std::vector<Remedy> remedies = {};
+  std::vector<Fix> fixes = {};
 
   /// A smaller saving is not worth a change.
   std::int64_t least() const { return std::max<std::int64_t>(peak.bytes / 100, 1); }
-  std::int64_t peak_with(const Dose& dose) const;
-  void add(const char* kind, Cost cost, Dose dose, std::string changes = {}) {
-    remedies.push_back({kind, cost, Stage::kLifetimes, {std::move(dose)}});
-    remedies.back().changes = std::move(changes);
+  std::int64_t peak_with(const FixLevel& level) const;
+  /// Adds a fix that has one level.
+  Fix& add(Cost cost, Change change, Edit edit, std::optional<Caveat> caveat = {}) {
+    return fixes.emplace_back(Fix{.cost = cost,
+                                  .levels = {{std::move(change), std::move(edit)}},
+                                  .caveat = std::move(caveat)});
   }
 };
 
-/// "31% more forward time", for `time` nanoseconds more in the calls of models that are trained.
-std::string more_forward_time(std::int64_t time, std::int64_t forward_time);
-
-/// Remedy::changes for a reason, which is a clause. Empty if that is.
-std::string results_may_change(std::string_view why);
+inline double share_of(std::int64_t time, std::int64_t forward_time) {
+  return static_cast<double>(time) / std::max(static_cast<double>(forward_time), 1.0);
+}
 
 void find_drops(Search& search);
 void find_checkpoints(Search& search);

@@ -10,7 +10,7 @@
 
 namespace opmem::replay::analyses {
 
-class Historian {
+class HistoryBuilder {
  public:
   struct Wanted {
     c10_mem::Device device;
@@ -24,7 +24,7 @@ class Historian {
   static constexpr std::size_t kMaxOps = 2'000'000;
 
   /// `process` is the state that the pass advances.
-  Historian(Wanted wanted, const Dictionary& dictionary, const ProcessState& process);
+  HistoryBuilder(Wanted wanted, const Dictionary& dictionary, const ProcessState& process);
 
   void on(const BlockBorn& event);
   void on(const BlockDied& event);

@@ -9,11 +9,11 @@
 namespace opmem::replay::analyses {
 
 /// Steps are of one kind if they call models from the same places, so one that also evaluates is of
-/// another. Of each kind, the highest, the busiest and the latest are telling.
-class TellingSteps {
+/// another. Of each kind, it keeps the highest, the busiest and the latest.
+class RepresentativeSteps {
  public:
   /// Steps before `first`, from 1, are left out.
-  TellingSteps(Id device, CountedSteps counted, std::int64_t first)
+  RepresentativeSteps(Id device, CountedSteps counted, std::int64_t first)
       : device_(device), counted_(counted), first_(first) {}
 
   void on(const BlockBorn& event) {

@@ -1,4 +1,4 @@
-#include "replay/analyses/historian.h"
+#include "replay/analyses/history_builder.h"
 
 namespace opmem::replay::analyses {
 namespace {
@@ -10,33 +10,34 @@ std::uint64_t life_key(std::uint64_t address, Source source) {
 
 }  // namespace
 
-Historian::Historian(Wanted wanted, const Dictionary& dictionary, const ProcessState& process)
+HistoryBuilder::HistoryBuilder(Wanted wanted, const Dictionary& dictionary,
+                               const ProcessState& process)
     : wanted_(std::move(wanted)), dictionary_(dictionary), process_(process) {
   begin_step(wanted_.counted.before(process));
 }
 
-bool Historian::is_ours(Id device) {
+bool HistoryBuilder::is_ours(Id device) {
   if (!device_ && dictionary_.device(device) == wanted_.device) device_ = device;
   return device == device_ && !has_stopped_;
 }
 
-Index Historian::life_at(Id device, std::uint64_t address, Source source) {
+Index HistoryBuilder::life_at(Id device, std::uint64_t address, Source source) {
   if (!is_ours(device) || source == Source::kHeap) return 0;
   const auto found = live_.find(life_key(address, source));
   return found == live_.end() ? 0 : found->second;
 }
 
-Index Historian::op_of(CallRef call) const {
+Index HistoryBuilder::op_of(CallRef call) const {
   const OpenOp& open = std::as_const(open_ops_)[call.index];
   return open.call == call->id ? open.op : 0;
 }
 
-Index Historian::module_on(std::uint32_t thread) {
+Index HistoryBuilder::module_on(std::uint32_t thread) {
   const std::vector<Index>& open = open_modules_[thread];
   return open.empty() ? 0 : open.back();
 }
 
-History::Life& Historian::add(std::uint64_t address, const Block& block, Tick born) {
+History::Life& HistoryBuilder::add(std::uint64_t address, const Block& block, Tick born) {
   live_[life_key(address, source_of(block))] = static_cast<Index>(history_.lives.size());
   level_ += block.size;
   return history_.lives.emplace_back(
@@ -44,7 +45,7 @@ History::Life& Historian::add(std::uint64_t address, const Block& block, Tick bo
 }
 
 // The blocks of steps that were left out join the history as it resumes.
-void Historian::begin_step(std::int64_t step) {
+void HistoryBuilder::begin_step(std::int64_t step) {
   step_ = step;
   const bool was_writing = is_writing_;
   is_writing_ = !has_stopped_ && (!wanted_.steps || wanted_.steps->contains(step + 1));
@@ -58,7 +59,7 @@ void Historian::begin_step(std::int64_t step) {
   balance();
 }
 
-void Historian::balance() {
+void HistoryBuilder::balance() {
   const DeviceMemory& memory = process_.devices[*device_];
   const std::int64_t change = memory.ledger.live + memory.found - level_;
   if (change == 0 || !is_writing_) return;
@@ -66,7 +67,7 @@ void Historian::balance() {
   level_ += change;
 }
 
-void Historian::on(const BlockBorn& event) {
+void HistoryBuilder::on(const BlockBorn& event) {
   storages_[event.device].erase(event.address);
   if (!is_writing_ || !is_ours(event.device)) return;
   const Tick now = tick();
@@ -81,7 +82,7 @@ void Historian::on(const BlockBorn& event) {
   stop();
 }
 
-void Historian::on(const BlockDied& event) {
+void HistoryBuilder::on(const BlockDied& event) {
   storages_[event.device].erase(event.address);
   if (!is_ours(event.device)) return;
   const Tick now = tick();
@@ -90,23 +91,23 @@ void Historian::on(const BlockDied& event) {
     level_ -= life.block.size;
     life.block = event.block;
     life.died = now;
-    life.killer = op_of(event.call);
+    life.freed_in = op_of(event.call);
     live_.erase(life_key(event.address, source_of(event.block)));
   }
   balance();
 }
 
-void Historian::on(const BytesTaken& event) {
+void HistoryBuilder::on(const BytesTaken& event) {
   if (!is_ours(event.device)) return;
   tick();
   balance();
 }
 
-void Historian::on(const BlockFound& event) {
+void HistoryBuilder::on(const BlockFound& event) {
   if (is_ours(event.device)) add(event.address, event.block, 0).inherited = true;
 }
 
-void Historian::on(const BlockUsed& event) {
+void HistoryBuilder::on(const BlockUsed& event) {
   if (!is_writing_) return;
   const Index op = op_of(event.call);
   history_.ops[op].has_inputs = op != 0;
@@ -114,7 +115,7 @@ void Historian::on(const BlockUsed& event) {
     history_.uses.push_back({tick(), life, op});
 }
 
-void Historian::on(const FactStated& event) {
+void HistoryBuilder::on(const FactStated& event) {
   if (!is_writing_) return;
   const records::Fact& fact = event.fact;
   const Index call = module_on(event.thread.id);
@@ -142,7 +143,7 @@ void Historian::on(const FactStated& event) {
   if (op != 0) history_.ops[op].function = fact.number;
 }
 
-void Historian::on(const ArgumentsGiven& event) {
+void HistoryBuilder::on(const ArgumentsGiven& event) {
   const Index op = is_writing_ ? op_of(event.call) : 0;
   if (op == 0) return;
   (event.arguments.are_results ? history_.ops[op].results : history_.ops[op].arguments) = {
@@ -170,7 +171,7 @@ void Historian::on(const ArgumentsGiven& event) {
   }
 }
 
-void Historian::on(const CallBegan& event) {
+void HistoryBuilder::on(const CallBegan& event) {
   if (!is_writing_) return;
   const Index parent = op_of(event.call.parent());
   last_op_ = static_cast<Index>(history_.ops.size());
@@ -187,14 +188,14 @@ void Historian::on(const CallBegan& event) {
   stop();
 }
 
-void Historian::on(const CallEnded& event) {
+void HistoryBuilder::on(const CallEnded& event) {
   const Index op = op_of(event.call);
   if (op == 0 || has_stopped_) return;
   history_.ops[op].end = tick();
   history_.ops[op].time = event.time - event.call->start;
 }
 
-void Historian::on(const GraphLinked& event) {
+void HistoryBuilder::on(const GraphLinked& event) {
   const Index op = is_writing_ ? op_of(event.call) : 0;
   if (op == 0) return;
   if (event.runs) {
@@ -205,8 +206,8 @@ void Historian::on(const GraphLinked& event) {
   }
 }
 
-void Historian::leave_modules(std::uint32_t thread, std::size_t depth, std::int64_t time,
-                              bool returned) {
+void HistoryBuilder::leave_modules(std::uint32_t thread, std::size_t depth, std::int64_t time,
+                                   bool returned) {
   for (std::vector<Index>& open = open_modules_[thread]; open.size() > depth; open.pop_back()) {
     History::ModuleCall& call = history_.calls[open.back()];
     call.end = tick();
@@ -215,7 +216,7 @@ void Historian::leave_modules(std::uint32_t thread, std::size_t depth, std::int6
   }
 }
 
-void Historian::on(const ModuleEntered& event) {
+void HistoryBuilder::on(const ModuleEntered& event) {
   if (!is_writing_) return;
   leave_modules(event.thread.id, event.call.depth, event.time, false);
   const Index parent = module_on(event.thread.id);
@@ -235,19 +236,19 @@ void Historian::on(const ModuleEntered& event) {
   open_modules_[event.thread.id].push_back(index);
 }
 
-void Historian::on(const ModuleLeft& event) {
+void HistoryBuilder::on(const ModuleLeft& event) {
   if (!has_stopped_)
     leave_modules(event.thread.id, event.call.depth, event.time, !event.call.raised);
 }
 
-void Historian::on(const StepEnded& event) {
+void HistoryBuilder::on(const StepEnded& event) {
   if (!wanted_.counted.has(event) || has_stopped_) return;
   history_.steps.push_back(tick());
   begin_step(event.number);
 }
 
 // What an exception frees afterwards says nothing of the program.
-void Historian::on(const AllocationFailed& event) {
+void HistoryBuilder::on(const AllocationFailed& event) {
   if (event.moment.ticket != wanted_.failure || !is_writing_) return;
   Index op = last_op_;
   while (op != 0 && history_.ops[op].end != kNever) op = history_.ops[op].parent;
@@ -263,7 +264,7 @@ void Historian::on(const AllocationFailed& event) {
   stop();
 }
 
-void Historian::stop() {
+void HistoryBuilder::stop() {
   if (has_stopped_) return;
   if (device_) {
     process_.devices[*device_].for_each_block([&](std::uint64_t address, const Block& block) {
@@ -277,7 +278,7 @@ void Historian::stop() {
   is_writing_ = false;
 }
 
-History Historian::finish() {
+History HistoryBuilder::finish() {
   if (wanted_.was_killed && !has_stopped_) {
     history_.failure = static_cast<Index>(history_.lives.size());
     history_.lives.push_back({.block = {}, .born = tick(), .op = last_op_, .step = step_});

@@ -1,0 +1,144 @@
+// What a fix changes in a program, with all that is needed to apply it or to describe it.
+// Lines are "path:number", and names are as recorded: see printable().
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace opmem::report::advice {
+
+/// Who runs the training loop, and so whose arguments a change sets.
+enum class Loop : std::uint8_t { kOwn, kTrainer, kLightning };
+
+/// Lets go of the tensors from one line after their last use. The other fields are the largest's.
+struct DropTensor {
+  std::string line;
+  std::string dtype;
+  std::vector<std::int64_t> shape;
+  std::string path;       // Of its retainer, if one is known.
+  std::string attribute;  // Of a module, if one holds it.
+  bool is_model_result = false;
+  std::string last_use;     // A line. Empty if that is in backward.
+  bool after_loop = false;  // The line is in a loop, which must end first.
+};
+
+/// Recomputes the first `layers` of the modules that match the patterns, in order of their calls.
+struct CheckpointLayers {
+  std::vector<std::string> patterns = {};  // "GPT.blocks.*"
+  std::size_t layers = 0;
+  std::size_t all_layers = 0;
+  bool is_transformers = false;
+  bool has_new_names = false;  // transformers now calls it activation checkpointing.
+  bool is_in_eval_mode = false;
+  bool is_switched_on = false;  // And yet the layers save their activations.
+
+  bool is_all() const { return layers == all_layers; }
+};
+
+/// Divides each batch into equal parts. In training, their gradients are accumulated.
+struct SplitBatch {
+  std::int64_t batch = 0;
+  std::int64_t parts = 1;
+  bool is_training = false;
+  std::int64_t batches_per_step = 0;  // Before the change; 0 if no step was seen.
+  bool has_cudnn_workspace = false;   // Its size for the smaller batch is not predicted.
+
+  std::int64_t size() const { return batch / parts; }
+  std::int64_t accumulation_steps() const {
+    return parts * std::max<std::int64_t>(batches_per_step, 1);
+  }
+};
+
+/// Runs a line under torch.no_grad().
+struct DisableGrad {
+  std::string line;
+};
+
+struct SetOptimizerOption {
+  enum class Option : std::uint8_t { kNoForeach, kFused, kSetToNone, kZeroGradBeforeForward };
+  Option option;
+  std::string optimizer = {};  // "AdamW", for the first two, if it is known.
+};
+
+/// Computes the last linear layer and its cross entropy on part of the tokens at a time.
+struct ChunkLoss {
+  std::string line;       // The user's.
+  std::string loss_line;  // The same, or one in transformers.
+  std::int64_t chunks = 0;
+  bool is_sum = false;  // Otherwise the loss is a mean.
+};
+
+/// Keeps copies on a retainer's path, in place of small views of the blocks from a line.
+struct CopyViews {
+  std::string path;
+  std::string line;
+  bool is_numpy = false;
+};
+
+/// Frees reference cycles at each turn of the loop. The path and the line are the largest's.
+struct CollectGarbage {
+  std::string path;
+  std::string line;
+};
+
+/// Donates arguments to a function that JAX compiles.
+struct DonateArguments {
+  std::string function;  // As its op is named: "jit(step)".
+  std::vector<std::string> parameters;
+};
+
+using Change =
+    std::variant<DropTensor, CheckpointLayers, SplitBatch, DisableGrad, SetOptimizerOption,
+                 ChunkLoss, CopyViews, CollectGarbage, DonateArguments>;
+
+/// Why a program may compute something else after a change.
+struct Caveat {
+  enum class Kind : std::uint8_t {
+    // Of an op, when the batch is split.
+    kCombinesSamples,
+    kPairsSamples,  // Each with each, as in a contrastive loss.
+    kUnknownOp,
+    kUnevenTargets,
+    kDependsOnPlace,
+    kScalesBySize,
+    kReadByHost,
+    kDrawsRandomNumbers,
+    kOtherBatchSize,
+    kStateFromEarlierBatch,
+    kLossIsSum,
+    kLossIsPerSample,
+    kOutputIsSum,
+    // Of an op that would run again.
+    kUpdatesStatistics,
+    kWritesState,
+    kMayWriteState,
+    kReplacesState,
+    kOwnGenerator,
+    kUnknownWhenRerun,
+    kDropoutSwitchedOn,
+    // Of an op that follows a view.
+    kWritesIntoBase,
+    // Of a module.
+    kNumbersVary,
+    // Of the program or the trace.
+    kNoArguments,  // The trace is from an older opmem, or from another framework.
+    kNoBatch,
+    kNoMeanLoss,
+    kBatchNorm,
+    kHostRandomNumbers,
+    kLossHasOptions,
+    kArrayWritesUnseen,
+    kLaterReadsUnknown,
+    kLaterBackwardUnknown,
+    kUnusedParameters,
+  };
+
+  Kind kind;
+  std::string subject = {};  // The op or the module, for the kinds that have one.
+  std::string line = {};     // The op's.
+};
+
+}  // namespace opmem::report::advice

@@ -1,0 +1,133 @@
+#include "render/text/advice_text.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "render/text/fix_text.h"
+
+namespace opmem::report {
+namespace {
+
+std::string cost_cell(const PredictedFix& fix, const FixWords& words) {
+  if (fix.keeps_results()) return words.cost;
+  return words.cost.empty() ? "may change results" : words.cost + ", may change results";
+}
+
+// Where the costs leave no room for the changes, each cost goes with what to write.
+std::string fix_table(const Advice& advice, std::span<const PredictedFix> fixes,
+                      const std::string& title, std::size_t width) {
+  constexpr std::size_t kNarrowestChange = 40;
+  const std::size_t peak_width = advice.is_lower_bound() ? 16 : 13;
+  std::size_t change_width = display_width(title);
+  std::size_t cost_width = 0;
+  for (const PredictedFix& fix : fixes) {
+    const FixWords row = fix_words(advice, fix);
+    change_width = std::max(change_width, 2 + display_width(row.change));
+    cost_width =
+        std::max(cost_width, 2 + std::max<std::size_t>(display_width(cost_cell(fix, row)), 5));
+  }
+  const bool has_costs =
+      std::min(change_width, kNarrowestChange) + peak_width + cost_width <= width;
+  change_width = std::min(change_width, width - peak_width - (has_costs ? cost_width : 0));
+
+  const auto lines = [&](std::size_t indent, const std::string& change, const std::string& peak,
+                         const std::string& cost) {
+    std::string text;
+    for (const std::string& part : wrap(change, change_width - indent)) {
+      const std::string line = std::string(indent, ' ') + part;
+      text += !text.empty() ? line
+                            : fmt::format("{}{:>{}}{}", padded(line, change_width), peak,
+                                          peak_width, has_costs ? "  " + cost : "");
+      text += '\n';
+    }
+    return text;
+  };
+  std::string text = lines(0, title, "peak", "costs");
+  for (const PredictedFix& fix : fixes) {
+    const FixWords row = fix_words(advice, fix);
+    text += lines(2, row.change, (advice.is_lower_bound() ? ">= " : "") + format_bytes(fix.peak),
+                  cost_cell(fix, row));
+    text += indented(row.how + (has_costs || row.cost.empty() ? "" : " It costs " + row.cost + '.'),
+                     6, width);
+  }
+  return text;
+}
+
+// Empty if the fixes speak for themselves.
+std::string outcome_note(const Advice& advice) {
+  using enum Advice::Search;
+  switch (advice.search) {
+    case kNotApplicable:
+      return "";
+    case kNotRecorded:
+      return "for advice, profile with explain=True, or `opmem run` with no --light";
+    case kRunTooLong:
+      return "the run is too long for advice: mark its steps with step(), or profile a few";
+    case kPeakStepLost:
+      return "the trace no longer holds the whole step of the peak, which advice needs: raise "
+             "max_trace_bytes, or profile a few steps";
+    case kTraceReused:
+      return "the profile has overwritten this report's events: make a new report for advice";
+    case kDone:
+      break;
+  }
+  if (advice.is_lower_bound()) {
+    return fmt::format(
+        "the step {}, so {}{}",
+        advice.last_step == Advice::LastStep::kKilled ? "did not finish" : "ran out of memory",
+        advice.fixes.empty() ? "what the rest of it needs is unknown"
+                             : "the rest of it may need more",
+        advice.device.is_cuda() ? ": `opmem fit` runs all of it on a virtual GPU" : "");
+  }
+  if (advice.budget && advice.peak <= *advice.budget)
+    return fmt::format("the peak is within {} already", format_bytes(*advice.budget));
+  if (advice.fixes.empty()) {
+    return advice.has_modules_and_stacks
+               ? "no change that opmem can predict lowers the peak by 1%"
+               : "most advice needs modules and stacks: profile with explain=True";
+  }
+  if (!advice.budget || advice.fixes.back().peak <= *advice.budget) return "";
+  return fmt::format("a budget of {} is out of reach: these changes get to {}",
+                     format_bytes(*advice.budget), format_bytes(advice.fixes.back().peak));
+}
+
+}  // namespace
+
+std::vector<std::string> advice_notes(const Advice& advice) {
+  const auto any_has = [&](auto field) {
+    return std::any_of(advice.fixes.begin(), advice.fixes.end(),
+                       [&](const PredictedFix& fix) { return (fix.*field).has_value(); });
+  };
+  std::vector<std::string> notes = {outcome_note(advice)};
+  if (advice.budget && any_has(&PredictedFix::caveat))
+    notes.emplace_back("this plan may change the results: the fixes that keep them are not enough");
+  if (!advice.device.is_cpu() && any_has(&PredictedFix::recomputed_share))
+    notes.emplace_back("forward time is CPU launch time: GPU time may differ");
+  if (!advice.obscured_by.empty()) {
+    notes.push_back(fmt::format("with {}, changes to the model and its batch cannot be predicted",
+                                advice.obscured_by));
+  }
+  std::erase(notes, "");
+  return notes;
+}
+
+std::string advice_text(const Advice& advice, std::size_t most, Width width) {
+  const std::size_t columns = table_width(width);
+  std::vector<std::string> notes = advice_notes(advice);
+  std::span<const PredictedFix> fixes = advice.fixes;
+  // The fixes for a budget are of no use without each other.
+  if (!advice.budget && fixes.size() > most) {
+    notes.insert(notes.begin(), fmt::format("and {} more, which save less", fixes.size() - most));
+    fixes = fixes.first(most);
+  }
+  if (fixes.empty() && notes.empty()) return "";
+  std::string title =
+      advice.budget ? "to get within " + format_bytes(*advice.budget) : "to lower it";
+  if (advice.budget && fixes.size() > 1) title += ", all of these";
+  std::string text = fixes.empty() ? title + '\n' : fix_table(advice, fixes, title, columns);
+  for (const std::string& note : notes) text += indented(note, 2, columns);
+  return text;
+}
+
+}  // namespace opmem::report

@@ -1,0 +1,15 @@
+// The table of fixes, and the notes under it.
+#pragma once
+
+#include "findings/advice/advice.h"
+#include "render/text/layout.h"
+
+namespace opmem::report {
+
+/// Why there are no fixes, that the budget is out of reach, or what the predictions leave out.
+std::vector<std::string> advice_notes(const Advice& advice);
+
+/// Whole lines, or empty. It has the first `most` fixes; with a budget, all of them.
+std::string advice_text(const Advice& advice, std::size_t most, Width width);
+
+}  // namespace opmem::report

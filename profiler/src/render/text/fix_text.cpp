@@ -1,0 +1,217 @@
+#include "render/text/fix_text.h"
+
+#include <fmt/format.h>
+
+#include "render/text/caveat_text.h"
+#include "render/text/view_text.h"
+
+namespace opmem::report {
+namespace {
+
+using advice::Loop;
+
+FixWords words_of(const advice::DropTensor& drop, Loop /*loop*/) {
+  const std::string made_at = short_line(drop.line);
+  std::string name = printable(
+      drop.path.empty() ? fmt::format("the {}[{}]", drop.dtype, fmt::join(drop.shape, ","))
+                        : drop.path);
+  // A global's path begins with its file, which the line already names.
+  const std::string root = made_at.substr(0, made_at.rfind(':')) + ": ";
+  if (name.starts_with(root)) name.erase(0, root.size());
+  if (!drop.attribute.empty()) name = "self." + printable(drop.attribute);
+  const std::string when =
+      drop.last_use.empty()
+          ? "before backward"
+          : (drop.after_loop ? "after the loop around " : "after ") + short_line(drop.last_use);
+  std::string holder = drop.is_model_result ? "a variable with the model's result" : "a variable";
+  if (!drop.attribute.empty()) holder = name;
+  if (!drop.path.empty()) holder = printable(drop.path);
+  return {"drop", drop.line, fmt::format("drop {} (from {}) {}", name, made_at, when),
+          fmt::format("Nothing in the profile reads it later, and only {} keeps it: `del` that or "
+                      "set it to None {}.",
+                      holder, when)};
+}
+
+std::string how_to_checkpoint(const advice::CheckpointLayers& layers, Loop loop) {
+  const char* const name =
+      layers.has_new_names ? "activation_checkpointing" : "gradient_checkpointing";
+  const char* const those = layers.is_all() ? "them" : "those";
+  std::string lead =
+      layers.is_switched_on && layers.is_in_eval_mode ? "It is on, but eval mode ignores it. " : "";
+  if (!layers.is_transformers) {
+    return fmt::format(
+        "{}For each of {}, set layer.forward = functools.partial(checkpoint, layer.forward, "
+        "use_reentrant=False), with `checkpoint` from torch.utils.checkpoint.",
+        lead, those);
+  }
+  if (layers.is_in_eval_mode) {
+    if (lead.empty()) lead = fmt::format("Call model.{}_enable(), which eval mode ignores. ", name);
+    return fmt::format(
+        "{}Set layer.training = True for each of {}. model.train() would also switch on dropout.",
+        lead, those);
+  }
+  if (layers.is_all() && loop == Loop::kTrainer) {
+    return fmt::format("Pass {}=True to TrainingArguments{}.", name,
+                       layers.has_new_names ? ", which was gradient_checkpointing=True" : "");
+  }
+  return fmt::format(
+      "Call model.{}_enable(){}.", name,
+      layers.is_all() ? "" : ", then set layer.gradient_checkpointing = False in the later layers");
+}
+
+FixWords words_of(const advice::CheckpointLayers& layers, Loop loop) {
+  const std::string all = join(layers.patterns, ", ");
+  const std::string first =
+      layers.is_all() ? ""
+                      : fmt::format("the first {} of the {} ", layers.layers, layers.all_layers);
+  return {"checkpoint", layers.is_all() ? all : fmt::format("{}[:{}]", all, layers.layers),
+          "checkpoint " + first + printable(all), how_to_checkpoint(layers, loop)};
+}
+
+std::string how_to_split(const advice::SplitBatch& split, Loop loop) {
+  const std::int64_t size = split.size();
+  if (!split.is_training) {
+    return loop == Loop::kTrainer
+               ? fmt::format("Pass per_device_eval_batch_size={} to TrainingArguments.", size)
+               : fmt::format("Give the model {} at a time where no backward follows.", size);
+  }
+  const std::string steps =
+      fmt::format("{}{}", split.accumulation_steps(),
+                  split.batches_per_step == 0 ? " (times its value now)" : "");
+  if (loop == Loop::kTrainer) {
+    return fmt::format(
+        "Pass per_device_train_batch_size={} and gradient_accumulation_steps={} to "
+        "TrainingArguments.",
+        size, steps);
+  }
+  if (loop == Loop::kLightning) {
+    return fmt::format(
+        "Give the DataLoader batch_size={}, and the Trainer accumulate_grad_batches={}.", size,
+        steps);
+  }
+  return fmt::format(
+      "Call (loss / {0}).backward() for each batch of {1}, and step the optimizer after {0} of "
+      "them.",
+      split.accumulation_steps(), size);
+}
+
+FixWords words_of(const advice::SplitBatch& split, Loop loop) {
+  const std::string smaller = split.is_training
+                                  ? fmt::format("batches of {} with {} accumulation steps",
+                                                split.size(), split.accumulation_steps())
+                                  : fmt::format("run inference on batches of {}", split.size());
+  return {
+      "micro_batch", std::to_string(split.size()),
+      fmt::format("{}, in place of {}", smaller, split.batch),
+      how_to_split(split, loop) +
+          (split.has_cudnn_workspace ? " cuDNN may then pick a workspace of another size." : ""),
+      "little"};
+}
+
+FixWords words_of(const advice::DisableGrad& call, Loop /*loop*/) {
+  return {"no_grad", call.line, fmt::format("run {} under torch.no_grad()", short_line(call.line)),
+          "Autograd saves that call's tensors for a backward, and none in the profile uses them. "
+          "Put it in `with torch.no_grad():`."};
+}
+
+FixWords words_of(const advice::SetOptimizerOption& set, Loop loop) {
+  using enum advice::SetOptimizerOption::Option;
+  const std::string name = set.optimizer.empty() ? "the optimizer" : printable(set.optimizer);
+  if (set.option == kNoForeach) {
+    return {"optimizer", "foreach=False", "pass foreach=False to " + name,
+            "It then updates one tensor at a time, with no temporary of the whole model's size.",
+            "a slower update"};
+  }
+  if (set.option == kFused && loop == Loop::kTrainer) {
+    return {"optimizer", "fused=True", "use the fused " + name,
+            "Pass optim=\"adamw_torch_fused\" to TrainingArguments. Rounding differs a little."};
+  }
+  if (set.option == kFused) {
+    return {"optimizer", "fused=True", "pass fused=True to " + name,
+            "In place of `foreach`, it updates with no temporaries. Rounding differs a little."};
+  }
+  if (set.option == kSetToNone) {
+    return {"optimizer", "set_to_none=True", "call zero_grad(set_to_none=True)",
+            "Gradients are then freed, not zeroed."};
+  }
+  return {"optimizer", "zero_grad()", "call zero_grad() before the forward",
+          loop == Loop::kLightning
+              ? "Lightning keeps the last step's gradients through training_step: call "
+                "self.zero_grad() in on_train_batch_end, unless you accumulate."
+              : "The last step's gradients now live through it: move the call to just after the "
+                "optimizer's step()."};
+}
+
+FixWords words_of(const advice::ChunkLoss& loss, Loop loop) {
+  std::string lead;
+  if (loss.loss_line != loss.line) {
+    lead = loop == Loop::kTrainer
+               ? "In a Trainer's compute_loss, take `hidden` from the base model. "
+               : "Take `hidden` from the base model. ";
+  }
+  return {
+      "chunk", loss.line,
+      fmt::format("compute the loss in {} chunks ({})", loss.chunks, short_line(loss.loss_line)),
+      fmt::format(
+          "{0}Sum checkpoint(lambda h, y: cross_entropy(head(h), y, reduction=\"sum\"), h, y, "
+          "use_reentrant=False) over zip(hidden.chunk({1}), targets.chunk({1})){2}. Rounding "
+          "differs a little.",
+          lead, loss.chunks,
+          loss.is_sum ? "" : ", and divide by the number of targets that are not -100")};
+}
+
+FixWords words_of(const advice::CopyViews& views, Loop /*loop*/) {
+  return {"copy", views.path, "keep copies, not views, in " + printable(views.path),
+          fmt::format("A view keeps all of its block, from {}, alive: store view.{}().",
+                      short_line(views.line), views.is_numpy ? "copy" : "clone")};
+}
+
+FixWords words_of(const advice::CollectGarbage& garbage, Loop /*loop*/) {
+  return {"collect", garbage.path, "free the " + printable(garbage.path),
+          fmt::format("Only a cycle of references keeps these blocks, from {}: break it, or call "
+                      "gc.collect() once each turn of the loop has let go of them.",
+                      short_line(garbage.line)),
+          "little"};
+}
+
+FixWords words_of(const advice::DonateArguments& donation, Loop /*loop*/) {
+  std::string name = donation.function;
+  if (name.starts_with("jit(") && name.ends_with(')')) name = name.substr(4, name.size() - 5);
+  const std::string quoted = printable('"' + join(donation.parameters, "\", \"") + '"');
+  return {"donate", donation.function,
+          printable(fmt::format("donate {} to {}", join(donation.parameters, " and "), name)),
+          fmt::format(
+              "Add donate_argnames={} to its jax.jit. The arrays that you pass are then deleted, "
+              "also where another variable has them.",
+              donation.parameters.size() == 1 ? quoted : "(" + quoted + ")")};
+}
+
+}  // namespace
+
+FixWords fix_words(const Advice& advice, const PredictedFix& fix) {
+  FixWords words =
+      std::visit([&](const auto& change) { return words_of(change, advice.loop); }, fix.change);
+  if (fix.caveat) {
+    words.how += ' ' + caveat_text(*fix.caveat);
+    words.cost.clear();
+  }
+  if (fix.recomputed_share) {
+    words.cost = fmt::format("{:.0f}% more forward time",
+                             std::clamp(100 * *fix.recomputed_share, 1.0, 100.0));
+  }
+  return words;
+}
+
+Fix public_fix(const Advice& advice, const PredictedFix& fix) {
+  const FixWords words = fix_words(advice, fix);
+  std::string text = fmt::format("{}: peak {}{}, from {}. {}", words.change,
+                                 advice.is_lower_bound() ? "at least " : "", format_bytes(fix.peak),
+                                 format_bytes(fix.peak + fix.saves), words.how);
+  if (!words.cost.empty()) text += fmt::format(" It costs {}.", words.cost);
+  if (const std::string when = when_text(fix.when); !when.empty() && !advice.is_lower_bound())
+    text += fmt::format(" The peak is then{}.", when);
+  return {words.kind, words.target, fix.peak,
+          fix.saves,  text,         fix.keeps_results() ? "same" : "changed"};
+}
+
+}  // namespace opmem::report
