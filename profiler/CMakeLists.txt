@@ -19,6 +19,7 @@ target_link_libraries(opmem_profiler PUBLIC opmem::c10_mem PRIVATE $<BUILD_INTER
 
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 file(RELATIVE_PATH bin_to_data ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR})
+add_subdirectory(supervisor)
 add_subdirectory(fit)
 
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS cli/*.cpp)
@@ -30,11 +31,3 @@ target_link_libraries(opmem_cli PRIVATE opmem_fit opmem_cli11 opmem_json)
 target_compile_definitions(opmem_cli PRIVATE OPMEM_VERSION="${PROJECT_VERSION}")
 set_target_properties(opmem_cli PROPERTIES OUTPUT_NAME opmem INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
 install(TARGETS opmem_cli)
-
-add_executable(opmem_witness cli/process/witness/main.cpp)
-target_include_directories(opmem_witness PRIVATE .)
-opmem_warnings(opmem_witness)
-target_compile_features(opmem_witness PRIVATE cxx_std_20)
-set_target_properties(opmem_witness PROPERTIES OUTPUT_NAME signal-witness)
-add_dependencies(opmem_cli opmem_witness)
-install(TARGETS opmem_witness DESTINATION ${CMAKE_INSTALL_LIBDIR}/opmem)

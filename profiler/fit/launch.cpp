@@ -1,9 +1,8 @@
 #include "launch.h"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
-#include <cstring>
+#include <cstdlib>
 
 #include "strings/strings.h"
 
@@ -46,17 +45,6 @@ void use_virtual_gpu(const virtual_gpu::Machine& machine) {
   prepend("ASAN_OPTIONS", "verify_asan_link_order=0");
   setenv("TRITON_LIBCUDA_PATH", folder.c_str(), 1);
   unsetenv("CUDA_VISIBLE_DEVICES");  // It was about the machine's own cards.
-}
-
-void execute(const std::string& program, const Command& words) {
-  std::vector<char*> arguments;
-  arguments.reserve(words.size() + 1);
-  for (const std::string& word : words) arguments.push_back(const_cast<char*>(word.c_str()));
-  arguments.push_back(nullptr);
-  execvp(program.c_str(), arguments.data());
-  const int error = errno;
-  std::fprintf(stderr, "opmem: cannot run %s: %s\n", program.c_str(), std::strerror(error));
-  _exit(error == ENOENT ? 127 : 126);
 }
 
 }  // namespace opmem::fit

@@ -1,22 +1,16 @@
-// Starts a command with opmem in it. `opmem run` shares this with the trials.
+// The environment that puts opmem into a command. `opmem run` shares this with the trials.
 #pragma once
 
 #include <filesystem>
 #include <string>
-#include <vector>
 
+#include "supervisor/supervisor.h"
 #include "virtual_gpu/cards.h"
 
 namespace opmem::fit {
 
-using Command = std::vector<std::string>;
-
-/// How a command ended.
-struct Ending {
-  int status = 0;
-  int signal = 0;  ///< The signal that killed it, if one did.
-  int process = 0;
-};
+using supervisor::Command;
+using supervisor::Ending;
 
 /// The folder of this executable, and that of the libraries that were installed with it.
 std::filesystem::path program_folder();
@@ -30,8 +24,5 @@ void prepend(const char* variable, const std::string& entry);
 void join_python_processes();
 /// Makes the command find that machine, and no real card.
 void use_virtual_gpu(const virtual_gpu::Machine& machine);
-
-/// Replaces this process, or says why it cannot and ends with a shell's status: 127 or 126.
-[[noreturn]] void execute(const std::string& program, const Command& words);
 
 }  // namespace opmem::fit

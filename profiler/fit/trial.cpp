@@ -13,7 +13,6 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
-#include "keeper.h"
 #include "profile/run_settings.h"
 #include "strings/strings.h"
 #include "verdict.h"
@@ -50,7 +49,7 @@ void set_trial_profile(const std::filesystem::path& folder,
   detail::turn_on_explain(options);
   setenv(names::kFolder, folder.c_str(), 1);
   setenv(names::kSwitches, detail::switch_names(options).c_str(), 1);
-  setenv(names::kRun, fmt::format("{}-{}", nanoseconds_now(), getpid()).c_str(), 1);
+  setenv(names::kRun, fmt::format("{}-{}", nanoseconds_now(), getppid()).c_str(), 1);
   setenv(names::kCommand, report::clip(detail::redacted_command(command), 1000).c_str(), 1);
   setenv(names::kQuiet, "1", 1);
   unsetenv(names::kMaxTraceBytes);
@@ -113,14 +112,16 @@ Trial run_trial(const TrialRequest& request) {
     pipe.read();
     return stopped_process(pipe) != nullptr;
   };
-  const Watch watch{pipe.descriptor(), read_and_ask_to_stop};
-  const Ending ending = run_kept(request.command, sandbox.get(), watch, [&] {
+  const auto prepare = [&] {
     set_trial_profile(folder, request.command);
     use_virtual_gpu(request.machine);
     set_request(request, results);
     if (request.variant == Variant::kExpandable) ask_for_expandable_segments();
     if (request.keeps_stdout) dup2(STDERR_FILENO, STDOUT_FILENO);
-  });
+    if (sandbox) sandbox->enter();
+  };
+  const Ending ending = supervisor::run_contained(request.command, prepare,
+                                                  {pipe.descriptor(), read_and_ask_to_stop});
   if (sandbox) trial.effects = sandbox->finish();
 
   pipe.read();

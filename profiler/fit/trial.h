@@ -94,7 +94,7 @@ struct Trial {
 /// Whether the environment already asks for expandable segments.
 bool is_expandable_set();
 
-/// Throws sandbox::Unavailable, and the keeper's Interrupted.
+/// Throws sandbox::Unavailable, and supervisor::Interrupted.
 Trial run_trial(const TrialRequest& request);
 
 }  // namespace opmem::fit

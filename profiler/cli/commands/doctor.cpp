@@ -10,10 +10,10 @@ namespace opmem::cli {
 // The checks run in Python. Without it, check only the installed files.
 int doctor() {
   const std::filesystem::path checks = fit::program_folder().parent_path() / "_doctor";
-  if (exists(checks)) fit::execute(own_python(), {own_python(), checks});
+  if (exists(checks)) supervisor::execute(own_python(), {own_python(), checks});
   int status = 0;
   for (const auto& [part, file] :
-       {std::pair("opmem run", "opmem/signal-witness"), std::pair("--heap", "libopmem_heap.so")}) {
+       {std::pair("opmem run", "opmem/signal-probe"), std::pair("--heap", "libopmem_heap.so")}) {
     const auto path = fit::library_folder() / file;
     if (exists(path)) {
       fmt::print("ok      {}: its files are installed\n", part);

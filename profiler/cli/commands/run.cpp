@@ -11,10 +11,11 @@
 #include "cli/commands/commands.h"
 #include "cli/commands/summary.h"
 #include "cli/commands/virtual_gpu.h"
-#include "cli/process/relay.h"
+#include "cli/process/exit.h"
 #include "cli/process/system.h"
 #include "cli/traces/collect.h"
 #include "fit/card_names.h"
+#include "fit/launch.h"
 #include "profile/run_settings.h"
 #include "strings/strings.h"
 
@@ -150,6 +151,14 @@ std::string finish_sandbox(sandbox::Sandbox* sandbox, const std::string& chosen_
   return effects_text(effects, keep_files_in(chosen_folder, effects));
 }
 
+Ending run_command(const std::vector<std::string>& program, const sandbox::Sandbox* sandbox) {
+  const auto prepare = [&] {
+    if (sandbox != nullptr) sandbox->enter();
+  };
+  return supervisor::run_in_foreground(program, prepare,
+                                       fit::library_folder() / "opmem/signal-probe");
+}
+
 Ending run_and_report(const RunArguments& arguments, const std::vector<std::string>& program) {
   if (arguments.virtual_gpu) fit::machine_named(*arguments.virtual_gpu, "--virtual-gpu");
   const auto options = arguments.virtual_gpu ? sandbox_options(arguments.sandbox) : std::nullopt;
@@ -172,7 +181,7 @@ Ending run_and_report(const RunArguments& arguments, const std::vector<std::stri
   const Cgroup cgroup = read_cgroup();
 
   const Ending ending = run_command(program, sandbox.get());
-  end_on_interrupt(ending);
+  exit_on_interrupt(ending);
   try {
     const std::string effects = finish_sandbox(sandbox.get(), arguments.folder);
     const std::vector<Trace> traces = collector.collect(ending);
@@ -193,7 +202,7 @@ Ending run_and_report(const RunArguments& arguments, const std::vector<std::stri
 }  // namespace
 
 void run(const RunArguments& arguments, const std::vector<std::string>& program) {
-  end_like(run_and_report(arguments, program));
+  exit_like(run_and_report(arguments, program));
 }
 
 }  // namespace opmem::cli

@@ -6,7 +6,7 @@
 
 #include <set>
 
-#include "cli/process/relay.h"
+#include "cli/process/exit.h"
 #include "cli/traces/traces.h"
 
 namespace opmem::cli {

@@ -1,47 +1,18 @@
 // Small wrappers of the system's calls, for the sandbox's files.
 #pragma once
 
-#include <unistd.h>
-
-#include <cerrno>
 #include <filesystem>
 #include <initializer_list>
 #include <string>
-#include <system_error>
-#include <utility>
+
+#include "os/descriptor.h"
 
 namespace opmem::sandbox {
 
-/// While a call of the program's is handled, this becomes that call's error.
-[[noreturn]] inline void fail(int error) {
-  throw std::system_error(error, std::generic_category());
-}
-
-template <class Result>
-Result checked(Result result) {
-  if (result < 0) fail(errno);
-  return result;
-}
-
-class Descriptor {
- public:
-  Descriptor() = default;
-  /// Throws errno if the number is negative.
-  explicit Descriptor(int number) : number_(checked(number)) {}
-  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
-  Descriptor& operator=(Descriptor&& other) noexcept {
-    std::swap(number_, other.number_);
-    return *this;
-  }
-  ~Descriptor() {
-    if (number_ >= 0) close(number_);
-  }
-
-  int get() const { return number_; }
-
- private:
-  int number_ = -1;
-};
+// An error thrown while the sandbox handles a system call becomes that call's result.
+using os::checked;
+using os::Descriptor;
+using os::fail;
 
 /// Makes a forked child a background process: it leaves the terminal's session, blocks every
 /// signal, and closes all descriptors but these.

@@ -112,7 +112,7 @@ void Sandbox::probe() const {
   }
   close(ends[1]);
   std::array<char, 256> text{};
-  const ssize_t size = read(answer.get(), text.data(), text.size() - 1);
+  const ssize_t size = TEMP_FAILURE_RETRY(read(answer.get(), text.data(), text.size() - 1));
   if (child > 0) waitpid(child, nullptr, 0);
   if (size <= 0) throw Unavailable("the system ended the process that tried it");
   if (size > 1) throw Unavailable(text.data());
@@ -137,7 +137,8 @@ Effects Sandbox::finish() {
   shutdown(channel_.get(), SHUT_WR);
   std::string bytes;
   std::array<char, 1 << 16> piece;
-  for (ssize_t size = 0; (size = read(channel_.get(), piece.data(), piece.size())) > 0;)
+  for (ssize_t size = 0;
+       (size = TEMP_FAILURE_RETRY(read(channel_.get(), piece.data(), piece.size()))) > 0;)
     bytes.append(piece.data(), size);
   waitpid(std::exchange(supervisor_, 0), nullptr, 0);
   Effects effects = deserialize(bytes);

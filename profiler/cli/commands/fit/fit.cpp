@@ -11,10 +11,9 @@
 
 #include "cli/commands/commands.h"
 #include "cli/commands/fit/fit_output.h"
-#include "cli/process/relay.h"
+#include "cli/process/exit.h"
 #include "cli/process/system.h"
 #include "fit/card_names.h"
-#include "fit/keeper.h"
 #include "os/terminal.h"
 #include "strings/strings.h"
 
@@ -176,8 +175,8 @@ int fit_command(const FitArguments& arguments, const Command& program) {
     return print_answer(
         range ? fit::find_largest(request, *range, printer) : fit::check(request, printer),
         arguments);
-  } catch (const fit::Interrupted& interrupted) {
-    end_like({128 + interrupted.signal, interrupted.signal});
+  } catch (const supervisor::Interrupted& interrupted) {
+    exit_like({128 + interrupted.signal, interrupted.signal});
   }
 }
 

@@ -1,5 +1,5 @@
-// signal-witness COMMAND_PID COMMAND...: see witness.h. Its standard input is the socket. It is a
-// program of its own so that `pkill opmem` and `pidof opmem` do not find it.
+// signal-probe COMMAND_PID COMMAND...: see signal_probe.h. Its standard input is the socket. It is
+// a program of its own so that `pkill opmem` and `pidof opmem` do not find it.
 #include <poll.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
@@ -8,11 +8,11 @@
 #include <csignal>
 #include <fstream>
 
-#include "cli/process/witness.h"
+#include "supervisor/signal_probe.h"
 
 namespace {
 
-using opmem::cli::Word;
+using opmem::supervisor::ProbeMessage;
 
 bool is_stopped(pid_t process) {
   std::string line;  // "pid (name) state ..."
@@ -22,8 +22,8 @@ bool is_stopped(pid_t process) {
   return name_end != std::string::npos && std::toupper(line[name_end + 2]) == 'T';
 }
 
-void say(Word word) {
-  if (write(STDIN_FILENO, &word, 1) != 1) _exit(0);
+void report(ProbeMessage message) {
+  if (write(STDIN_FILENO, &message, 1) != 1) _exit(0);
 }
 
 }  // namespace
@@ -38,7 +38,7 @@ int main(int argc, char** argv) {
   const int signals = signalfd(-1, &all, SFD_NONBLOCK);
 
   constexpr int kTickMs = 100;
-  bool following = false;
+  bool parent_stopped_itself = false;
   int ticks_apart = 0;
   while (true) {
     std::array<pollfd, 2> ready = {{{STDIN_FILENO, POLLIN, 0}, {signals, POLLIN, 0}}};
@@ -48,17 +48,19 @@ int main(int argc, char** argv) {
     if (was_left_behind) setpgid(0, 0);
     for (signalfd_siginfo info{}; read(signals, &info, sizeof info) > 0;) {
       if (!was_left_behind && static_cast<pid_t>(info.ssi_pid) != parent)
-        say(static_cast<Word>(info.ssi_signo));
+        report(static_cast<ProbeMessage>(info.ssi_signo));
     }
     if (ready[0].revents != 0) {
-      Word word{};
-      if (read(STDIN_FILENO, &word, 1) != 1) return 0;
-      word == Word::kCatchUp ? say(word) : void(following = word == Word::kFollowing);
+      ProbeMessage message{};
+      if (read(STDIN_FILENO, &message, 1) != 1) return 0;
+      message == ProbeMessage::kSync
+          ? report(message)
+          : void(parent_stopped_itself = message == ProbeMessage::kStopping);
     }
 
     // A stopped parent can neither pass a SIGSTOP on, nor notice that the command goes on. Two
     // ticks outlast a signal that is on its way to both.
     ticks_apart = is_quiet && is_stopped(parent) && !is_stopped(command) ? ticks_apart + 1 : 0;
-    if (ticks_apart >= 2) following ? kill(parent, SIGCONT) : kill(command, SIGSTOP);
+    if (ticks_apart >= 2) parent_stopped_itself ? kill(parent, SIGCONT) : kill(command, SIGSTOP);
   }
 }

@@ -1,0 +1,12 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(opmem_supervisor STATIC ${sources})
+opmem_warnings(opmem_supervisor)
+opmem_join_folders(opmem_supervisor ${sources})
+target_include_directories(opmem_supervisor PUBLIC .. ../src)
+
+add_executable(opmem_signal_probe signal_probe/main.cpp)
+opmem_warnings(opmem_signal_probe)
+target_include_directories(opmem_signal_probe PRIVATE ..)
+set_target_properties(opmem_signal_probe PROPERTIES OUTPUT_NAME signal-probe)
+add_dependencies(opmem_supervisor opmem_signal_probe)
+install(TARGETS opmem_signal_probe DESTINATION ${CMAKE_INSTALL_LIBDIR}/opmem)
