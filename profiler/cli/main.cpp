@@ -191,7 +191,7 @@ void add_fit(CLI::App& app, Action& action, const std::vector<std::string>& prog
                "Simulate rank 0 of this many (default: from torchrun's arguments)")
       ->type_name("N");
   add_optional(*command, "--steps", arguments->steps,
-               "Stop after this many optimizer steps (default: 3, or 6 if memory grows)")
+               "Stop after this many optimizer steps (default: run the whole job)")
       ->type_name("N");
   add_optional(*command, "--largest", arguments->largest,
                "Find the largest number that fits in place of {NAME} in the command")
@@ -200,6 +200,10 @@ void add_fit(CLI::App& app, Action& action, const std::vector<std::string>& prog
                "Keep the verdict's trace here, and what the program wrote")
       ->type_name("DIR");
   add_sandbox_options(*command, arguments->sandbox);
+  command
+      ->add_option_function<double>(
+          "--seconds", [arguments = arguments](double given) { arguments->seconds = given; })
+      ->group("");
   add_optional(*command, "--screen", arguments->screen_file, "")->group("");
   command->add_flag("--json", arguments->as_json,
                     "Print one JSON object, and send other output to standard error");

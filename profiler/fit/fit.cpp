@@ -5,25 +5,68 @@
 namespace opmem::fit {
 namespace {
 
+// For the steps that repeat, in a search's trials, and in the one that finds a job's whole need.
+constexpr double kSearchSeconds = 1;
+constexpr double kNeedSeconds = 4;
+constexpr std::int64_t kStepsPastFailure = 3;
+
 Trial announced_trial(TrialRequest request, Progress progress, const Listener& listener) {
   request.variant = progress.variant;
   listener(progress);
-  Trial trial = run_trial(request);
+  Trial trial = run_trial(request, [&](const ProcessResult& running) {
+    Progress news = progress;
+    news.running = &running;
+    listener(news);
+  });
   progress.result = &trial;
   listener(progress);
   return trial;
 }
 
+std::optional<Trial> run_unlimited(TrialRequest request, const Trial& failed,
+                                   const Listener& listener) {
+  request.least_steps = failed.result.steps + kStepsPastFailure;
+  if (failed.result.has_optimizer) request.seconds = std::min(request.seconds, kNeedSeconds);
+  Trial trial = announced_trial(request, {Variant::kUnlimited, {}}, listener);
+  const bool missed_failure = !trial.is_complete() && trial.reserved <= request.room();
+  return trial.has_figures() && !missed_failure ? std::optional(trial) : std::nullopt;
+}
+
 // If it does not fit, finds how much it needs, and whether the allocator is to blame.
 Answer examined(Answer answer, const Listener& listener) {
   const TrialRequest& request = answer.request;
-  if (answer.trial.verdict == Verdict::kTooLarge) {
-    Trial unlimited = announced_trial(request, {Variant::kUnlimited, {}}, listener);
-    if (unlimited.has_figures()) answer.unlimited = std::move(unlimited);
+  if (answer.trial.has_run_out()) {
+    answer.unlimited = run_unlimited(request, answer.trial, listener);
     if (answer.shown().allocated <= request.room() && !is_expandable_set())
       answer.expandable = announced_trial(request, {Variant::kExpandable, {}}, listener);
   }
   answer.outlook = outlook_of(request, answer.trial.verdict, answer.shown());
+  return answer;
+}
+
+Answer search_up_to(std::int64_t high, const TrialRequest& request, const Range& range,
+                    const Listener& listener) {
+  Answer answer{request, {}};
+  Answer::Search found{range};
+  LargestSearch search(range.low, high, request.room());
+  while (const std::optional<std::int64_t> value = search.next()) {
+    TrialRequest one = request;
+    one.command = range.command_for(*value, request.command);
+    Trial trial = announced_trial(one, {Variant::kAsGiven, value}, listener);
+    const bool is_too_large = trial.verdict == Verdict::kTooLarge;
+    const bool has_failed = !is_too_large && !trial.has_figures();
+    if (is_too_large) {
+      search.does_not_fit(*value);
+      if (found.largest) continue;
+    } else if (!has_failed) {
+      search.fits(*value, trial.allocated, trial.reserved);
+      found.largest = value;
+    }
+    answer = {std::move(one), std::move(trial)};
+    found.value = *value;
+    if (has_failed) break;
+  }
+  answer.search = std::move(found);
   return answer;
 }
 
@@ -43,27 +86,20 @@ Answer check(const TrialRequest& request, const Listener& listener) {
 }
 
 Answer find_largest(const TrialRequest& request, const Range& range, const Listener& listener) {
-  Answer answer{request, {}};
-  Answer::Search found{range};
-  LargestSearch search(range.low, range.high, request.room());
-  while (const std::optional<std::int64_t> value = search.next()) {
-    TrialRequest one = request;
-    one.command = range.command_for(*value, request.command);
-    Trial trial = announced_trial(one, {Variant::kAsGiven, value}, listener);
-    const bool is_too_large = trial.verdict == Verdict::kTooLarge;
-    const bool has_failed = !is_too_large && !trial.has_figures();
-    if (is_too_large) {
-      search.does_not_fit(*value);
-      if (found.largest) continue;
-    } else if (!has_failed) {
-      search.fits(*value, trial.allocated, trial.reserved);
-      found.largest = value;
+  TrialRequest brief = request;
+  brief.seconds = std::min(request.seconds, kSearchSeconds);
+  Answer answer = search_up_to(range.high, brief, range, listener);
+  answer.request.seconds = request.seconds;
+  const std::int64_t value = answer.search.value_or(Answer::Search{}).value;
+  const bool has_fitted = answer.trial.has_figures() && answer.trial.verdict != Verdict::kTooLarge;
+  if (has_fitted && request.steps == 0 && !answer.trial.is_complete()) {
+    answer.trial = announced_trial(answer.request, {Variant::kAsGiven, value, true}, listener);
+    if (answer.trial.verdict == Verdict::kTooLarge && value > range.low) {
+      answer = search_up_to(value - 1, request, range, listener);
+    } else if (answer.trial.verdict == Verdict::kTooLarge || !answer.trial.has_figures()) {
+      answer.search = {range, value};
     }
-    answer = {std::move(one), std::move(trial)};
-    found.value = *value;
-    if (has_failed) break;
   }
-  answer.search = std::move(found);
   return examined(std::move(answer), listener);
 }
 

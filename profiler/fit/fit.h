@@ -36,11 +36,13 @@ struct Answer {
   const Trial& shown() const { return unlimited ? *unlimited : trial; }
 };
 
-/// A trial is about to start, or has ended.
+/// A trial is about to start, has got further, or has ended.
 struct Progress {
   Variant variant;
   std::optional<std::int64_t> value;  ///< In a search.
-  const Trial* result = nullptr;      ///< Null at its start.
+  bool is_proof = false;              ///< The whole run of the value that shorter ones found.
+  const ProcessResult* running = nullptr;
+  const Trial* result = nullptr;  ///< At its end.
 };
 using Listener = std::function<void(const Progress&)>;
 

@@ -2,55 +2,8 @@
 
 #include <algorithm>
 
-#include "findings/growth/trend.h"
-
 namespace opmem::fit {
 namespace {
-
-// Ignore growth under 64 KiB a step, such as logged losses. As in _virtual_gpu/steps.py.
-constexpr std::int64_t kLeastGrowth = 64 << 10;
-
-Trend trend_of(const Trial& trial, std::int64_t room, std::int64_t gain) {
-  if (trial.allocated > room) return {gain, std::nullopt};
-  return {gain, trial.result.steps + 1 + (room - trial.allocated) / gain};
-}
-
-void find_growth(Outlook& outlook, const Trial& trial, std::int64_t room) {
-  const report::Leaks all = report::leaks(trial.report());
-  for (const report::DeviceLeaks& each : all.devices) {
-    if (each.device != trial.device || !each.has_steps || each.bytes_per_step < kLeastGrowth)
-      continue;
-    outlook.growth = trend_of(trial, room, each.bytes_per_step);
-    outlook.leaks.steps = all.steps;
-    outlook.leaks.has_retainers = all.has_retainers;
-    outlook.leaks.devices = {each};
-  }
-}
-
-// Batches of random lengths differ from step to step too, so only a trend is carried forward.
-void compare_peaks(Outlook& outlook, const Trial& trial, std::int64_t room) {
-  constexpr std::int64_t kMostSteps = 8;  // Each takes a pass over the trace.
-  if (trial.result.steps < 3 || trial.result.optimizers > 1) return;
-  std::vector<std::int64_t> steps;
-  std::vector<std::int64_t> peaks;
-  try {
-    // The first step lacks the optimizer's state.
-    for (auto step = std::max<std::int64_t>(trial.result.steps - kMostSteps + 1, 2);
-         step <= trial.result.steps; ++step) {
-      steps.push_back(step);
-      peaks.push_back(trial.report().peak(trial.device, {.step = step}).bytes);
-    }
-  } catch (const std::exception&) {
-    return;  // The trace no longer holds those steps.
-  }
-  const std::int64_t least = std::max<std::int64_t>(trial.allocated / 1000, 1 << 20);
-  const auto [low, high] = std::minmax_element(peaks.begin(), peaks.end());
-  if (const std::int64_t gain = report::rate_of_site(steps, peaks, {}); gain >= least) {
-    outlook.rise = trend_of(trial, room, gain);
-  } else if (*high - *low >= least) {
-    outlook.spread = {steps.front(), steps.back(), *low, *high};
-  }
-}
 
 OtherCards cards_for(const TrialRequest& request, const Trial& unlimited) {
   std::vector<virtual_gpu::Card> cards(virtual_gpu::kCards.begin(), virtual_gpu::kCards.end());
@@ -81,13 +34,12 @@ std::int64_t budget_for(const Trial& unlimited, std::int64_t room) {
 Outlook outlook_of(const TrialRequest& request, Verdict verdict, const Trial& shown) {
   Outlook outlook;
   if (!shown.has_figures()) return outlook;
-  const bool has_steps_to_come = shown.result.stop == Stop::kEnoughSteps;
-  if (has_steps_to_come) find_growth(outlook, shown, request.room());
+  outlook.growth = shown.traces.front().growth;
   if (verdict == Verdict::kFits) {
-    if (has_steps_to_come && !outlook.growth) compare_peaks(outlook, shown, request.room());
+    if (!outlook.growth) outlook.spread = find_spread(shown.report(), shown.result);
     if (request.capacity - shown.reserved < kLargestMargin)
       outlook.thin_margin = request.capacity - shown.reserved;
-  } else if (verdict == Verdict::kTooLarge) {
+  } else if (verdict == Verdict::kTooLarge && !shown.filling) {
     if (!outlook.growth && !shown.is_lower_bound()) outlook.other_cards = cards_for(request, shown);
     outlook.budget = budget_for(shown, request.room());
   }

@@ -1,24 +1,9 @@
 // What a trial suggests beyond its verdict: about later steps, other cards and a target for fixes.
 #pragma once
 
-#include "findings/growth/leaks.h"
 #include "trial.h"
 
 namespace opmem::fit {
-
-/// A figure that rises with each step.
-struct Trend {
-  std::int64_t bytes_per_step = 0;
-  std::optional<std::int64_t> full_by_step;  ///< Empty if the card is too small already.
-};
-
-/// The peaks of steps that differ, with no trend.
-struct PeakSpread {
-  std::int64_t first_step;
-  std::int64_t last_step;
-  std::int64_t low;
-  std::int64_t high;
-};
 
 /// Known cards that are larger. Their kernels and workspaces differ, so this is no verdict.
 struct OtherCards {
@@ -27,9 +12,7 @@ struct OtherCards {
 };
 
 struct Outlook {
-  std::optional<Trend> growth;  ///< Of what each step leaves alive.
-  report::Leaks leaks;          ///< The holders of that growth.
-  std::optional<Trend> rise;    ///< Of the steps' peaks, if nothing is left alive.
+  std::optional<Trend> growth;
   std::optional<PeakSpread> spread;
   std::optional<OtherCards> other_cards;
   /// What is left for the margin, if real cards have been seen to take more.

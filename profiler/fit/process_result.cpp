@@ -12,8 +12,18 @@ namespace opmem::fit {
 // NOLINTBEGIN: the macros' arrays.
 NLOHMANN_JSON_SERIALIZE_ENUM(Stop, {{Stop::kNone, nullptr},
                                     {Stop::kEnoughSteps, "steps"},
+                                    {Stop::kTimeSpent, "time"},
                                     {Stop::kOutOfMemory, "memory"},
                                     {Stop::kRefused, "refusal"}})
+NLOHMANN_JSON_SERIALIZE_ENUM(Phase, {{Phase::kStep, "step"},
+                                     {Phase::kLargestBatch, "largest_batch"},
+                                     {Phase::kEvaluation, "evaluation"},
+                                     {Phase::kSave, "save"},
+                                     {Phase::kNoGrad, "no_grad"}})
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepSample, step, bytes, stage)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Cut, step, skipped)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LargestBatch, measured, samples)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CodeBlock, file, first_line, last_line, calls, trains)
 // NOLINTEND
 
 namespace {
@@ -21,6 +31,11 @@ namespace {
 template <class Value>
 void take(const nlohmann::json& given, Value& field) {
   given.get_to(field);
+}
+
+template <class Value>
+void take(const nlohmann::json& given, std::optional<Value>& field) {
+  field = given.get<Value>();
 }
 
 template <class Item>
@@ -32,16 +47,38 @@ void update(ProcessResult& result, const nlohmann::json& message) {
   const auto field = [&](const char* name, auto& value) {
     if (message.contains(name)) take(message[name], value);
   };
+  field("command", result.command);
+  field("has_ended", result.has_ended);
   field("stop", result.stop);
   field("stopped_at", result.stopped_at);
-  field("steps", result.steps);
-  field("optimizers", result.optimizers);
-  field("idle_optimizer", result.idle_optimizer);
   field("ranks", result.ranks);
   field("not_modelled", result.not_modelled);
+  field("steps", result.steps);
+  field("batches", result.batches);
+  field("length", result.length);
+  field("has_optimizer", result.has_optimizer);
+  field("idle_optimizer", result.idle_optimizer);
+  field("samples", result.samples);
+  field("largest_batch", result.largest_batch);
+  field("brought_forward", result.brought_forward);
+  field("cuts", result.cuts);
+  field("shortened", result.shortened);
+  field("not_run", result.not_run);
+  field("was_growing", result.was_growing);
+  field("failed_in", result.failed_in);
+  field("retried_at", result.retried_at);
+  field("retried_after", result.retried_after);
 }
 
 }  // namespace
+
+std::string name_of(Phase phase) { return nlohmann::json(phase); }
+
+std::int64_t ProcessResult::skipped_steps() const {
+  std::int64_t sum = 0;
+  for (const Cut& cut : cuts) sum += cut.skipped;
+  return sum;
+}
 
 ResultPipe::ResultPipe(const std::filesystem::path& path) {
   sandbox::checked(mkfifo(path.c_str(), S_IRUSR | S_IWUSR));

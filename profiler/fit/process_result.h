@@ -4,25 +4,82 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "sandbox/posix.h"
 
 namespace opmem::fit {
 
-/// Why opmem stopped a process.
-enum class Stop { kNone, kEnoughSteps, kOutOfMemory, kRefused };
+/// Why opmem stopped a process. After kTimeSpent the command goes on, and after the others it ends.
+enum class Stop { kNone, kEnoughSteps, kTimeSpent, kOutOfMemory, kRefused };
+
+enum class Phase { kStep, kLargestBatch, kEvaluation, kSave, kNoGrad };
+std::string name_of(Phase phase);
+
+// Steps are numbered as in a whole run, so the numbers in these two include skipped steps.
+
+/// The bytes in tensors as a step ended.
+struct StepSample {
+  std::int64_t step = 0;
+  std::int64_t bytes = 0;
+  std::int64_t stage = 0;  ///< Rises with each new kind of optimizer.
+};
+
+/// An epoch or a training was ended early.
+struct Cut {
+  std::int64_t step = 0;
+  std::int64_t skipped = 0;  ///< 0 if the number is not known.
+};
+
+struct LargestBatch {
+  std::int64_t measured = 0;  ///< There may not be time to measure all of the samples.
+  std::int64_t samples = 0;
+};
+
+/// Lines of the user's code.
+struct CodeBlock {
+  std::string file;
+  std::int64_t first_line = 0;
+  std::int64_t last_line = 0;
+  std::vector<std::string> calls;
+  bool trains = false;
+};
 
 struct ProcessResult {
+  /// A checksum of its arguments, folder and environment. 0 until it uses the card.
+  std::int64_t command = 0;
+  bool has_ended = false;  ///< By itself or by a stop, and not by a kill.
   Stop stop = Stop::kNone;
   /// The program's line. After kOutOfMemory, that of an `except` around it, if there is one. After
   /// kRefused, a sentence.
   std::string stopped_at;
-  std::int64_t steps = 0;
-  std::int64_t optimizers = 0;
-  std::string idle_optimizer;  ///< The line that made an optimizer which took no step.
   std::int64_t ranks = 0;
   std::string not_modelled;  ///< Where a real card would hold more than the virtual one.
+
+  std::int64_t steps = 0;
+  std::int64_t batches = 0;  ///< Of the latest evaluation.
+  std::int64_t length = 0;   ///< The last step of a trainer that is running, or 0.
+  bool has_optimizer = false;
+  std::string idle_optimizer;  ///< The line that made an optimizer which took no step.
+  std::vector<StepSample> samples;
+
+  std::optional<LargestBatch> largest_batch;
+  std::vector<Phase> brought_forward;
+  std::vector<Cut> cuts;
+  std::vector<std::string> shortened;  ///< The lines of evaluations that were ended early.
+  std::vector<CodeBlock> not_run;
+  bool was_growing = false;  ///< As it was stopped, in a loop with no steps.
+
+  // Of the latest out-of-memory error.
+  Phase failed_in = Phase::kStep;
+  std::string retried_at;          ///< The `except` that tried again.
+  std::int64_t retried_after = 0;  ///< This many steps.
+
+  bool is_stopped() const { return stop == Stop::kEnoughSteps || stop == Stop::kTimeSpent; }
+  bool has_skipped() const { return is_stopped() || !cuts.empty() || !shortened.empty(); }
+  std::int64_t skipped_steps() const;
 };
 
 /// A named pipe, to which the processes write lines of JSON.

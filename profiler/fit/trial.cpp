@@ -65,15 +65,35 @@ void set_request(const TrialRequest& request, const std::filesystem::path& resul
       {"ranks", request.ranks},
       {"results", results.native()},
       {"steps", request.steps},
-      {"most_steps", request.most_steps}};
+      {"seconds", request.seconds},
+      {"least_steps", request.least_steps}};
   setenv(virtual_gpu::kRequestVariable, fields.dump().c_str(), 1);
 }
 
 const ProcessResult* stopped_process(const ResultPipe& pipe) {
   for (const auto& [pid, result] : pipe.results()) {
-    if (result.stop != Stop::kNone) return &result;
+    if (result.stop != Stop::kNone && result.stop != Stop::kTimeSpent) return &result;
   }
   return nullptr;
+}
+
+// A shell's loop may never end: one that restarts a program, or a long sweep.
+bool keeps_starting_programs(const ResultPipe& pipe, double times_spent) {
+  constexpr int kMostRepeats = 2;
+  constexpr int kMostPrograms = 8;
+  constexpr double kMostTimes = 10;
+  std::map<std::int64_t, int> ended;
+  int programs = 0;
+  for (const auto& [pid, result] : pipe.results()) {
+    if (result.command == 0 || !result.has_ended) continue;
+    ++ended[result.command];
+    ++programs;
+  }
+  return std::any_of(pipe.results().begin(), pipe.results().end(), [&](const auto& each) {
+    if (each.second.command == 0 || each.second.has_ended) return false;
+    return (times_spent > 1 && ended[each.second.command] >= kMostRepeats) ||
+           (times_spent > kMostTimes && programs >= kMostPrograms);
+  });
 }
 
 void read_traces(Trial& trial, const ResultPipe& pipe) {
@@ -100,7 +120,14 @@ bool is_expandable_set() {
   });
 }
 
-Trial run_trial(const TrialRequest& request) {
+bool Trial::is_complete() const {
+  return has_figures() && !result.is_stopped() && !has_commands_left &&
+         std::none_of(traces.begin(), traces.end(),
+                      [](const TraceFile& trace) { return trace.result.has_skipped(); });
+}
+
+Trial run_trial(const TrialRequest& request,
+                const std::function<void(const ProcessResult&)>& on_news) {
   Trial trial;
   trial.folder = std::make_shared<sandbox::ScratchFolder>();
   const std::filesystem::path& folder = trial.folder->path();
@@ -108,9 +135,16 @@ Trial run_trial(const TrialRequest& request) {
   ResultPipe pipe(results);
   const auto sandbox =
       request.sandbox ? std::make_unique<sandbox::Sandbox>(*request.sandbox) : nullptr;
+  const std::int64_t start = nanoseconds_now();
   const auto read_and_ask_to_stop = [&] {
     pipe.read();
-    return stopped_process(pipe) != nullptr;
+    for (const auto& [pid, result] : pipe.results()) {
+      if (!result.has_ended) on_news(result);
+    }
+    const double seconds = static_cast<double>(nanoseconds_now() - start) / 1e9;
+    trial.has_commands_left |=
+        request.steps == 0 && keeps_starting_programs(pipe, seconds / request.seconds);
+    return trial.has_commands_left || stopped_process(pipe) != nullptr;
   };
   const auto prepare = [&] {
     set_trial_profile(folder, request.command);

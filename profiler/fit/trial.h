@@ -3,6 +3,9 @@
 
 #include <opmem/report.h>
 
+#include <functional>
+
+#include "growth.h"
 #include "launch.h"
 #include "process_result.h"
 #include "sandbox/sandbox.h"
@@ -20,9 +23,10 @@ struct TrialRequest {
   virtual_gpu::Machine machine;
   std::int64_t capacity = 0;
   std::int64_t margin = 0;
-  std::int64_t ranks = 0;  ///< 0 leaves it to the command's launcher, if it has one.
-  std::int64_t steps = 0;
-  std::int64_t most_steps = 0;  ///< While each step leaves more alive than the one before.
+  std::int64_t ranks = 0;        ///< 0 leaves it to the command's launcher, if it has one.
+  std::int64_t steps = 0;        ///< Stop after exactly this many. With 0, run the whole job.
+  double seconds = 0;            ///< How long a process may go on with steps that repeat.
+  std::int64_t least_steps = 0;  ///< To run before any is skipped.
   Variant variant = Variant::kAsGiven;
   bool keeps_stdout = false;                     ///< The program's output goes to stderr.
   std::optional<sandbox::Options> sandbox = {};  ///< With none, nothing is protected.
@@ -45,19 +49,24 @@ struct Cause {
     kCardUnused,
     kDoubtfulTrace,  ///< `detail`, from detail::doubts.
     kOwnMemoryError,
-    kSharedCard,   ///< `number` processes, whose peaks add up to `bytes`.
+    kSharedCard,          ///< `number` processes, whose peaks add up to `bytes`.
+    kNoStep,              ///< The optimizer from the line `detail` never stepped.
+    kTrainingNotReached,  ///< It was stopped at the line `detail`, before any training.
+    kStillGrowing,        ///< As it was stopped at the line `detail`, in a loop with no steps.
     kNotModelled,  ///< A real card would hold more at `detail`, so the figures are lower bounds.
   };
   Kind kind;
   std::string detail = {};
   std::int64_t number = 0;
   std::int64_t bytes = 0;
+  bool follows_skip = false;  ///< An error may be due to what opmem skipped.
 };
 
 struct TraceFile {
   std::filesystem::path path;
   Report report;
   ProcessResult result;
+  std::optional<Trend> growth = {};
 };
 
 struct CardPeaks {
@@ -80,21 +89,29 @@ struct Trial {
 
   /// That of the process which is judged, with the stop of whichever process ended the command.
   ProcessResult result;
+  bool has_commands_left = false;  ///< The command kept starting programs, and was ended.
+  std::optional<Trend>
+      filling;  ///< If it does not fit because steps that did not run would fill the card.
 
   std::vector<TraceFile> traces;  ///< Those that used a card. The first is the one that is judged.
   sandbox::Effects effects;
   std::shared_ptr<const sandbox::ScratchFolder> folder;  ///< Holds the traces.
 
   const Report& report() const { return traces.front().report; }
+  bool has_run_out() const { return verdict == Verdict::kTooLarge && !filling; }
+  /// Nothing was skipped.
+  bool is_complete() const;
   bool is_lower_bound() const { return cause && cause->kind == Cause::Kind::kNotModelled; }
   /// It ran as far as it was meant to, with no error.
-  bool has_figures() const { return verdict == Verdict::kFits || is_lower_bound(); }
+  bool has_figures() const { return verdict == Verdict::kFits || filling || is_lower_bound(); }
 };
 
 /// Whether the environment already asks for expandable segments.
 bool is_expandable_set();
 
 /// Throws sandbox::Unavailable, and supervisor::Interrupted.
-Trial run_trial(const TrialRequest& request);
+/// `on_news` gets the result so far of each process that is running.
+Trial run_trial(const TrialRequest& request,
+                const std::function<void(const ProcessResult&)>& on_news);
 
 }  // namespace opmem::fit

@@ -49,13 +49,30 @@ bool may_have_used_card(const Report& report) {
 }
 
 bool was_killed_by_us(const Trial& trial, const Report& report) {
-  return trial.result.stop != Stop::kNone && has_warning(report, "no_stop_record");
+  return (trial.result.stop != Stop::kNone || trial.has_commands_left) &&
+         has_warning(report, "no_stop_record");
 }
 
-// torch recovers from some failures by itself, as when cuDNN takes a smaller workspace.
-bool ran_out(const Trial& trial, const Report& report) {
-  return card_failure(report) && (trial.result.stop == Stop::kOutOfMemory ||
-                                  !note_of(report, detail::kFailureNote).empty());
+// torch recovers from some failures by itself, as when cuDNN takes a smaller workspace, and so do
+// some programs. A later error of another kind is then no lack of memory.
+bool ran_out(const TraceFile& trace) {
+  const ProcessResult& result = trace.result;
+  if (!card_failure(trace.report)) return false;
+  if (result.stop == Stop::kOutOfMemory) return true;
+  const std::string type = note_of(trace.report, detail::kExceptionNote);
+  const bool was_retrying = !result.retried_at.empty() && result.retried_after == result.steps;
+  return !note_of(trace.report, detail::kFailureNote).empty() &&
+         (type.empty() || type == "MemoryError" || type == "OutOfMemoryError" || was_retrying);
+}
+
+// Why what a process ran says nothing of its job.
+std::optional<Cause> cause_in_reach(const ProcessResult& result) {
+  if (result.was_growing) return Cause{Kind::kStillGrowing, result.stopped_at};
+  if (result.steps != 0 || !result.has_ended) return std::nullopt;
+  if (result.has_optimizer) return Cause{Kind::kNoStep, result.idle_optimizer};
+  if (std::any_of(result.not_run.begin(), result.not_run.end(), std::mem_fn(&CodeBlock::trains)))
+    return Cause{Kind::kTrainingNotReached, result.stopped_at};
+  return std::nullopt;
 }
 
 // What went wrong with the command as a whole, whether or not it used the card.
@@ -81,7 +98,7 @@ std::optional<Cause> cause_in_command(const Trial& trial, const Ending& ending) 
 std::optional<Cause> cause_in_sharing(const Trial& trial, const TrialRequest& request) {
   for (const TraceFile& latest : trial.traces) {
     Cause shared{Kind::kSharedCard};
-    for (const auto& [path, other, result] : trial.traces) {
+    for (const auto& [path, other, result, growth] : trial.traces) {
       const double seconds =
           (number_noted(latest.report, "started") - number_noted(other, "started")) / 1e9;
       const std::int64_t bytes = reserved_on(other, trial.device);
@@ -104,6 +121,9 @@ std::optional<Cause> cause_in_traces(const Trial& trial, const TrialRequest& req
     if (!doubts.empty()) return Cause{Kind::kDoubtfulTrace, detail::doubt_text(doubts.front())};
   }
   if (trial.result.stop == Stop::kOutOfMemory) return Cause{Kind::kOwnMemoryError};
+  for (const TraceFile& trace : trial.traces) {
+    if (auto cause = cause_in_reach(trace.result)) return cause;
+  }
   if (auto shared = cause_in_sharing(trial, request)) return shared;
   for (const TraceFile& trace : trial.traces) {
     const std::string& line = trace.result.not_modelled;
@@ -116,7 +136,7 @@ std::optional<Cause> cause_in_traces(const Trial& trial, const TrialRequest& req
 std::vector<CardPeaks> peaks_of_cards(const Trial& trial) {
   std::map<c10_mem::Device, std::pair<std::int64_t, std::int64_t>> peaks;
   if (trial.device.is_cuda()) peaks[trial.device] = {trial.allocated, trial.reserved};
-  for (const auto& [path, report, result] : trial.traces) {
+  for (const auto& [path, report, result, growth] : trial.traces) {
     for (const c10_mem::Device device : report.devices()) {
       if (!device.is_cuda() || reserved_on(report, device) == 0) continue;
       auto& [allocated, reserved] = peaks[device];
@@ -142,8 +162,10 @@ void read_figures(Trial& trial, bool has_run_out) {
   }
   trial.cards = peaks_of_cards(trial);
   ProcessResult judged = trial.traces.front().result;
-  judged.stop = trial.result.stop;
-  judged.stopped_at = trial.result.stopped_at;
+  if (trial.result.stop != Stop::kNone) {
+    judged.stop = trial.result.stop;
+    judged.stopped_at = trial.result.stopped_at;
+  }
   trial.result = std::move(judged);
 }
 
@@ -157,16 +179,29 @@ void judge(Trial& trial, const TrialRequest& request, const Ending& ending) {
     if (!trial.cause) trial.cause = Cause{has_python ? Kind::kCardUnused : Kind::kNoPython};
     return;
   }
+  for (TraceFile& trace : trial.traces)
+    trace.growth = find_growth(trace.report, trace.result, request.room());
+  const auto fills_card = [&](const TraceFile& trace) {
+    return request.variant != Variant::kUnlimited && trace.growth && trace.growth->fills_card();
+  };
   const auto weight = [&](const TraceFile& trace) {
-    return std::pair(ran_out(trial, trace.report), card_peak(trace.report));
+    return std::tuple(ran_out(trace), fills_card(trace), card_peak(trace.report));
   };
   std::stable_sort(trial.traces.begin(), trial.traces.end(),
                    [&](auto& a, auto& b) { return weight(a) > weight(b); });
-  const bool has_run_out = ran_out(trial, trial.report());
+  const bool has_run_out = ran_out(trial.traces.front());
   read_figures(trial, has_run_out);
-  if (has_run_out) {
+  if (has_run_out || fills_card(trial.traces.front())) {
+    if (!has_run_out) trial.filling = trial.traces.front().growth;
     trial.verdict = Verdict::kTooLarge;
     return trial.cause.reset();
+  }
+  if (trial.cause) {
+    trial.cause->follows_skip =
+        std::any_of(trial.traces.begin(), trial.traces.end(), [](auto& each) {
+          return each.result.stop == Stop::kTimeSpent || !each.result.cuts.empty() ||
+                 !each.result.shortened.empty();
+        });
   }
   if (!trial.cause) trial.cause = cause_in_traces(trial, request);
   if (!trial.cause) trial.verdict = Verdict::kFits;

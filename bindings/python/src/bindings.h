@@ -12,6 +12,7 @@ void bind_advice(py::module_& module);
 void bind_gates(py::module_& module);
 void bind_imports(py::module_& module);
 void bind_jax(py::module_& module);
+void bind_line_counts(py::module_& module);
 void bind_recording(py::module_& module);
 void bind_rows(py::module_& module);
 void bind_report(py::module_& module);

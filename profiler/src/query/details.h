@@ -38,7 +38,7 @@ struct Run {
   std::int64_t duration = 0;
   bool has_shapes = false;
 };
-Run run_of(const Report& report);
+OPMEM_API Run run_of(const Report& report);
 
 /// A device's live bytes over the whole run, with the true high of each span of time.
 struct Curve {
@@ -54,7 +54,7 @@ struct Curve {
   std::vector<Point> points;
   std::int64_t peak_time = 0;
 };
-Curve curve_of(const Report& report, c10_mem::Device device);
+OPMEM_API Curve curve_of(const Report& report, c10_mem::Device device);
 
 /// The long stretches before the work begins in which the level hardly moves, as during imports.
 /// There are at most three, each a start and an end, in order.

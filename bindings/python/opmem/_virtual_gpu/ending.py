@@ -1,5 +1,6 @@
 """Ends the process where it stands, and under `opmem fit` the whole command."""
 
+import atexit
 import contextlib
 import functools
 import os
@@ -11,21 +12,55 @@ from typing import Literal, NoReturn
 from opmem._virtual_gpu import results
 from opmem._virtual_gpu.request import is_trial
 
-Reason = Literal["steps", "memory", "refusal"]
+Reason = Literal["steps", "time", "memory", "refusal"]  # All but "time" end the whole command.
 _stop: dict[str, str] = {}
+_before_exit: list[Callable[[], None]] = []
 
 
 def watch() -> None:
     """Must come before `opmem run` replaces os._exit, so that the profile has stopped by then."""
-    os._exit = functools.wraps(os._exit)(functools.partial(_wait_or_exit, os._exit))
+    os._exit = functools.wraps(os._exit)(functools.partial(_report_and_exit, os._exit))
+    atexit.register(_report)
 
 
-def _wait_or_exit(real: Callable[[int], NoReturn], status: int) -> NoReturn:
+def before_exit(action: Callable[[], None]) -> None:
+    _before_exit.append(action)
+
+
+def set_stop(message: str, reason: Reason) -> None:
+    _stop.update(stop=reason, stopped_at=message[:1000])
+
+
+def is_stopped() -> bool:
+    return bool(_stop)
+
+
+def _report() -> None:
+    while _before_exit:
+        with contextlib.suppress(Exception):
+            _before_exit.pop()()
     if _stop:
         results.send(**_stop)
+    if _stop.get("stop") == "time":
+        _kill_workers()
+    elif _stop:
         # If it exited, a shell or a launcher above it would go on before it is killed.
         os.kill(os.getpid(), signal.SIGSTOP)
-    real(status)
+
+
+def _kill_workers() -> None:
+    """They would keep a pipe open, and so hold up a shell's next command."""
+    if multiprocessing := sys.modules.get("multiprocessing"):
+        with contextlib.suppress(Exception):  # A DataLoader raises as it hears of their death.
+            for worker in multiprocessing.active_children():
+                worker.kill()
+
+
+def _report_and_exit(real: Callable[[int], NoReturn], status: int) -> NoReturn:
+    try:
+        _report()
+    finally:
+        real(status)
 
 
 def end_process(message: str, status: int, reason: Reason = "refusal") -> NoReturn:
@@ -34,7 +69,7 @@ def end_process(message: str, status: int, reason: Reason = "refusal") -> NoRetu
         with contextlib.suppress(Exception):
             stream.flush()
     if is_trial():
-        _stop.update(stop=reason, stopped_at=message[:1000])
+        set_stop(message, reason)
     else:
         with contextlib.suppress(OSError):
             os.write(2, os.fsencode(f"\nopmem: {message}\n"))

@@ -41,10 +41,10 @@ def _stack() -> Iterator[FrameType]:
             yield from frames_from(frame)
 
 
-def place() -> str:
+def place(frames: Iterator[FrameType] | None = None) -> str:
     """The program's own line, and the line of a library other than torch that it is inside."""
     library = None
-    for frame in _stack():
+    for frame in frames or _stack():
         file = frame.f_code.co_filename
         if module_of(frame).partition(".")[0] in ("opmem", "torch"):
             continue

@@ -15,8 +15,9 @@ class Request:
     kernel_cache: str = ""  # The folder that a parent chose for compiled kernels.
     # The rest is set by `opmem fit` alone.
     results: str = ""  # The pipe that takes the process's results.
-    steps: int = 0
-    most_steps: int = 0  # While each step leaves more alive than the one before.
+    steps: int = 0  # Stop after exactly this many. With 0, run the whole job.
+    seconds: float = 0  # For the steps that repeat.
+    least_steps: int = 0  # To run before any is skipped.
 
 
 def _fields() -> dict[str, object]:

@@ -1,6 +1,5 @@
 """Fits torch to the virtual GPU as the program imports it."""
 
-import functools
 import os
 import sys
 from pathlib import Path
@@ -9,9 +8,8 @@ from typing import Any
 from opmem import _core, _sandbox
 from opmem._cache import cache_folder
 from opmem._import_watch import ImportWatch
-from opmem._virtual_gpu import connections, ending, failures, guesses, launchers, libraries, ranks
+from opmem._virtual_gpu import connections, ending, guesses, libraries, ranks
 from opmem._virtual_gpu.request import amend, is_trial, request
-from opmem._virtual_gpu.steps import Steps
 
 _VALUES = Path(__file__).parent.parent / "share" / "opmem" / "virtual_gpu"
 
@@ -25,13 +23,11 @@ def watch() -> None:
             go_offline()
     if ranks.count():
         ranks.set_environment()
-    steps = None
     if is_trial():
-        ending.watch()
-        launchers.watch()
-        steps = Steps()
-        steps.count_marks()
-    ImportWatch(["torch"], functools.partial(_prepare_torch, steps))
+        from opmem._virtual_gpu import trial
+
+        trial.start()
+    ImportWatch(["torch"], _prepare_torch)
 
 
 def _use_own_kernel_caches() -> None:
@@ -48,7 +44,7 @@ def _use_own_kernel_caches() -> None:
     os.environ["TRITON_CACHE_DIR"] = str(folder / "triton")
 
 
-def _prepare_torch(steps: Steps | None, name: str) -> None:
+def _prepare_torch(name: str) -> None:
     torch = sys.modules[name]
     _require_cuda_build(torch)
     from opmem._torch import library
@@ -61,11 +57,8 @@ def _prepare_torch(steps: Steps | None, name: str) -> None:
     values.opmem_virtual_gpu_compute_small_tensors()
     weights.skip_large(values)
     ranks.refuse_unsent_objects()
-    if ranks.count() or steps is not None:
+    if ranks.count() or is_trial():
         ranks.meet_nobody(torch)
-    if steps is not None:
-        steps.count_optimizers(torch)
-        failures.end_at_first(torch)
 
 
 def _require_cuda_build(torch: Any) -> None:

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <chrono>
 #include <cstring>
 #include <fstream>
 #include <regex>
@@ -29,9 +30,11 @@ constexpr const char* kDefaultMargin = "1GiB";
 constexpr std::int64_t kMaxCapacity = std::int64_t{4} << 40;
 constexpr std::int64_t kMaxRanks = 1 << 17;
 constexpr std::int64_t kMaxSteps = 1'000'000'000;
-constexpr std::int64_t kStepsToSeeGrowth = 6;
+// With the epochs that follow a cut, and the report, a job that repeats itself takes about 20 s.
+constexpr double kSeconds = 16;
 constexpr std::int64_t kMaxSearched = 1'000'000'000'000;
 constexpr int kCardsInNode = 8;
+constexpr std::chrono::seconds kBetweenLines{5};
 
 std::int64_t whole_number(const std::string& text, const char* option, std::int64_t least,
                           std::int64_t most) {
@@ -55,8 +58,8 @@ fit::TrialRequest request_of(const FitArguments& arguments, const Command& progr
         fmt::format("a margin of {} leaves nothing of the card's {}: give a smaller --margin",
                     format_bytes(request.margin), format_bytes(request.capacity)));
   }
-  request.steps = whole_number(arguments.steps.value_or("3"), "--steps", 1, kMaxSteps);
-  request.most_steps = arguments.steps ? request.steps : kStepsToSeeGrowth;
+  if (arguments.steps) request.steps = whole_number(*arguments.steps, "--steps", 1, kMaxSteps);
+  request.seconds = arguments.seconds.value_or(kSeconds);
   if (arguments.ranks) request.ranks = whole_number(*arguments.ranks, "--ranks", 1, kMaxRanks);
   if (request.ranks != 0 && arguments.gpu.find(':') == std::string::npos) {
     int& cards = request.machine.count;  // Of equal nodes, as large as can be.
@@ -96,6 +99,7 @@ class ProgressPrinter {
       : name_(std::move(searched_name)), room_(room) {}
 
   void operator()(const fit::Progress& progress) {
+    if (progress.running != nullptr) return running(*progress.running);
     if (progress.result == nullptr) return starting(progress);
     show_cursor();
     const fit::Trial& trial = *progress.result;
@@ -111,8 +115,22 @@ class ProgressPrinter {
   }
 
  private:
+  // A line of its own, as the program's progress bar may have begun one.
+  void running(const fit::ProcessResult& result) {
+    const auto now = std::chrono::steady_clock::now();
+    if (result.steps + result.batches == 0) last_line_ = now;
+    if (now < last_line_ + kBetweenLines) return;
+    last_line_ = now;
+    const bool evaluates = std::exchange(batches_, result.batches) != result.batches;
+    fmt::print(stderr, "\nopmem: still running, {}\n",
+               evaluates ? fmt::format("at batch {} of an evaluation", result.batches)
+                         : fmt::format("after step {}", result.steps));
+  }
+
   void starting(const fit::Progress& progress) {
-    if (progress.value) {
+    if (progress.value && progress.is_proof) {
+      fmt::print(stderr, "opmem: running the whole job with {}={}\n", name_, *progress.value);
+    } else if (progress.value) {
       fmt::print(stderr, "opmem: run {}, with {}={}\n", ++runs_, name_, *progress.value);
     } else if (progress.variant == Variant::kUnlimited) {
       fmt::print(stderr,
@@ -125,6 +143,8 @@ class ProgressPrinter {
   std::string name_;
   std::int64_t room_;
   int runs_ = 0;
+  std::int64_t batches_ = 0;
+  std::chrono::steady_clock::time_point last_line_ = std::chrono::steady_clock::now();
 };
 
 void make_folder(const std::string& folder) {

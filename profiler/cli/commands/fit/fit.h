@@ -19,6 +19,7 @@ struct FitArguments {
   std::optional<std::string> folder;
   /// For opmem.fit(), which keeps the screen apart from the program's output.
   std::optional<std::string> screen_file;
+  std::optional<double> seconds;  ///< For tests, which cannot wait for the usual time.
   SandboxArguments sandbox;
   bool as_json = false;
 };

@@ -32,18 +32,23 @@ Json fits_json(const fit::Trial& trial) {
 }
 
 Json trend_json(const fit::Trend& trend) {
-  return {{"bytes_per_step", trend.bytes_per_step}, {"full_by_step", or_null(trend.full_by_step)}};
+  return {{"bytes_per_step", trend.bytes_per_step},
+          {"of_peaks", trend.is_of_peaks},
+          {"full_by_step", or_null(trend.full_by_step)},
+          {"last_step", or_null(trend.last_step)}};
 }
 
 Json failure_json(const fit::Trial& trial) {
   const bool has_handler = trial.result.stop == fit::Stop::kOutOfMemory;
   return or_null(trial.failure, [&](const OutOfMemoryReport& failure) -> Json {
-    return {{"requested", failure.requested},
-            {"line", failure.line},
-            {"op", failure.op},
-            {"recovered", trial.verdict != Verdict::kTooLarge},
-            {"after_steps", trial.result.steps},
-            {"caught_at", or_null(has_handler ? trial.result.stopped_at : "")}};
+    return {
+        {"requested", failure.requested},
+        {"line", failure.line},
+        {"op", failure.op},
+        {"phase", name_of(trial.result.failed_in)},
+        {"recovered", !trial.has_run_out()},
+        {"after_steps", trial.result.steps},
+        {"caught_at", or_null(has_handler ? trial.result.stopped_at : trial.result.retried_at)}};
   });
 }
 
@@ -56,13 +61,40 @@ Json fixes_json(const fit::Answer& answer) {
   });
 }
 
+Json reach_json(const fit::Trial& trial) {
+  Json ran = Json::array();
+  Json not_run = Json::array();
+  Json shortened = Json::array();
+  std::string stopped_at = trial.result.is_stopped() ? trial.result.stopped_at : "";
+  std::int64_t skipped = 0;
+  for (const fit::TraceFile& trace : trial.traces) {
+    const fit::ProcessResult& result = trace.result;
+    if (result.largest_batch) ran.push_back(name_of(fit::Phase::kLargestBatch));
+    for (const fit::Phase phase : result.brought_forward) ran.push_back(name_of(phase));
+    for (const std::string& line : result.shortened) shortened.push_back(line);
+    for (const fit::CodeBlock& block : result.not_run) {
+      not_run.push_back({{"file", block.file},
+                         {"lines", {block.first_line, block.last_line}},
+                         {"calls", block.calls}});
+    }
+    if (stopped_at.empty() && result.is_stopped()) stopped_at = result.stopped_at;
+    skipped += result.skipped_steps();
+  }
+  return {{"complete", trial.is_complete()},
+          {"stopped_at", or_null(stopped_at)},
+          {"brought_forward", ran},
+          {"skipped_steps", skipped},
+          {"shortened", shortened},
+          {"not_run", not_run},
+          {"idle_optimizer", or_null(trial.result.idle_optimizer)}};
+}
+
 Json outlook_json(const fit::Outlook& outlook) {
   const auto spread = [](const fit::PeakSpread& each) { return Json{each.low, each.high}; };
   const auto cards = [](const fit::OtherCards& each) {
     return Json{{"would_fit", each.would_fit}, {"might_fit", each.might_fit}};
   };
   return {{"growth", or_null(outlook.growth, trend_json)},
-          {"rise", or_null(outlook.rise, trend_json)},
           {"step_peaks", or_null(outlook.spread, spread)},
           {"other_cards", or_null(outlook.other_cards, cards)},
           {"thin_margin", or_null(outlook.thin_margin)},
@@ -97,10 +129,6 @@ std::string answer_json(const fit::Answer& answer) {
       {"cards", list_of(shown.cards, card)},
       {"ranks", std::max<std::int64_t>(shown.result.ranks, 1)},
       {"steps", shown.result.steps},
-      {"complete", shown.has_figures() && shown.result.stop == fit::Stop::kNone},
-      {"stopped_at",
-       or_null(shown.result.stop == fit::Stop::kEnoughSteps ? shown.result.stopped_at : "")},
-      {"idle_optimizer", or_null(shown.result.idle_optimizer)},
       {"largest", has_largest ? Json(answer.search->value) : Json()},
       {"out_of_memory", failure_json(answer.trial)},
       {"expandable_segments", or_null(answer.expandable, expandable)},
@@ -108,6 +136,7 @@ std::string answer_json(const fit::Answer& answer) {
       {"guesses", list_of(guesses_of(shown), guess)},
       {"written", list_of(shown.effects.changes, [](auto& change) { return change.path; })},
       {"refused", list_of(shown.effects.refusals, refusal)}};
+  object.update(reach_json(shown));
   object.update(outlook_json(answer.outlook));
   for (const char* const unmeasured : {"range", "outside", "host", "serving"})
     object[unmeasured] = nullptr;

@@ -14,10 +14,6 @@ using fit::Trial;
 using fit::Verdict;
 using report::printable;
 
-std::string fact(const char* label, const std::string& text) {
-  return text.empty() ? "" : fmt::format("  {:<12} {}\n", label, text);
-}
-
 std::string card_words(const Answer& answer) {
   const std::int64_t ranks = answer.shown().result.ranks;
   const std::string card = fmt::format("a virtual {}", answer.request.machine.card->key);
@@ -36,13 +32,13 @@ std::string headline(const Answer& answer) {
                        cause.ends_with('.') ? "" : ".");
   }
   const std::string who = answer.search ? subject : "It";
-  if (trial.verdict == Verdict::kFits && grows) {
-    return fmt::format("{} fits on {} for {} steps, but it keeps growing.\n", who,
-                       card_words(answer), trial.result.steps);
-  }
   if (trial.verdict == Verdict::kFits) {
-    return fmt::format("{} fits on {}: it reserves {} of {}.\n", who, card_words(answer),
-                       format_bytes(trial.reserved), format_bytes(room));
+    return fmt::format("{} fits on {}{}: it reserves {} of {}.\n", who, card_words(answer),
+                       reach_words(trial), format_bytes(trial.reserved), format_bytes(room));
+  }
+  if (trial.filling) {
+    return fmt::format("{} does not fit on {}: it keeps growing, and fills the card by step {}.\n",
+                       who, card_words(answer), trial.filling->full_by_step.value_or(0));
   }
   const Trial& shown = answer.shown();
   if (shown.allocated <= room && answer.unlimited) {
@@ -66,22 +62,44 @@ std::string search_words(const Answer& answer) {
   return fmt::format("{}{}, since {}={} runs out of memory", proviso, found, range.name, value + 1);
 }
 
+std::string phase_words(const fit::ProcessResult& result) {
+  const std::int64_t step = result.steps + result.skipped_steps();
+  const std::string after = step == 0 ? "" : fmt::format(" after step {}", step);
+  switch (result.failed_in) {
+    case fit::Phase::kLargestBatch:
+      return "in its largest batch, ";
+    case fit::Phase::kEvaluation:
+      return fmt::format("in an evaluation{}, ", after);
+    case fit::Phase::kSave:
+      return fmt::format("in a save{}, ", after);
+    case fit::Phase::kNoGrad:
+      return fmt::format("in an evaluation or other code with no gradients{}, ", after);
+    default:
+      return result.has_optimizer || step != 0 ? fmt::format("in step {}, ", step + 1) : "";
+  }
+}
+
 std::string failure_facts(const Trial& trial) {
   if (!trial.failure) return "";
   const OutOfMemoryReport& last = *trial.failure;
-  if (trial.verdict != Verdict::kTooLarge) {
+  if (!trial.has_run_out() && !trial.result.retried_at.empty()) {
+    return fact("recovered",
+                fmt::format("the program ran out of memory, tried again at {}, and then went on. "
+                            "The peak includes the tries that failed",
+                            printable(trial.result.retried_at)));
+  }
+  if (!trial.has_run_out()) {
     return fact("recovered", fmt::format("torch did without {} in {}, which may be slower",
                                          format_bytes(last.requested), printable(last.op)));
   }
-  const std::string when = trial.result.optimizers + trial.result.steps == 0
-                               ? ""
-                               : fmt::format("in step {}, ", trial.result.steps + 1);
+  const std::string when = phase_words(trial.result);
   std::string text =
       fact("runs out", fmt::format("{}asking for {} at {}", when, format_bytes(last.requested),
                                    printable(last.line)));
   if (trial.result.stop == fit::Stop::kOutOfMemory && !trial.result.stopped_at.empty()) {
     text += fact("caught", printable(trial.result.stopped_at) +
-                               " may catch that error and go on, which does not count as fitting");
+                               " may catch that error and go on, but no steady steps follow a "
+                               "retry, and skipped work does not count as fitting");
   }
   return text;
 }
@@ -108,24 +126,18 @@ std::string other_cards_words(const fit::OtherCards& cards) {
   return parts.empty() ? "no known card is large enough" : report::join(parts, "; ");
 }
 
-std::string trend_words(const fit::Trend& trend) {
-  return fmt::format("by {} a step. {}", format_bytes(trend.bytes_per_step),
-                     trend.full_by_step ? fmt::format("At that rate the card is full by step {}",
-                                                      *trend.full_by_step)
-                                        : "A larger card would only fill later");
-}
-
-std::string extent_facts(const Trial& trial) {
-  const std::string steps =
-      fmt::format("{} step{}", trial.result.steps, trial.result.steps == 1 ? "" : "s");
-  if (trial.result.stop == fit::Stop::kNone)
-    return fact("ran", trial.result.steps == 0 ? "to its end" : steps + ", to its end");
-  std::string missed = "whatever follows, such as an evaluation or longer batches";
-  if (trial.result.steps == 1) missed = "a step beside the optimizer's state, and " + missed;
-  const std::string idle = printable(trial.result.idle_optimizer);
-  return fact("ran", fmt::format("{}, as far as {}", steps, printable(trial.result.stopped_at))) +
-         fact("not reached", missed) +
-         fact("not reached", idle.empty() ? "" : "a step of the optimizer from " + idle);
+std::string growth_fact(const fit::Trend& trend) {
+  std::string text = fmt::format("{}by {} a step. ", trend.is_of_peaks ? "the peak rises " : "",
+                                 format_bytes(trend.bytes_per_step));
+  if (!trend.full_by_step) {
+    text += "A larger card would only fill later";
+  } else {
+    text += fmt::format("At that rate the card is full by step {}. ", *trend.full_by_step);
+    text += trend.last_step ? fmt::format("It grows until step {}", *trend.last_step)
+                            : fmt::format("The job's length is unknown, and is taken as {} steps",
+                                          fit::kAssumedSteps);
+  }
+  return fact(trend.is_of_peaks ? "rising" : "growing", text);
 }
 
 std::string facts(const Answer& answer) {
@@ -147,10 +159,9 @@ std::string facts(const Answer& answer) {
   }
   text += failure_facts(answer.trial);
   if (answer.expandable) text += fact("allocator", expandable_words(*answer.expandable));
-  if (outlook.growth) text += fact("growing", trend_words(*outlook.growth));
+  if (outlook.growth) text += growth_fact(*outlook.growth);
   if (outlook.other_cards) text += fact("other cards", other_cards_words(*outlook.other_cards));
-  if (shown.has_figures()) text += extent_facts(shown);
-  if (outlook.rise) text += fact("rising", "the peak rises " + trend_words(*outlook.rise));
+  if (shown.has_figures()) text += reach_facts(answer.request, shown);
   if (const auto& spread = outlook.spread) {
     text +=
         fact("varies",
@@ -169,14 +180,27 @@ std::string holders_text(const Answer& answer, report::Width width) {
                                                    .has_notes = false,
                                                    .width = width});
   }
-  if (shown.verdict == Verdict::kTooLarge && shown.failure) return '\n' + shown.failure->text;
-  if (!answer.outlook.growth) return "";
-  return '\n' + report::growth_text(answer.outlook.leaks, width);
+  if (shown.has_run_out() && shown.failure) return '\n' + shown.failure->text;
+  const auto& growth = answer.outlook.growth;
+  if (!growth || growth->holders.devices.empty()) return "";
+  return '\n' + report::growth_text(growth->holders, width);
 }
 
 }  // namespace
 
+std::string fact(const char* label, const std::string& text) {
+  return text.empty() ? "" : fmt::format("  {:<12} {}\n", label, text);
+}
+
 std::string cause_text(const fit::Cause& cause) {
+  if (cause.follows_skip) {
+    fit::Cause plain = cause;
+    plain.follows_skip = false;
+    return fmt::format(
+        "after opmem skipped part of the job, {}. The skip may be the cause, and "
+        "not the script: with --steps N, the first N steps run with nothing skipped",
+        cause_text(plain));
+  }
   using enum fit::Cause::Kind;
   switch (cause.kind) {
     case kSignal:
@@ -192,6 +216,19 @@ std::string cause_text(const fit::Cause& cause) {
       return "the program never used the GPU. fit sees what PyTorch puts on a CUDA device";
     case kOwnMemoryError:
       return "the program raised an out-of-memory error of its own";
+    case kNoStep:
+      return fmt::format("the optimizer{} took no step, so the training did not run",
+                         cause.detail.empty() ? "" : " from " + printable(cause.detail));
+    case kTrainingNotReached:
+      return fmt::format(
+          "the loop at {} did not end in time, and the training comes after it. "
+          "With --steps 3, opmem waits for it",
+          printable(cause.detail));
+    case kStillGrowing:
+      return fmt::format(
+          "the loop at {} did not end in time, and its memory was still growing. "
+          "If it calls opmem.step(), opmem can measure that growth",
+          printable(cause.detail));
     case kSharedCard:
       return fmt::format("{} processes share the card. Each fits, but their peaks add up to {}",
                          cause.number, format_bytes(cause.bytes));

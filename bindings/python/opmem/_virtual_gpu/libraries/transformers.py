@@ -1,4 +1,77 @@
-"""Hugging Face Transformers."""
+"""Hugging Face Transformers. TRL's trainers derive from its Trainer."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import Any
+
+from opmem._import_watch import ImportWatch
+from opmem._virtual_gpu.trial.job import Job
+from opmem._virtual_gpu.trial.training import Training
 
 WEIGHT_MODULES = {"transformers.core_model_loading", "transformers.initialization"}
 WEIGHT_FUNCTIONS = {"_init_weights", "_load_pretrained_model"}
+PHASES = {
+    **{("transformers.trainer", name): "evaluation" for name in ("evaluate", "predict")},
+    **{("transformers.trainer", name): "save" for name in ("_save_checkpoint", "save_model")},
+}
+
+
+def join_trial(job: Job) -> None:
+    ImportWatch(["transformers.trainer_callback"], functools.partial(_follow_callbacks, job))
+
+
+def _follow_callbacks(job: Job, name: str) -> None:
+    """Not by a callback of our own, which the program could see and a checkpoint would record."""
+    handler: Any = sys.modules[name].CallbackHandler
+    real, follower = handler.call_event, _Follower(job)
+
+    @functools.wraps(real)
+    def call_event(self: Any, event: str, args: Any, state: Any, *rest: Any, **named: Any) -> Any:
+        control = real(self, event, args, state, *rest, **named)
+        if action := getattr(follower, event, None):
+            action(args, state, control)
+        return control
+
+    handler.call_event = call_event
+
+
+class _Follower:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._training: Training | None = None
+
+    def on_train_begin(self, args: Any, state: Any, control: Any) -> None:
+        evaluates, saves = args.eval_strategy != "no", args.save_strategy != "no"
+        length = state.max_steps - state.global_step
+        self._training = Training(self._job, length, evaluates=evaluates, saves=saves)
+        self._epoch_start = state.global_step
+
+    def on_epoch_begin(self, args: Any, state: Any, control: Any) -> None:
+        self._epoch_start = state.global_step
+
+    def on_step_end(self, args: Any, state: Any, control: Any) -> None:
+        if self._training is None:
+            return
+        # Data with no length has one epoch that never ends.
+        left, part = None, (state.epoch or 0) % 1
+        if state.num_train_epochs < sys.maxsize:
+            taken = state.global_step - self._epoch_start
+            left = max(round(taken / part) - taken, 0) if part else 0
+        orders = self._training.after_step(
+            left, evaluates=control.should_evaluate, saves=control.should_save
+        )
+        control.should_evaluate |= orders.evaluate
+        control.should_save |= orders.save
+        control.should_epoch_stop |= orders.end_epoch
+        control.should_training_stop |= orders.end_training
+
+    def on_epoch_end(self, args: Any, state: Any, control: Any) -> None:
+        if self._training is not None and self._training.has_cut:  # Both have run by now.
+            control.should_evaluate = control.should_save = False
+
+    def on_train_end(self, args: Any, state: Any, control: Any) -> None:
+        if self._training is not None:
+            self._training.end()
+        self._training = None

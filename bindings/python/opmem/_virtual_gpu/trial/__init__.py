@@ -1,0 +1,31 @@
+"""What `opmem fit` adds to a process on the virtual GPU: how far it runs, and what is skipped."""
+
+import functools
+import sys
+
+from opmem._import_watch import ImportWatch
+from opmem._virtual_gpu import ending, libraries
+from opmem._virtual_gpu.trial import failures, launchers, loaders, unreached, watchdog
+from opmem._virtual_gpu.trial.job import Job
+
+
+def start() -> None:
+    job = Job()
+    ending.watch()
+    ending.before_exit(functools.partial(unreached.report, job))
+    launchers.watch()
+    for join_trial in libraries.each("join_trial"):
+        join_trial(job)
+    ImportWatch(["torch"], functools.partial(_join_torch, job))
+
+
+def _join_torch(job: Job, name: str) -> None:
+    from opmem._torch import private
+
+    torch = sys.modules[name]
+    job.steps.count_optimizers(torch)
+    failures.watch(job, torch)
+    private.call_once_cuda_has_started(job.begin)
+    if job.is_steered:
+        loaders.watch(job, torch)
+        private.call_once_cuda_has_started(functools.partial(watchdog.start, job))

@@ -1,0 +1,186 @@
+"""Decides how far the program runs: until memory is steady and its time is spent."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import os
+import sys
+import time
+import weakref
+from collections.abc import Iterator
+from types import FrameType
+from typing import Literal
+
+from opmem import _core
+from opmem._library_code import declare_folders
+from opmem._virtual_gpu import ending, guesses, results
+from opmem._virtual_gpu.request import request
+from opmem._virtual_gpu.trial.steps import Steps
+
+STEADY_STEPS = 3  # The first makes the optimizer's state, and the next let the allocator settle.
+_STEPS_TO_SEE_GROWTH = 6
+_LEAST_GROWTH = 64 << 10  # Bytes a step. Less is ignored, such as logged losses.
+# The share of its time that a later stage gets, and the epochs that follow a cut.
+_EXTRA_SHARE = 1 / 5
+_REPORT_SECONDS = 0.05
+
+
+def allocator_figure(name: str, which: str = "current") -> int:
+    """One of torch's memory statistics, summed over the cards."""
+    torch = sys.modules.get("torch")
+    if torch is None or not torch.cuda.is_initialized():
+        return 0
+    if torch.cuda.get_allocator_backend() != "native":
+        return 0  # Another allocator may have no statistics.
+    cards = map(torch.cuda.memory_stats_as_nested_dict, range(torch.cuda.device_count()))
+    return sum(card[name]["all"][which] for card in cards)
+
+
+def main_frames() -> Iterator[FrameType]:
+    import threading
+
+    return guesses.frames_from(sys._current_frames().get(threading.main_thread().ident or 0))
+
+
+@dataclasses.dataclass
+class Epoch:
+    """A DataLoader's pass over its data, as loaders.py sees it."""
+
+    drawn_at: int  # The step in which its latest batch was drawn.
+    trains: bool = False
+    is_cut: bool = False
+    largest_batch: Literal["", "queued", "running"] = ""
+
+
+class Job:
+    def __init__(self) -> None:
+        self.steps = Steps(self._end_step)
+        self.is_steered = not request.steps  # With `--steps`, nothing is moved or skipped.
+        self.deadline = math.inf  # By time.monotonic().
+        self.activity = 0  # Rises with each step, batch and backward pass.
+        self.backward_passes = 0
+        self.skipped_steps = 0
+        self.is_cut = False
+        self.has_ended = False
+        self.is_in_trainer = False  # A library's trainer is running, and is cut in its own way.
+        self.least_steps = request.least_steps
+        self.epochs: weakref.WeakKeyDictionary[object, Epoch] = weakref.WeakKeyDictionary()
+        self._process = os.getpid()
+        self._has_begun = False
+        self._stage = -1
+        self._first_cut: tuple[int, float] | None = None  # This stage's: its step and its time.
+        self._epochs_cut = 0
+        self._sampled = (0, 0, -math.inf)  # The latest sample's step, bytes and time.
+        self._is_growing = False
+        self._steps_at_fork = 0
+        os.register_at_fork(after_in_child=self._note_fork)
+        ending.before_exit(self._finish)
+
+    def begin(self) -> None:
+        """Called once the program uses the card. Imports are over, which tracing would slow."""
+        if not self._has_begun and not self.is_fork():
+            self._has_begun = True
+            declare_folders()
+            _core.start_counting_lines()
+            command = repr((sys.orig_argv, os.getcwd(), sorted(os.environ.items())))
+            results.send(command=_checksum(command))
+
+    def is_fork(self) -> bool:
+        return os.getpid() != self._process
+
+    def start_clock(self) -> None:
+        self.deadline = min(self.deadline, time.monotonic() + request.seconds)
+
+    def open_epochs(self) -> list[Epoch]:
+        """Those that the latest steps drew from."""
+        return [each for each in self.epochs.values() if each.drawn_at >= self.steps.count - 2]
+
+    def is_steady(self) -> bool:
+        is_short = self.steps.count - self.steps.stage_start < _STEPS_TO_SEE_GROWTH
+        return (
+            self.steps.has_stage_taken(STEADY_STEPS)
+            and self.steps.count >= self.least_steps
+            and not (self._is_growing and is_short)
+            and not any(epoch.largest_batch for epoch in self.open_epochs())
+        )
+
+    def is_out_of_time(self, share_more: float = 0) -> bool:
+        return time.monotonic() > self.deadline + share_more * request.seconds
+
+    def cut(self, steps: int | None) -> None:
+        """Records that the program is made to skip that many steps, or an unknown number."""
+        self._sample()
+        self.is_cut = True
+        self._epochs_cut += 1
+        self._first_cut = self._first_cut or (self.steps.count, time.monotonic())
+        results.send(cuts=[{"step": self.steps.count + self.skipped_steps, "skipped": steps or 0}])
+        self.skipped_steps += steps or 0
+
+    def stop(self) -> None:
+        """Ends this process. The command goes on, unless a pool may be waiting for its worker."""
+        is_worker = self.is_fork() or "--multiprocessing-fork" in sys.orig_argv
+        place = guesses.place(main_frames())
+        ending.end_process(place, status=0, reason="steps" if is_worker else "time")
+
+    def _end_step(self) -> None:
+        self.begin()
+        self.activity += 1
+        if self._stage != self.steps.stage:
+            self._begin_stage()
+        is_early = self.steps.count - self.steps.stage_start <= 64
+        if is_early or time.monotonic() > self._sampled[2] + _REPORT_SECONDS:
+            self._sample()
+        if not self.is_steered:
+            if self.steps.have_all_taken(request.steps):
+                ending.end_process(guesses.place(), status=0, reason="steps")
+        elif self.is_out_of_time() and not self.is_in_trainer and self._has_run_enough():
+            self.stop()
+
+    def _begin_stage(self) -> None:
+        share = 1 if self._stage < 0 else _EXTRA_SHARE
+        end = time.monotonic() + share * request.seconds
+        self.deadline = end if self._stage < 0 else max(self.deadline, end)
+        self._stage, self._first_cut, self._epochs_cut = self.steps.stage, None, 0
+
+    def _has_run_enough(self) -> bool:
+        if not self.is_steady():
+            return False
+        training = [epoch for epoch in self.open_epochs() if epoch.trains]
+        if self._first_cut is None:
+            return not training
+        step, when = self._first_cut
+        is_late = time.monotonic() > when + _EXTRA_SHARE * request.seconds
+        return is_late and self.steps.count >= step + 2 and self._first_cut_has_ended(training)
+
+    def _first_cut_has_ended(self, training: list[Epoch]) -> bool:
+        """The batches that workers had fetched still come, and only then what follows the epoch."""
+        return self._epochs_cut > 1 or not any(epoch.is_cut for epoch in training)
+
+    def _steps_taken(self) -> int:
+        return self.steps.count if self.is_steered else self.steps.fewest()
+
+    def _sample(self) -> None:
+        step, before, _ = self._sampled
+        if step == self.steps.count:
+            return
+        held = allocator_figure("allocated_bytes")
+        self._is_growing = held - before >= _LEAST_GROWTH
+        self._sampled = self.steps.count, held, time.monotonic()
+        sample = {"step": self.steps.count + self.skipped_steps, "bytes": held}
+        results.send(steps=self._steps_taken(), samples=[sample | {"stage": self._stage}])
+
+    def _note_fork(self) -> None:
+        self._steps_at_fork = self.steps.count
+
+    def _finish(self) -> None:
+        self.has_ended = True
+        if not self.is_fork() or self.steps.count > self._steps_at_fork:
+            idle = self.steps.idle_optimizer()
+            results.send(steps=self._steps_taken(), idle_optimizer=idle, has_ended=True)
+
+
+def _checksum(text: str) -> int:
+    import zlib
+
+    return zlib.crc32(text.encode(errors="replace")) + 1

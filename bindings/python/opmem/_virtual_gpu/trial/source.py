@@ -1,0 +1,64 @@
+"""Reads the statements of Python files."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import linecache
+import warnings
+from collections.abc import Iterator, Sequence
+
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+LOOPS = (ast.For, ast.AsyncFor, ast.While)
+
+
+@functools.cache
+def statements_of(file: str) -> list[ast.stmt]:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return ast.parse("".join(linecache.getlines(file))).body
+    except (SyntaxError, ValueError):
+        return []
+
+
+def blocks_of(statement: ast.stmt) -> Iterator[list[ast.stmt]]:
+    clauses = [*getattr(statement, "handlers", ()), *getattr(statement, "cases", ())]
+    for name in ("body", "orelse", "finalbody"):
+        if block := getattr(statement, name, None):
+            yield block
+    yield from (clause.body for clause in clauses)
+
+
+def lines_of(block: Sequence[ast.stmt]) -> range:
+    return range(block[0].lineno, (block[-1].end_lineno or 0) + 1)
+
+
+def statements_around(file: str, line: int) -> list[ast.stmt]:
+    """Outermost first."""
+    path: list[ast.stmt] = []
+    inner = statements_of(file)
+    while found := next((each for each in inner if line in lines_of([each])), None):
+        path.append(found)
+        inner = [each for block in blocks_of(found) for each in block]
+    return path
+
+
+def _nodes_in(block: Sequence[ast.AST]) -> Iterator[ast.AST]:
+    return (node for statement in block for node in ast.walk(statement))
+
+
+def calls_in(block: Sequence[ast.AST]) -> list[str]:
+    """Each callee once, as it is written."""
+    calls = [node for node in _nodes_in(block) if isinstance(node, ast.Call)]
+    calls.sort(key=lambda call: (call.lineno, call.col_offset))
+    return list(dict.fromkeys(ast.unparse(call.func) for call in calls))
+
+
+def names_in(node: ast.AST) -> set[str]:
+    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
+
+
+def names_set_in(block: Sequence[ast.AST]) -> set[str]:
+    names = (node for node in _nodes_in(block) if isinstance(node, ast.Name))
+    return {name.id for name in names if isinstance(name.ctx, ast.Store)}

@@ -1,0 +1,107 @@
+"""Names the user's code that a whole run would come to, and that this one did not."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import re
+from collections.abc import Iterator
+
+from opmem import _core
+from opmem._library_code import is_library_file
+from opmem._virtual_gpu import ending, results
+from opmem._virtual_gpu.trial import source
+from opmem._virtual_gpu.trial.job import STEADY_STEPS, Job, main_frames
+
+_MOST_BLOCKS = 50
+_MOST_CALLS = 4
+_LOGGING = re.compile(r"print|(.*\.)?(logg\w+|warnings|time|tqdm)\.\w+|.*\.(item|format|join)")
+_TRAINING = re.compile(r"(.*\.)?(backward|fit|train\w*)")
+
+Block = list[ast.stmt]
+Counts = dict[int, int]  # How often each line began.
+
+
+def report(job: Job) -> None:
+    if job.is_fork() or not (job.is_cut or ending.is_stopped()):
+        return
+    counts: dict[str, Counts] = {}
+    for file, line, count in _core.counted_lines():
+        counts.setdefault(file, {})[line] = count
+    blocks = [*_after_the_stop(counts)] if ending.is_stopped() else []
+    for file, lines in counts.items():
+        blocks += [(file, block) for block in _branches(source.statements_of(file), lines, None)]
+    unique = {(file, block[0].lineno): block for file, block in blocks if _does_work(block)}
+    for (file, line), block in list(unique.items())[:_MOST_BLOCKS]:
+        calls = _telling_calls(block)
+        entry = {"file": file, "first_line": line, "last_line": source.lines_of(block)[-1]}
+        trains = any(map(_TRAINING.fullmatch, calls))
+        results.send(not_run=[entry | {"calls": calls[:_MOST_CALLS], "trains": trains}])
+
+
+def _has_run(block: Block, lines: Counts) -> bool:
+    return any(line in lines for line in source.lines_of(block))
+
+
+def _after_the_stop(counts: dict[str, Counts]) -> Iterator[tuple[str, Block]]:
+    for frame in main_frames():
+        file, line = frame.f_code.co_filename, frame.f_lineno or 0
+        if is_library_file(file):
+            continue
+        path = source.statements_around(file, line)
+        for depth in reversed(range(len(path))):
+            if isinstance(path[depth], source.FUNCTIONS):
+                break
+            outer = source.blocks_of(path[depth - 1]) if depth else [source.statements_of(file)]
+            siblings = next(block for block in outer if path[depth] in block)
+            rest = siblings[siblings.index(path[depth]) + 1 :]
+            if rest := [each for each in rest if not _has_run([each], counts.get(file, {}))]:
+                yield file, rest
+
+
+def _branches(block: Block, lines: Counts, changing: set[str] | None) -> Iterator[Block]:
+    """Those not taken whose test may change. `changing` has the variables of the loops around."""
+    for statement in block:
+        if not _has_run([statement], lines):
+            continue
+        inner = None if isinstance(statement, source.FUNCTIONS) else changing
+        if isinstance(statement, source.LOOPS):
+            inner = (changing or set()) | source.names_set_in([statement])
+        if isinstance(statement, ast.If) and _may_change(statement, lines, changing):
+            yield from _untaken_sides(statement, lines)
+        for each in source.blocks_of(statement):
+            yield from _branches(each, lines, inner)
+
+
+def _untaken_sides(statement: ast.If, lines: Counts) -> Iterator[Block]:
+    for side in (statement.body, statement.orelse):
+        if side and not _has_run(side, lines):
+            yield side
+
+
+def _may_change(statement: ast.If, lines: Counts, changing: set[str] | None) -> bool:
+    """Leaves out tests of settings, such as `if args.lora` and `if mask is None`."""
+    if lines.get(statement.lineno, 0) < (STEADY_STEPS if changing is None else 1):
+        return False
+    if source.names_in(statement.test) & (changing or set()):
+        return True
+    return any(map(_compares_numbers, ast.walk(statement.test)))
+
+
+def _compares_numbers(node: ast.AST) -> bool:
+    if not isinstance(node, ast.Compare) or isinstance(node.ops[0], (ast.Is, ast.IsNot)):
+        return False
+    return not any(isinstance(getattr(each, "value", None), str) for each in ast.walk(node))
+
+
+def _telling_calls(block: Block) -> list[str]:
+    work = [each for each in block if not isinstance(each, (ast.Raise, ast.Assert))]
+    calls = source.calls_in(work)
+    calls = [call for call in calls if not (hasattr(builtins, call) or _LOGGING.fullmatch(call))]
+    return [call for call in calls if "(" not in call and len(call) <= 60]
+
+
+def _does_work(block: Block) -> bool:
+    """Not so a block that only prints, raises or leaves."""
+    assigns = any(isinstance(each, (ast.Assign, ast.AugAssign)) for each in block)
+    return assigns or bool(_telling_calls(block))

@@ -1,0 +1,123 @@
+// How far a verdict reaches: what ran, what was skipped, and the user's code that never ran.
+#include <fmt/core.h>
+
+#include "fit_output.h"
+
+namespace opmem::cli {
+namespace {
+
+using fit::ProcessResult;
+
+constexpr std::size_t kMostBlocksShown = 5;
+
+std::string steps_words(std::int64_t steps) {
+  return fmt::format("{} step{}", steps, steps == 1 ? "" : "s");
+}
+
+std::string with_and(std::vector<std::string> items) {
+  if (items.size() < 2) return report::join(items, "");
+  const std::string last = items.back();
+  items.pop_back();
+  return report::join(items, ", ") + " and " + last;
+}
+
+std::string largest_words(const fit::LargestBatch& batch) {
+  if (batch.measured == batch.samples) return "the largest batch";
+  return fmt::format("the largest batch from {} of its {} samples", batch.measured, batch.samples);
+}
+
+std::string ran_words(const ProcessResult& result) {
+  std::vector<std::string> parts;
+  if (result.steps != 0) parts.push_back(steps_words(result.steps));
+  if (result.largest_batch) parts.push_back(largest_words(*result.largest_batch));
+  for (const fit::Phase phase : result.brought_forward)
+    parts.emplace_back(phase == fit::Phase::kSave ? "a save" : "an evaluation");
+  const std::string end =
+      result.is_stopped() ? "as far as " + report::printable(result.stopped_at) : "to its end";
+  return parts.empty() ? end : with_and(parts) + ", " + end;
+}
+
+std::string skipped_facts(const ProcessResult& result) {
+  const std::int64_t steps = result.skipped_steps();
+  std::string text;
+  if (!result.cuts.empty()) {
+    text += fact("skipped", (steps != 0 ? steps_words(steps) : "the remaining steps") +
+                                " of the training, as they repeat those that ran");
+  }
+  std::vector<std::string> places;
+  for (const std::string& place : result.shortened) {
+    if (std::count(places.begin(), places.end(), place) != 0) continue;
+    places.push_back(place);
+    text += fact("skipped", "the rest of the batches at " + report::printable(place) +
+                                ", whose memory had stopped growing");
+  }
+  return text;
+}
+
+std::string not_run_facts(const ProcessResult& result) {
+  std::string text;
+  const std::vector<fit::CodeBlock>& blocks = result.not_run;
+  for (std::size_t i = 0; i < std::min(blocks.size(), kMostBlocksShown); ++i) {
+    const fit::CodeBlock& block = blocks[i];
+    std::string words = fmt::format("{}:{}", block.file, block.first_line);
+    if (block.last_line > block.first_line) words += fmt::format("-{}", block.last_line);
+    if (!block.calls.empty()) words += ", which calls " + with_and(block.calls);
+    text += fact("not run", report::printable(words));
+  }
+  if (blocks.size() > kMostBlocksShown) {
+    text += fact("not run",
+                 fmt::format("{} more, which --json lists", blocks.size() - kMostBlocksShown));
+  }
+  if (result.is_stopped() && !result.idle_optimizer.empty()) {
+    text +=
+        fact("not run", "a step of the optimizer from " + report::printable(result.idle_optimizer));
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string reach_words(const fit::Trial& trial) {
+  std::int64_t skipped = 0;
+  for (const fit::TraceFile& trace : trial.traces) {
+    const ProcessResult& result = trace.result;
+    skipped += result.skipped_steps();
+    if (!result.is_stopped()) continue;
+    if (trial.traces.size() > 1 && &trace != &trial.traces.front()) return ", as far as it ran";
+    if (result.steps == 0) return " as far as " + report::printable(result.stopped_at);
+    return result.cuts.empty() ? " for its first " + steps_words(result.steps)
+                               : " for the " + steps_words(result.steps) + " that ran";
+  }
+  if (trial.has_commands_left) return ", as far as it ran";
+  if (trial.is_complete()) return ", to its end";
+  return skipped != 0 ? fmt::format(", to its end with {} skipped", steps_words(skipped))
+                      : ", to its end with some batches skipped";
+}
+
+std::string reach_facts(const fit::TrialRequest& request, const fit::Trial& trial) {
+  std::vector<const fit::TraceFile*> processes;
+  for (const fit::TraceFile& trace : trial.traces) {
+    if (trace.result.has_ended || &trace == &trial.traces.front()) processes.push_back(&trace);
+  }
+  std::string text;
+  for (std::size_t i = 0; i < std::min(processes.size(), kMostBlocksShown); ++i) {
+    const ProcessResult& result = processes[i]->result;
+    const std::string who =
+        processes.size() > 1 ? report::clip(processes[i]->report.process().command, 60) + ": " : "";
+    text += fact("ran", who + ran_words(result)) + skipped_facts(result) + not_run_facts(result);
+  }
+  if (request.steps != 0 && trial.result.is_stopped()) {
+    const char* const second =
+        request.steps == 1 ? "a step beside the optimizer's state, and " : "";
+    text += fact("not run", fmt::format("{}any later evaluation, save or larger batch: leave out "
+                                        "--steps to run those",
+                                        second));
+  } else if (trial.has_commands_left) {
+    text += fact("not run", "the rest of the command, which kept starting programs");
+  } else if (trial.result.stop == fit::Stop::kEnoughSteps) {
+    text += fact("not run", "what the parent of that process does next");
+  }
+  return text;
+}
+
+}  // namespace opmem::cli

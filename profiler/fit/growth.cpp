@@ -1,0 +1,161 @@
+#include "growth.h"
+
+#include <opmem/detail/devices.h>
+
+#include <algorithm>
+#include <map>
+
+#include "findings/growth/trend.h"
+#include "query/details.h"
+
+namespace opmem::fit {
+namespace {
+
+// Growth under 64 KiB a step, such as logged losses, is not mentioned unless it fills the card.
+constexpr std::int64_t kLeastGrowth = 64 << 10;
+constexpr std::size_t kMostPoints = 64;
+
+using BytesByStep = std::map<std::int64_t, std::int64_t>;
+
+// From the first point at or after each of some evenly spaced steps.
+std::int64_t rate_of(const BytesByStep& points) {
+  if (points.empty()) return 0;
+  const std::int64_t last = points.rbegin()->first;
+  const std::int64_t stride = (last - points.begin()->first) / std::int64_t{kMostPoints} + 1;
+  std::vector<std::int64_t> steps;
+  std::vector<std::int64_t> bytes;
+  for (auto at = points.begin(); at != points.end(); at = points.lower_bound(at->first + stride)) {
+    steps.push_back(at->first);
+    bytes.push_back(at->second);
+  }
+  return report::rate_of_site(steps, bytes, {});
+}
+
+BytesByStep held_between(const ProcessResult& result, std::int64_t after, std::int64_t until) {
+  BytesByStep held;
+  std::int64_t stage = 0;
+  for (const StepSample& sample : result.samples) {
+    if (sample.step <= after || sample.step > until) continue;
+    if (std::exchange(stage, sample.stage) != sample.stage) held.clear();
+    held[sample.step] = sample.bytes;
+  }
+  return held;
+}
+
+// The highest bytes in each of some groups of steps, from the second step of the last stage that
+// ran before any cut. The first lacks the optimizer's state.
+BytesByStep step_peaks(const Report& report, const ProcessResult& result) {
+  const BytesByStep held =
+      held_between(result, 0, result.cuts.empty() ? result.steps : result.cuts.front().step);
+  // With a GAN's two optimizers, the trace counts other steps than the loop does.
+  if (held.empty() || report::run_of(report).steps != result.steps || result.largest_batch)
+    return {};
+  const std::int64_t first = held.begin()->first + 1;
+  const std::int64_t last = held.rbegin()->first;
+  const std::int64_t group = (last - first) / 32 + 1;
+  BytesByStep peaks;
+  for (const auto& point : report::curve_of(report, detail::main_device(report)).points) {
+    const std::int64_t end = point.step + group - 1 - (point.step - first) % group;
+    if (point.step >= first && end <= last) peaks[end] = std::max(peaks[end], point.bytes);
+  }
+  return peaks;
+}
+
+std::int64_t least_difference(const Report& report) {
+  return std::max<std::int64_t>(report.totals(detail::main_device(report)).peak / 1000, 1 << 20);
+}
+
+struct Forecast {
+  const Report& report;
+  const ProcessResult& result;
+  std::int64_t room;
+
+  std::optional<std::int64_t> job_end() const {
+    const auto is_open = [](const Cut& cut) { return cut.skipped == 0; };
+    if (result.length != 0) return result.length;
+    if (result.is_stopped() || std::any_of(result.cuts.begin(), result.cuts.end(), is_open))
+      return std::nullopt;
+    return result.steps + result.skipped_steps();
+  }
+
+  Trend trend(std::int64_t rate, std::int64_t from_step, std::optional<std::int64_t> end) const {
+    const std::int64_t left = room - report.totals(detail::main_device(report)).peak;
+    return {rate, left < 0 ? std::nullopt : std::optional(from_step + 1 + left / rate), end};
+  }
+
+  // What grew up to a cut would have grown on through the skipped steps.
+  std::optional<Trend> across(const Cut& cut, std::int64_t previous_cut) const {
+    const BytesByStep held = held_between(result, previous_cut, cut.step);
+    const std::int64_t rate = rate_of(held);
+    if (rate == 0) return std::nullopt;
+    const auto next = std::find_if(result.samples.begin(), result.samples.end(),
+                                   [&](const StepSample& each) { return each.step > cut.step; });
+    const std::int64_t halfway = (held.begin()->second + held.rbegin()->second) / 2;
+    const bool ends_with_epoch = next != result.samples.end() && next->bytes < halfway;
+    return trend(rate, cut.step,
+                 ends_with_epoch && cut.skipped != 0 ? cut.step + cut.skipped : job_end());
+  }
+};
+
+report::Leaks leaks_on_card(const Report& report) {
+  const report::Leaks all = report::leaks(report);
+  report::Leaks leaks;
+  leaks.steps = all.steps;
+  leaks.has_retainers = all.has_retainers;
+  for (const report::DeviceLeaks& each : all.devices) {
+    if (each.device == detail::main_device(report) && each.has_steps) leaks.devices = {each};
+  }
+  return leaks;
+}
+
+}  // namespace
+
+std::optional<Trend> find_growth(const Report& report, const ProcessResult& result,
+                                 std::int64_t room) {
+  if (result.steps == 0 || (!result.is_stopped() && result.cuts.empty())) return std::nullopt;
+  const Forecast forecast{report, result, room};
+  const report::Leaks leaks = leaks_on_card(report);
+  const std::int64_t reached = result.steps + result.skipped_steps();
+  std::vector<Trend> trends;
+  std::int64_t previous_cut = 0;
+  for (const Cut& cut : result.cuts) {
+    if (auto trend = forecast.across(cut, std::exchange(previous_cut, cut.step)))
+      trends.push_back(*trend);
+  }
+  if (result.cuts.empty() && !leaks.devices.empty()) {
+    const std::int64_t rate = leaks.devices[0].bytes_per_step * leaks.steps / result.steps;
+    trends.push_back(forecast.trend(std::max<std::int64_t>(rate, 1), reached, forecast.job_end()));
+  } else if (result.is_stopped() && !result.cuts.empty()) {  // As by something in each epoch.
+    if (const std::int64_t rate = rate_of(held_between(result, previous_cut / 2, reached)))
+      trends.push_back(forecast.trend(rate, reached, forecast.job_end()));
+  }
+  std::erase_if(trends, [](auto& each) {
+    return each.bytes_per_step < kLeastGrowth && !(each.full_by_step && each.fills_card());
+  });
+  if (!trends.empty()) {
+    const auto filling =
+        std::find_if(trends.begin(), trends.end(), std::mem_fn(&Trend::fills_card));
+    Trend trend = filling != trends.end() ? *filling : trends.front();
+    trend.holders = leaks;
+    return trend;
+  }
+  const BytesByStep peaks = step_peaks(report, result);
+  const std::int64_t rate = rate_of(peaks);
+  if (rate == 0 || peaks.rbegin()->second - peaks.begin()->second < 4 * least_difference(report))
+    return std::nullopt;
+  Trend trend = forecast.trend(rate, peaks.rbegin()->first, forecast.job_end());
+  trend.is_of_peaks = true;
+  return trend;
+}
+
+std::optional<PeakSpread> find_spread(const Report& report, const ProcessResult& result) {
+  if (!result.is_stopped() && result.cuts.empty()) return std::nullopt;
+  const BytesByStep peaks = step_peaks(report, result);
+  if (peaks.size() < 2 || !result.brought_forward.empty()) return std::nullopt;
+  const auto [low, high] = std::minmax_element(
+      peaks.begin(), peaks.end(), [](auto& a, auto& b) { return a.second < b.second; });
+  if (high->second - low->second < least_difference(report)) return std::nullopt;
+  return PeakSpread{peaks.begin()->first, peaks.rbegin()->first, low->second, high->second};
+}
+
+}  // namespace opmem::fit
