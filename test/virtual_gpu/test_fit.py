@@ -1,19 +1,8 @@
 """`opmem fit` on PyTorch programs. test_fit_command.py has what needs no framework."""
 
-import json
-import re
-import sys
-
 import opmem
-from sandboxed import contents
-from support import OPMEM, M, run, write_script
-
-
-def fit(folder, source, *options, status, launcher=(), **named):
-    script = write_script(folder / "train.py", source)
-    command = ["--json", *options, "--", sys.executable, *launcher, script]
-    result = run(OPMEM, "fit", "--gpu", "a100", *command, status=status, cwd=folder, **named)
-    return json.loads(result.stdout), result.stderr
+from fitting import fit
+from support import M
 
 
 def test_it_stops_after_whole_cycles_of_every_optimizer_and_runs_no_handler(tmp_path):
@@ -42,11 +31,11 @@ def test_it_stops_after_whole_cycles_of_every_optimizer_and_runs_no_handler(tmp_
         finally:
             open("finally", "w")
     """
-    answer, text = fit(tmp_path, source, "-o", "kept", status=0)
+    answer, text = fit(tmp_path, source, "--steps", 3, "-o", "kept", status=0)
     [trace] = (tmp_path / "kept").iterdir()
     totals = opmem.load(trace).totals("cuda:0")
     peaks = {"allocated": totals.peak, "reserved": totals.peak_reserved}
-    assert {name: value for name, value in answer.items() if value not in (None, [])} == {
+    assert {name: value for name, value in answer.items() if value not in (None, [], 0)} == {
         "fits": True,
         "capacity": 85_100_068_864,
         "margin": 1 << 30,
@@ -54,16 +43,16 @@ def test_it_stops_after_whole_cycles_of_every_optimizer_and_runs_no_handler(tmp_
         "cards": [{"device": "cuda:0", **peaks}],
         "ranks": 1,
         "steps": 3,
-        "complete": False,
         "stopped_at": f"{tmp_path}/train.py:21",
         "guesses": answer["guesses"],
     }
+    assert answer["complete"] is False
     assert f"batch 12 {totals.peak}\n" in text
     assert "batch 13" not in text
     guessed = {"line": f"{tmp_path}/train.py:18", "what": "reads a value that was not computed"}
     assert guessed in answer["guesses"]
     assert "uses cudnn.benchmark" in text
-    assert "not reached" in text
+    assert "It fits on a virtual a100 for its first 3 steps" in text
     assert {path.name for path in tmp_path.iterdir()} == {"train.py", "kept"}
 
 
@@ -102,11 +91,10 @@ def test_a_leak_gets_further_steps_and_its_holder(tmp_path):
             kept.append(torch.empty(1 << 30, dtype=torch.uint8, device="cuda"))
             optimizer.step()
     """
-    answer, text = fit(tmp_path, source, "--memory", "21.5GiB", status=0)
+    answer, text = fit(tmp_path, source, "--memory", "21.5GiB", status=1, seconds=0)
     assert answer["steps"] == 6
-    assert answer["growth"] == {"bytes_per_step": 1 << 30, "full_by_step": 21}
-    assert "for 6 steps, but it keeps growing" in text
-    assert "by 1.00 GiB a step. At that rate the card is full by step 21" in text
+    assert (answer["growth"]["bytes_per_step"], answer["growth"]["full_by_step"]) == (1 << 30, 21)
+    assert "it keeps growing, and fills the card by step 21" in text
     assert "kept[*]" in text
 
 
@@ -118,33 +106,6 @@ def test_memory_that_is_not_modelled_gives_no_verdict(tmp_path):
     answer, text = fit(tmp_path, source, status=2)
     assert answer["fits"] is None
     assert f"Cannot tell whether it fits: {tmp_path}/train.py:2 runs a cuDNN RNN" in text
-
-
-def test_a_trainer_logs_evaluates_and_saves_among_real_checkpoints(tmp_path):
-    source = """
-        import transformers
-        model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=1, n_embd=48))
-        options = transformers.TrainingArguments(
-            "out", logging_steps=1, eval_strategy="steps", eval_steps=1, save_steps=1,
-            save_total_limit=1, load_best_model_at_end=True, max_steps=2, dataloader_num_workers=1,
-        )
-        data = [{"input_ids": [1, 2, 3], "labels": [1, 2, 3]}] * 16
-        trainer = transformers.Trainer(model, options, train_dataset=data, eval_dataset=data)
-        trainer.train()
-        trainer.save_model()
-        transformers.GPT2LMHeadModel.from_pretrained("out").cuda()
-    """
-    for name in ("checkpoint-1/optimizer.pt", "checkpoint-500/optimizer.pt", "model.safetensors"):
-        (tmp_path / "out" / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / "out" / name).write_text("real")
-    before = contents(tmp_path / "out")
-    answer, text = fit(tmp_path, source, status=0)
-    assert contents(tmp_path / "out") == before
-    assert "2 steps, to its end" in text
-    assert f"{tmp_path}/out/checkpoint-500" in answer["written"]
-    assert re.search(
-        r"would have overwritten out/model.safetensors.*; removed out/checkpoint-500", text
-    )
 
 
 def test_saves_cost_no_memory_or_disk_and_what_they_take_on_the_card_counts(tmp_path):

@@ -134,11 +134,66 @@ def test_a_failure_that_a_shell_hides_is_no_fit(tmp_path):
 def test_the_stop_ends_every_process_and_tells_of_a_rising_peak(tmp_path):
     script = 'setsid sleep 500 & echo helper $!; "$@"; touch "went on"'
     command = program(tmp_path, "while True: take(100); opmem.step()")
-    answer, text = fit(tmp_path, "--steps", 4, "--", "sh", "-c", script, "sh", *command, status=0)
+    answer, text = fit(tmp_path, "--steps", 4, "--", "sh", "-c", script, "sh", *command, status=1)
     assert (answer["steps"], answer["allocated"]) == (4, 400 * M)
-    assert "the card is full by step 11" in text
+    assert answer["growth"]["full_by_step"] == 11
     assert answer["written"] == []
     assert not Path("/proc", re.search(r"helper (\d+)", text)[1]).exists()
+
+
+LOOP = """
+def loop(steps, late_mib=1):
+    for step in range(steps):
+        opmem.report_alloc(4096, 1, device="cuda:0")
+        opmem.report_free(4096, device="cuda:0")
+        if step == 30:
+            take(late_mib)
+        opmem.step()
+"""
+
+
+def test_a_program_that_is_cut_short_lets_the_next_command_run(tmp_path):
+    command = program(tmp_path, LOOP + "loop(10**12, int(sys.argv[1]))")
+    script = ["--", "sh", "-ec", '"$@" 1; "$@" 2000', "sh", *command]
+    answer, _ = fit(tmp_path, "--seconds", 0.5, *script, status=1)
+    assert (answer["allocated"] // M, answer["out_of_memory"]["after_steps"]) == (2000, 30)
+
+
+def test_a_shell_that_restarts_its_program_is_ended(tmp_path):
+    command = program(tmp_path, LOOP + "loop(10**12)\nevaluate()")
+    script = ["--", "sh", "-c", 'while true; do "$@"; done', "sh", *command]
+    answer, text = fit(tmp_path, "--seconds", 0.1, *script, status=0)
+    assert answer["complete"] is False
+    assert ["evaluate"] in [block["calls"] for block in answer["not_run"]]
+    assert "the rest of the command, which kept starting programs" in text
+
+
+def test_an_error_after_a_skip_is_not_blamed_on_the_script(tmp_path):
+    command = program(tmp_path, LOOP + "loop(10**12)\nopen('model', 'w')")
+    script = ["--", "sh", "-c", '"$@"; cat model', "sh", *command]
+    answer, _ = fit(tmp_path, "--seconds", 0.1, *script, status=2)
+    assert answer["cause"].startswith("after opmem skipped part of the job, the command exited")
+
+
+@pytest.mark.parametrize(("kib", "status"), [(10, 0), (11, 1)])
+def test_growth_is_judged_over_a_hundred_thousand_steps(tmp_path, kib, status):
+    command = program(tmp_path, f"while True: take({kib} / 1024); opmem.step()")
+    fit(tmp_path, "--steps", 8, "--", *command, status=status)
+
+
+def test_the_largest_value_is_proved_by_a_whole_run(tmp_path):
+    source = """
+import time
+B, start = int(sys.argv[1]), time.monotonic()
+take(B)
+while time.monotonic() < start + 1.6:
+    opmem.step()
+take(998)
+"""
+    command = ["--largest", "B=2..3", "--", *program(tmp_path, source), "{B}"]
+    answer, text = fit(tmp_path, *command, status=0)
+    assert (answer["largest"], answer["complete"]) == (2, True)
+    assert "running the whole job with B=3" in text
 
 
 def test_each_trial_starts_from_the_real_files_and_the_last_ones_are_kept(tmp_path):

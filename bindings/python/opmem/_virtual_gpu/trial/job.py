@@ -23,6 +23,7 @@ _STEPS_TO_SEE_GROWTH = 6
 _LEAST_GROWTH = 64 << 10  # Bytes a step. Less is ignored, such as logged losses.
 # The share of its time that a later stage gets, and the epochs that follow a cut.
 _EXTRA_SHARE = 1 / 5
+_EPOCHS_AFTER_CUT = 3
 _REPORT_SECONDS = 0.05
 
 
@@ -49,7 +50,6 @@ class Epoch:
 
     drawn_at: int  # The step in which its latest batch was drawn.
     trains: bool = False
-    is_cut: bool = False
     largest_batch: Literal["", "queued", "running"] = ""
 
 
@@ -60,6 +60,7 @@ class Job:
         self.deadline = math.inf  # By time.monotonic().
         self.activity = 0  # Rises with each step, batch and backward pass.
         self.backward_passes = 0
+        self.training_epochs = 0
         self.skipped_steps = 0
         self.is_cut = False
         self.has_ended = False
@@ -69,8 +70,7 @@ class Job:
         self._process = os.getpid()
         self._has_begun = False
         self._stage = -1
-        self._first_cut: tuple[int, float] | None = None  # This stage's: its step and its time.
-        self._epochs_cut = 0
+        self._due_since: tuple[float, int] | None = None  # A time, and the epochs begun by then.
         self._sampled = (0, 0, -math.inf)  # The latest sample's step, bytes and time.
         self._is_growing = False
         self._steps_at_fork = 0
@@ -112,8 +112,6 @@ class Job:
         """Records that the program is made to skip that many steps, or an unknown number."""
         self._sample()
         self.is_cut = True
-        self._epochs_cut += 1
-        self._first_cut = self._first_cut or (self.steps.count, time.monotonic())
         results.send(cuts=[{"step": self.steps.count + self.skipped_steps, "skipped": steps or 0}])
         self.skipped_steps += steps or 0
 
@@ -141,21 +139,17 @@ class Job:
         share = 1 if self._stage < 0 else _EXTRA_SHARE
         end = time.monotonic() + share * request.seconds
         self.deadline = end if self._stage < 0 else max(self.deadline, end)
-        self._stage, self._first_cut, self._epochs_cut = self.steps.stage, None, 0
+        self._stage, self._due_since = self.steps.stage, None
 
     def _has_run_enough(self) -> bool:
         if not self.is_steady():
             return False
-        training = [epoch for epoch in self.open_epochs() if epoch.trains]
-        if self._first_cut is None:
-            return not training
-        step, when = self._first_cut
+        is_in_epoch = any(epoch.trains for epoch in self.open_epochs())
+        if self._due_since is None and not is_in_epoch:
+            return True
+        when, epochs = self._due_since = self._due_since or (time.monotonic(), self.training_epochs)
         is_late = time.monotonic() > when + _EXTRA_SHARE * request.seconds
-        return is_late and self.steps.count >= step + 2 and self._first_cut_has_ended(training)
-
-    def _first_cut_has_ended(self, training: list[Epoch]) -> bool:
-        """The batches that workers had fetched still come, and only then what follows the epoch."""
-        return self._epochs_cut > 1 or not any(epoch.is_cut for epoch in training)
+        return is_late and (not is_in_epoch or self.training_epochs >= epochs + _EPOCHS_AFTER_CUT)
 
     def _steps_taken(self) -> int:
         return self.steps.count if self.is_steered else self.steps.fewest()

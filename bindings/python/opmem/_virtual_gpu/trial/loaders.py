@@ -44,6 +44,7 @@ class _Steering:
         self._started = self._checked = math.inf
         self._held: list[int] = []  # At each batch of an evaluation.
         self._allocations = 0
+        self._is_cut = False
         self._largest = range(0)  # Its places among the batches.
         self._largest_ends_after = math.inf  # A step.
 
@@ -52,9 +53,10 @@ class _Steering:
         job.activity += 1
         epoch.drawn_at = job.steps.count
         if job.backward_passes > self._first_pass or job.steps.count > self._first_step:
+            job.training_epochs += not epoch.trains
             epoch.trains = True
         self._follow_largest(iterator._num_yielded)
-        if epoch.is_cut:
+        if self._is_cut:
             return
         if epoch.trains and (job.steps.optimizers_made > 0 or job.steps.count):
             self._steer_training(iterator)
@@ -144,7 +146,7 @@ class _Steering:
         return math.ceil(len(iterator._dataset) / int(size))
 
     def _end_with(self, iterator: Any, batches: list[Any]) -> None:
-        self.epoch.is_cut = True
+        self._is_cut = True
         iterator._sampler_iter = iter(batches)
 
 

@@ -35,7 +35,7 @@ def report(job: Job) -> None:
     for (file, line), block in list(unique.items())[:_MOST_BLOCKS]:
         calls = _telling_calls(block)
         entry = {"file": file, "first_line": line, "last_line": source.lines_of(block)[-1]}
-        trains = any(map(_TRAINING.fullmatch, calls))
+        trains = any(map(_TRAINING.fullmatch, _calls_through(file, block)))
         results.send(not_run=[entry | {"calls": calls[:_MOST_CALLS], "trains": trains}])
 
 
@@ -98,7 +98,19 @@ def _telling_calls(block: Block) -> list[str]:
     work = [each for each in block if not isinstance(each, (ast.Raise, ast.Assert))]
     calls = source.calls_in(work)
     calls = [call for call in calls if not (hasattr(builtins, call) or _LOGGING.fullmatch(call))]
-    return [call for call in calls if "(" not in call and len(call) <= 60]
+    return [call.rpartition(").")[2][-60:] for call in calls]
+
+
+def _calls_through(file: str, block: Block) -> set[str]:
+    """With those in the functions of that file which the block comes to call."""
+    nodes = (node for each in source.statements_of(file) for node in ast.walk(each))
+    functions = {node.name: node for node in nodes if isinstance(node, source.FUNCTIONS)}
+    calls, waiting = set[str](), source.calls_in(block)
+    while waiting:
+        calls.add(call := waiting.pop())
+        if function := functions.pop(call.rpartition(".")[2], None):
+            waiting += source.calls_in([function])
+    return calls
 
 
 def _does_work(block: Block) -> bool:

@@ -1,0 +1,92 @@
+"""`opmem fit` under the trainers that _virtual_gpu/libraries knows."""
+
+import re
+
+from fitting import fit
+from sandboxed import contents
+
+
+def test_hugging_faces_trainer_runs_all_its_phases_among_real_checkpoints(tmp_path):
+    source = """
+        import transformers
+        model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=1, n_embd=48))
+        options = transformers.TrainingArguments(
+            "out", logging_steps=1, eval_strategy="epoch", save_strategy="epoch",
+            load_best_model_at_end=True, num_train_epochs=3, dataloader_num_workers=1,
+            per_device_train_batch_size=1, disable_tqdm=True, save_total_limit=1,
+        )
+        data = [{"input_ids": [1] * n, "labels": [1] * n} for n in [3] * 9999 + [900]]
+        model.register_forward_pre_hook(
+            lambda _, a, named: print("length", named["input_ids"].shape[1]), with_kwargs=True
+        )
+        trainer = transformers.Trainer(model, options, train_dataset=data, eval_dataset=data[:16])
+        trainer.train()
+        trainer.save_model()
+        transformers.GPT2LMHeadModel.from_pretrained("out").cuda()
+        print("epoch", int(trainer.state.epoch))
+    """
+    for name in ("checkpoint-1/optimizer.pt", "checkpoint-500/optimizer.pt", "model.safetensors"):
+        (tmp_path / "out" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "out" / name).write_text("real")
+    before = contents(tmp_path / "out")
+    answer, text = fit(tmp_path, source, status=0)
+    assert answer["brought_forward"] == ["largest_batch", "evaluation", "save"]
+    assert answer["steps"] + answer["skipped_steps"] == 30_000
+    assert text.count("length 900\n") == text.count("eval_runtime") == text.count("epoch 1\n") == 1
+    assert contents(tmp_path / "out") == before
+    assert f"{tmp_path}/out/checkpoint-500" in answer["written"]
+    assert re.search(
+        r"would have overwritten out/model.safetensors.*; removed out/checkpoint-500", text
+    )
+
+
+def test_lightning_validates_beside_the_optimizers_state_and_reaches_its_test(tmp_path):
+    source = """
+        import lightning, torch
+
+        class Model(lightning.LightningModule):
+            def __init__(self):
+                super().__init__()
+                self.layer = torch.nn.Linear(1, 1)
+            def training_step(self, batch):
+                return self.layer(batch.float()).sum()
+            def validation_step(self, batch):
+                print("validated in epoch", self.current_epoch)
+            def test_step(self, batch):
+                torch.empty(1 << 30, dtype=torch.uint8, device="cuda")
+            def configure_optimizers(self):
+                return torch.optim.Adam(self.parameters())
+
+        def loader(batches):
+            return torch.utils.data.DataLoader(range(batches))
+
+        trainer = lightning.Trainer(
+            min_epochs=50, max_epochs=50, check_val_every_n_epoch=10, accumulate_grad_batches=2,
+            num_sanity_val_steps=0, enable_progress_bar=False, logger=False,
+        )
+        trainer.fit(Model(), loader(20_000), loader(1))
+        trainer.test(dataloaders=loader(1), ckpt_path="best")
+    """
+    answer, text = fit(tmp_path, source, status=0)
+    assert re.findall(r"validated in epoch (\d+)", text) == ["0", "0", "1"]
+    assert answer["steps"] + answer["skipped_steps"] == 500_000
+    assert answer["allocated"] >> 30 == 1
+
+
+def test_a_step_of_deepspeed_holds_all_those_of_its_inner_optimizer(tmp_path):
+    source = """
+        import deepspeed, torch
+        model = torch.nn.Sequential(*[torch.nn.Linear(64, 64) for _ in range(5)])
+        config = {
+            "train_micro_batch_size_per_gpu": 1, "bf16": {"enabled": True},
+            "zero_optimization": {"stage": 3, "sub_group_size": 100, "reduce_bucket_size": 10**5},
+        }
+        optimizer = torch.optim.AdamW(model.parameters())
+        engine = deepspeed.initialize(model=model, optimizer=optimizer, config=config)[0]
+        while True:
+            print("a step begins")
+            engine.backward(engine(torch.ones(1, 64).cuda().bfloat16()).sum())
+            engine.step()
+    """
+    answer, text = fit(tmp_path, source, "--ranks", 2, "--steps", 2, status=0)
+    assert answer["steps"] == text.count("a step begins") == 2

@@ -1,0 +1,197 @@
+"""`opmem fit` runs what differs in a job, and skips what repeats."""
+
+import ast
+import sys
+
+import pytest
+import torch
+from fitting import fit
+from opmem._virtual_gpu.trial import handlers, largest_batch
+from support import M, write_script
+from torch.utils.data import DataLoader, DistributedSampler, SubsetRandomSampler
+
+PRELUDE = """
+    import itertools, opmem, torch
+    from torch.utils.data import DataLoader
+
+    def block(mib):
+        return torch.empty(mib << 20, dtype=torch.uint8, device="cuda")
+
+    def stepper(weights=8):
+        weight = torch.ones(weights, device="cuda", requires_grad=True)
+        optimizer = torch.optim.SGD([weight])
+        return lambda: (weight.sum().backward(), optimizer.step())
+"""
+
+
+def test_a_long_job_runs_its_largest_batch_evaluations_and_second_stage(tmp_path):
+    source = """
+    def rarely():
+        block(9000)
+
+    step, samples = stepper(), ["a"] * 200_000
+    samples[123_456] = "a" * 700
+    for epoch in range(2):
+        for index, batch in enumerate(DataLoader(samples, 2, shuffle=True, num_workers=epoch)):
+            block(max(map(len, batch)))
+            step()
+            if index == 99_000:
+                rarely()
+            if "--verbose" in samples[0]:
+                print("only a message")
+        kept = [block(2) for _ in DataLoader(range(300))]
+        print("gathered", len(kept), "flat", sum(block(1).dim() for _ in DataLoader(range(10**6))))
+        del kept
+    second = stepper(16)
+    for _ in DataLoader(range(10**6)):
+        second()
+    print("the end", torch.cuda.max_memory_allocated() >> 20)
+    """
+    answer, text = fit(tmp_path, PRELUDE + source, status=0)
+    assert "the end 700\n" in text
+    assert "gathered 300 flat" in text
+    assert "flat 1000000" not in text
+    assert (answer["complete"], answer["stopped_at"]) == (False, None)
+    assert answer["steps"] + answer["skipped_steps"] == pytest.approx(1_200_000, rel=0.5)
+    assert answer["brought_forward"] == ["largest_batch"]
+    assert answer["shortened"][0] == f"{tmp_path}/train.py:26"
+    script = f"{tmp_path}/train.py"
+    assert answer["not_run"] == [{"file": script, "lines": [22, 22], "calls": ["rarely"]}]
+    assert f"to its end with {answer['skipped_steps']} steps skipped: it reserves" in text
+
+
+def test_an_evaluation_after_a_long_epoch_runs_out(tmp_path):
+    source = """
+    for _ in DataLoader(range(10**6)):
+        opmem.step()
+    with torch.no_grad():
+        outputs = [block(10_000) for _ in DataLoader(range(20))]
+    """
+    answer, _ = fit(tmp_path, PRELUDE + source, status=1)
+    assert answer["out_of_memory"]["phase"] == "no_grad"
+    assert answer["allocated"] // M == 200_000
+
+
+@pytest.mark.parametrize(("batches", "status"), [(30_000, 0), (50_000, 1)])
+def test_growth_counts_through_the_part_of_its_epoch_that_was_skipped(tmp_path, batches, status):
+    source = f"""
+    for epoch in range(2):
+        outputs = []
+        for _ in DataLoader(range({batches})):
+            outputs.append(block(2))
+            opmem.step()
+    """
+    answer, _ = fit(tmp_path, PRELUDE + source, status=status)
+    assert answer["growth"]["bytes_per_step"] == 2 * M
+    assert answer["growth"]["last_step"] == batches
+    assert 38_000 < answer["growth"]["full_by_step"] < 40_600
+
+
+def test_a_loop_with_no_steps_is_stopped_and_training_after_it_gives_no_verdict(tmp_path):
+    source = """
+    def learn():
+        torch.ones(1).backward()
+
+    for _ in itertools.count():
+        block(5)
+    learn()
+    """
+    answer, _ = fit(tmp_path, PRELUDE + source, status=2)
+    assert "did not end in time, and the training comes after it" in answer["cause"]
+    assert answer["allocated"] == 5 * M
+
+
+def test_epochs_too_short_to_cut_still_end(tmp_path):
+    source = """
+    while True:
+        for _ in DataLoader(range(2), num_workers=1):
+            block(5)
+            opmem.step()
+    """
+    answer, _ = fit(tmp_path, PRELUDE + source, status=0)
+    assert answer["stopped_at"] == f"{tmp_path}/train.py:15"
+
+
+def test_an_optimizer_that_never_steps_gives_no_verdict(tmp_path):
+    answer, _ = fit(tmp_path, PRELUDE + "    step = stepper()", status=2)
+    assert answer["cause"].startswith(f"the optimizer from {tmp_path}/train.py:9 took no step")
+
+
+def test_a_program_that_retries_with_a_smaller_batch_fits(tmp_path):
+    source = """
+    from accelerate.utils.memory import find_executable_batch_size
+
+    @find_executable_batch_size(starting_batch_size=100)
+    def train(batch):
+        step = stepper()
+        while True:
+            block(batch << 10)
+            step()
+    train()
+    """
+    answer, text = fit(tmp_path, PRELUDE + source, status=0)
+    assert answer["out_of_memory"]["recovered"]
+    assert answer["allocated"] >> 30 == 72
+    assert "the program ran out of memory, tried again at" in text
+
+
+@pytest.mark.parametrize(
+    ("retries", "source"),
+    [
+        (False, "for batch in data:\n try:\n  fail()\n except RuntimeError:\n  continue"),
+        (False, "while step < 9:\n try:\n  fail()\n except RuntimeError:\n  pass\n step += 1"),
+        (False, "for batch in data:\n try:\n  fail()\n except RuntimeError:\n  break"),
+        (False, "try:\n fail()\nexcept Exception:\n print('no evaluation')"),
+        (True, "for size in data:\n try:\n  fail()\n  break\n except RuntimeError:\n  pass"),
+        (True, "while not step:\n try:\n  fail()\n  step = 1\n except RuntimeError:\n  pass"),
+        (True, "while True:\n try:\n  fail()\n except RuntimeError:\n  break"),
+        (True, "try:\n fail(8)\nexcept RuntimeError:\n fail(4)"),
+        (None, "try:\n fail()\nexcept RuntimeError:\n raise"),
+        (None, "try:\n fail()\nexcept KeyError:\n pass"),
+    ],
+)
+def test_a_retry_is_told_from_skipped_work(tmp_path, retries, source):
+    def fail(*_):
+        raise SystemExit(handlers.around(sys._getframe(1)))
+
+    script = write_script(tmp_path / "program.py", source)
+    with pytest.raises(SystemExit) as found:
+        exec(compile(ast.parse(source), script, "exec"), {"fail": fail, "data": [1], "step": 0})
+    assert getattr(found.value.code, "retries", None) is retries
+
+
+def largest_of(samples, **options):
+    iterator = iter(DataLoader(samples, collate_fn=list, **options))
+    batches, later = largest_batch.find(iterator, [iterator._next_index()])
+    assert len(list(later)) == len(iterator) - 1
+    return [sorted(batch) for batch in batches]
+
+
+def test_the_largest_batch_is_one_that_the_sampler_could_give():
+    lengths = {0: 50, 17: 90, 40: 70}
+    samples = [{"ids": [1] * lengths.get(i, 5), "label": i} for i in range(64)]
+    assert largest_of(samples, batch_size=2, shuffle=True) == [[17, 40]]
+    assert largest_of(samples, batch_size=2) == [[16, 17]]
+    assert largest_of(samples, batch_size=1, sampler=SubsetRandomSampler(range(20, 60))) == [[40]]
+    assert largest_of(samples, batch_sampler=[[17], [0, 1, 2], [3, 4]]) == [[0, 1, 2], [17]]
+    assert largest_of(samples[1:17], batch_size=2, shuffle=True) == []
+
+
+def test_the_largest_batch_has_the_longest_of_each_field_and_of_other_ranks(monkeypatch):
+    images = [(torch.empty(3, 8, 8), "a")] * 40
+    images[3], images[5] = (torch.empty(3, 8, 30), "a"), (torch.empty(3, 20, 8), "a")
+    images[7] = (torch.empty(3, 8, 8), "abc")
+    monkeypatch.setattr(torch.utils.data.dataloader, "_get_distributed_settings", lambda: (2, 0))
+    evens = DistributedSampler(images, 2, 0, shuffle=False)
+    assert largest_of(images, batch_size=3, sampler=evens) == [[3, 5, 7]]
+
+
+def test_arrow_gives_its_longest_rows_unread(monkeypatch):
+    import datasets
+
+    rows = datasets.Dataset.from_dict({"ids": [[1] * (99 if i == 700 else 3) for i in range(999)]})
+    rows = rows.select(range(998, 0, -2))
+    real, read = type(rows).__getitem__, []
+    monkeypatch.setattr(type(rows), "__getitem__", lambda r, i: read.append(i) or real(r, i))
+    assert largest_of(rows, batch_size=1, shuffle=True) == [[149]]
+    assert len(read) < 5
