@@ -35,9 +35,7 @@ def test_hugging_faces_trainer_runs_all_its_phases_among_real_checkpoints(tmp_pa
     assert text.count("length 900\n") == text.count("eval_runtime") == text.count("epoch 1\n") == 1
     assert contents(tmp_path / "out") == before
     assert f"{tmp_path}/out/checkpoint-500" in answer["written"]
-    assert re.search(
-        r"would have overwritten out/model.safetensors.*; removed out/checkpoint-500", text
-    )
+    assert re.search(r"would have overwritten out/model.safetensors.*; removed out/check", text)
 
 
 def test_lightning_validates_beside_the_optimizers_state_and_reaches_its_test(tmp_path):

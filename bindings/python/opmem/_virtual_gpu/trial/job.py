@@ -24,6 +24,7 @@ _LEAST_GROWTH = 64 << 10  # Bytes a step. Less is ignored, such as logged losses
 # The share of its time that a later stage gets, and the epochs that follow a cut.
 _EXTRA_SHARE = 1 / 5
 _EPOCHS_AFTER_CUT = 3
+_MOST_SECONDS_AFTER_CUT = 60
 _REPORT_SECONDS = 0.05
 
 
@@ -144,12 +145,14 @@ class Job:
     def _has_run_enough(self) -> bool:
         if not self.is_steady():
             return False
-        is_in_epoch = any(epoch.trains for epoch in self.open_epochs())
+        is_in_epoch = bool(self.open_epochs())
         if self._due_since is None and not is_in_epoch:
             return True
         when, epochs = self._due_since = self._due_since or (time.monotonic(), self.training_epochs)
-        is_late = time.monotonic() > when + _EXTRA_SHARE * request.seconds
-        return is_late and (not is_in_epoch or self.training_epochs >= epochs + _EPOCHS_AFTER_CUT)
+        waited = time.monotonic() - when
+        if is_in_epoch and self.training_epochs < epochs + _EPOCHS_AFTER_CUT:
+            return waited > _MOST_SECONDS_AFTER_CUT
+        return waited > _EXTRA_SHARE * request.seconds
 
     def _steps_taken(self) -> int:
         return self.steps.count if self.is_steered else self.steps.fewest()

@@ -135,9 +135,11 @@ class _Steering:
 
     def _batches_left(self, iterator: Any) -> int | None:
         try:
-            return max(self._count_batches(iterator) - len(self.indices), 0)
+            count = self._count_batches(iterator)
         except (TypeError, NotImplementedError):
             return None
+        # A stream may go on past the length that it gives.
+        return max(count - len(self.indices), 0) if iterator._num_yielded <= count else None
 
     def _count_batches(self, iterator: Any) -> int:
         if not largest_batch.is_streamed(iterator):
