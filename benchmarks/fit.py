@@ -111,10 +111,10 @@ def rivals():
     """accelerate's rule is 4 times the weights for training with Adam, and the weights to load."""
     sys.path.insert(0, str(HERE / "calibrate"))
     import measure
-    import published
+    import rows
 
     print("| Program | Peak | Published | MemTracker | accelerate's rule |\n" + "|---" * 5 + "|")
-    for program, machine, figure, value, unit in published.ROWS:
+    for program, machine, figure, value, unit in rows.SINGLE_OPS + rows.FIRST_MODELS:
         if "compiled" in program or (figure, unit) == ("reserved", "MB"):
             continue
         found = measure.peaks(program, script="rivals.py", **machine)
@@ -122,9 +122,7 @@ def rivals():
         # That source counts from above the weights.
         base = found["weights"] if figure == "requested" else 0
         errors = [
-            f"{(estimate - base) / (value * published.UNITS[unit]) - 1:+.1%}"
-            if estimate
-            else "none"
+            f"{(estimate - base) / (value * rows.UNITS[unit]) - 1:+.1%}" if estimate else "none"
             for estimate in (found["peak"], rule)
         ]
         ranks = f" × {machine['ranks']}" if "ranks" in machine else ""

@@ -1,10 +1,14 @@
 """Runs one of programs.py in a process of its own."""
 
+import contextlib
+import io
 import json
 import os
 import subprocess
 import sys
 from pathlib import Path
+
+import opmem
 
 
 def peaks(program, card=None, script="programs.py", **settings):
@@ -18,3 +22,10 @@ def peaks(program, card=None, script="programs.py", **settings):
     if result.returncode != 0:
         sys.exit(f"{program} failed on {card or 'the real card'}:\n{result.stderr[-3000:]}")
     return json.loads(result.stdout.splitlines()[-1])
+
+
+def answer(program, card, ranks=None):
+    """That of `opmem fit`, with its own margin."""
+    command = [sys.executable, Path(__file__).with_name("programs.py"), *program.split()]
+    with contextlib.redirect_stderr(io.StringIO()):
+        return opmem.fit(command, gpu=card, ranks=ranks, steps=2)

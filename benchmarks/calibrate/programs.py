@@ -4,6 +4,7 @@ Each prints torch's own peaks, in bytes, as one line of JSON.
 """
 
 import json
+import os
 import sys
 
 import torch
@@ -92,6 +93,31 @@ def llama(mode):
     import llama_fsdp
 
     llama_fsdp.train(compiled=mode == "compiled")
+
+
+def fine_tune(model, method, batch):
+    import fine_tune
+
+    fine_tune.train(model, method, int(batch), is_sharded="WORLD_SIZE" in os.environ)
+
+
+def backward(model, attention, batch, tokens):
+    import eager_and_sdpa
+
+    eager_and_sdpa.train(model, attention == "eager", int(batch), int(tokens))
+
+
+def timm_inference(name, pixels, batch):
+    """As timm's benchmark.py does with --amp."""
+    import timm
+
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.benchmark = True
+    model = timm.create_model(name, global_pool="fast").cuda().eval()
+    with torch.inference_mode():
+        images = torch.randn(int(batch), 3, int(pixels), int(pixels), device="cuda")
+        for _ in range(2):
+            with torch.autocast("cuda", torch.float16):
+                model(images)
 
 
 if __name__ == "__main__":

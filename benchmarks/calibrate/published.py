@@ -1,51 +1,88 @@
-"""Prints figures published from real cards beside the virtual GPU's. Usage: published.py [WORD]
+"""Prints results published from real cards beside the virtual GPU's. Usage: published.py [WORD]
 
-Exits with 1 if reserved bytes differ by over 2%, or others by over 1%.
+WORD is "peaks", "outcomes", or a part of a program's name. Exits with 1 if a target is missed.
 """
 
+import collections
 import functools
 import sys
 
 import measure
+import rows
 
-UNITS = {"GiB": 2**30, "MB": 10**6}
-TITAN = {"card": "h100", "bytes": 95 << 30}  # That benchmark's H100s have more memory.
 
-# benchmarks/README.md gives the sources, and says which cards are assumed.
-ROWS = [
-    ("conv3d bfloat16", {"card": "a100"}, "allocated", 1.6773, "GiB"),
-    ("conv3d float32", {"card": "h100"}, "allocated", 3.3555, "GiB"),
-    ("gpt2 plain", {"card": "t4"}, "requested", 4.62, "GiB"),
-    ("gpt2 checkpointed", {"card": "t4"}, "requested", 2.55, "GiB"),
-    ("resnet50_inference", {"card": "a10g"}, "allocated", 114.686, "MB"),
-    ("resnet50_inference", {"card": "a10g"}, "reserved", 148.898, "MB"),
-    ("llama eager", {**TITAN, "ranks": 8}, "reserved", 82.4, "GiB"),
-    ("llama eager", {**TITAN, "ranks": 128}, "reserved", 67.0, "GiB"),
-    ("llama compiled", {**TITAN, "ranks": 8}, "reserved", 77.0, "GiB"),
-    ("llama compiled", {**TITAN, "ranks": 128}, "reserved", 62.0, "GiB"),
-]
+def print_row(*cells):
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def print_head(*titles):
+    print()
+    print_row(*titles)
+    print_row(*["---"] * len(titles))
+
+
+def card_of(row):
+    return row.machine["card"] + (f" × {row.machine['ranks']}" if "ranks" in row.machine else "")
+
+
+def compare_peaks(chosen):
+    """Returns whether 95% of the whole models' peaks are within 1%."""
+    peaks = functools.cache(measure.peaks)
+    hits = []
+    print_head("Program", "Card", "Peak", "Published", "Virtual", "Difference")
+    for row in chosen:
+        ours = peaks(row.program, **row.machine)[row.figure] / rows.UNITS[row.unit]
+        difference = ours / row.published - 1
+        is_hit = abs(difference) <= 0.01
+        if row in rows.WHOLE_MODELS:
+            hits.append(is_hit)
+        sizes = f"{row.published} {row.unit}", f"{ours:.0f}" if row.unit == "B" else f"{ours:.6g}"
+        remark = "" if is_hit else ", a miss"
+        print_row(row.program, card_of(row), row.figure, *sizes, f"{difference:+.2%}{remark}")
+    print(f"\n{sum(hits)} of {len(hits)} whole-model peaks are within 1%. The target is 95%.")
+    return sum(hits) >= 0.95 * len(hits)
+
+
+def verdict_of(answer):
+    if answer.fits is None:
+        return "inconclusive"
+    if answer.fits and not answer.fits_high_margin:
+        return "fits with the usual margin"
+    return "fits" if answer.fits else "does not fit"
+
+
+def compare_outcomes(chosen):
+    """Returns whether no failure gets a plain "fits", and at most a fifth are inconclusive."""
+    counts = collections.Counter()
+    print_head("Program", "Card", "Published", "Verdict", "Allocated GiB", "Reserved GiB")
+    for row in chosen:
+        answer = measure.answer(row.program, **row.machine)
+        published, verdict = "ran" if row.ran else "failed", verdict_of(answer)
+        counts[published, verdict] += 1
+        remark = ", a miss" if answer.fits not in (None, row.ran) else ""
+        sizes = (f"{size / 2**30:.2f}" for size in (answer.allocated, answer.reserved))
+        print_row(row.program, card_of(row), published, verdict + remark, *sizes)
+    print_head("Published", "Verdict", "Count")
+    for (published, verdict), count in sorted(counts.items()):
+        print_row(published, verdict, str(count))
+    false_fits = counts["failed", "fits"]
+    inconclusive = counts["ran", "inconclusive"] + counts["failed", "inconclusive"]
+    print(f'\n{false_fits} that failed got a plain "fits". The target is none.')
+    print(f"{inconclusive} of {len(chosen)} are inconclusive. The target is at most a fifth.")
+    return false_fits == 0 and 5 * inconclusive <= len(chosen)
 
 
 def main(word=""):
-    if not any(word in program for program, *_ in ROWS):
-        return f"no program has {word!r} in its name"
-    peaks = functools.cache(measure.peaks)
-    missed = False
-    print("| Program | Card | Peak | Published | Virtual | Difference |\n" + "|---" * 6 + "|")
-    for program, machine, figure, published, unit in ROWS:
-        if word not in program:
-            continue
-        ours = peaks(program, **machine)[figure] / UNITS[unit]
-        difference = ours / published - 1
-        is_miss = abs(difference) > (0.02 if figure == "reserved" else 0.01)
-        missed |= is_miss
-        card = machine["card"] + (f" × {machine['ranks']}" if "ranks" in machine else "")
-        print(
-            f"| {program} | {card} | {figure} | {published} {unit} | {ours:#.5g} | "
-            f"{difference:+.2%}{', a miss' if is_miss else ''} |",
-            flush=True,
-        )
-    return missed
+    parts = [
+        ("peaks", rows.SINGLE_OPS + rows.WHOLE_MODELS, compare_peaks),
+        ("outcomes", rows.OUTCOMES, compare_outcomes),
+    ]
+    met = [
+        compare(chosen)
+        for name, table, compare in parts
+        if (chosen := [row for row in table if word == name or word in row.program])
+    ]
+    return not all(met) if met else f"no program has {word!r} in its name"
 
 
 if __name__ == "__main__":

@@ -38,7 +38,7 @@ def twin_of_real_card():
         sys.exit(f"{real.name} has no virtual twin.")
     card = "h200" if "H200" in real.name else card
     print(f"{real.name} beside {card}, with torch {torch.__version__}\n")
-    return {"card": card, "bytes": real.total_memory}
+    return {"card": card, "capacity": real.total_memory}
 
 
 def main(card=None):
