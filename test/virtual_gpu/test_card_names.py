@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from support import OPMEM, on_virtual_gpu, run
+from support import OPMEM, REPOSITORY, on_virtual_gpu, run
 
 DESCRIBE = """
 import ctypes
@@ -11,7 +11,7 @@ for library in ("libcuda.so.1", "libcuda.so", "libnvidia-ml.so.1"):
     size, name = ctypes.c_size_t(), ctypes.create_string_buffer(100)
     assert ctypes.CDLL(library).cuDeviceTotalMem_v2(ctypes.byref(size), 0) == 0
     assert ctypes.CDLL(library).cuDeviceGetName(name, 100, 0) == 0
-    print(f"{size.value:,} {name.value.decode()}")
+    print(f"{size.value} {name.value.decode()}")
 """
 
 
@@ -31,14 +31,16 @@ def refusal_of(typed):
 
 
 def test_an_h200_is_as_a_real_one_reports():
-    assert described("h200") == ["150,109,880,320", "NVIDIA H200"]
+    assert described("h200") == ["150109880320", "NVIDIA H200"]
 
 
-def test_each_card_is_found_by_its_key_and_by_the_drivers_name():
+def test_each_card_is_in_the_manual_and_is_found_by_the_drivers_name():
     keys = refusal_of("").split("The cards are ")[1].strip().split(", ")
+    manual = (REPOSITORY / "docs/virtual-gpu.md").read_text()
     assert len(keys) == 26
     for key in keys:
-        _, name = described(key)
+        size, name = described(key)
+        assert f"`{key}` {int(size) / 2**30:.2f}" in manual
         assert machine_of(name) == key
 
 
