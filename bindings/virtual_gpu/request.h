@@ -7,6 +7,8 @@ namespace opmem::virtual_gpu {
 /// those that Python reads. The stand-in reads these:
 ///   capacity     The card's bytes, in place of its own.
 ///   margin       Bytes of each card that are taken outside the program's allocators.
+///   first_communicator, further_communicator  What NCCL's communicators add to that margin.
+///   ranks        With more than 1, the first communicator is charged from the start.
 ///   extra_bytes  Bytes past the capacity that may be allocated, and that queries leave out.
 ///   late_events  With 1, events stay unfinished until a synchronisation.
 inline constexpr const char* kRequestVariable = "OPMEM_VIRTUAL_GPU_REQUEST";

@@ -185,7 +185,7 @@ void add_fit(CLI::App& app, Action& action, const std::vector<std::string>& prog
   add_optional(*command, "--memory", arguments->memory, "Override the GPU's capacity")
       ->type_name("SIZE");
   add_optional(*command, "--margin", arguments->margin,
-               "Memory taken by the CUDA context and libraries (default: 1GiB)")
+               "Memory for the CUDA context and NCCL (default: by card and ranks)")
       ->type_name("SIZE");
   add_optional(*command, "--ranks", arguments->ranks,
                "Simulate rank 0 of this many (default: from torchrun's arguments)")

@@ -1,5 +1,7 @@
 #include "fit.h"
 
+#include <algorithm>
+
 #include "search.h"
 
 namespace opmem::fit {
@@ -28,15 +30,34 @@ std::optional<Trial> run_unlimited(TrialRequest request, const Trial& failed,
   request.least_steps = failed.result.steps + kStepsPastFailure;
   if (failed.result.has_optimizer) request.seconds = std::min(request.seconds, kNeedSeconds);
   Trial trial = announced_trial(request, {Variant::kUnlimited, {}}, listener);
-  const bool missed_failure = !trial.is_complete() && trial.reserved <= request.room();
+  const bool missed_failure =
+      !trial.is_complete() && trial.reserved <= request.room_of(trial.result);
   return trial.has_figures() && !missed_failure ? std::optional(trial) : std::nullopt;
+}
+
+// Reserved bytes alone cannot say no, since torch gives its cache back when the card is full.
+bool fits_with(const Margin& margin, const Answer& answer, const Listener& listener) {
+  TrialRequest request = answer.request;
+  request.margin = margin;
+  const auto fills_card = [&](const TraceFile& trace) {
+    const auto growth =
+        trace.growth ? find_growth(trace.report, trace.result, request.room()) : std::nullopt;
+    return growth && growth->fills_card();
+  };
+  if (std::any_of(answer.trial.traces.begin(), answer.trial.traces.end(), fills_card)) return false;
+  if (answer.trial.reserved <= request.room()) return true;
+  return announced_trial(request, {Variant::kHighMargin, {}}, listener).verdict == Verdict::kFits;
 }
 
 // If it does not fit, finds how much it needs, and whether the allocator is to blame.
 Answer examined(Answer answer, const Listener& listener) {
-  const TrialRequest& request = answer.request;
+  TrialRequest& request = answer.request;
+  request.communicators = answer.trial.result.communicators;
+  if (answer.trial.verdict == Verdict::kFits && request.high_margin)
+    answer.fits_high_margin = fits_with(*request.high_margin, answer, listener);
   if (answer.trial.has_run_out()) {
     answer.unlimited = run_unlimited(request, answer.trial, listener);
+    request.communicators = answer.shown().result.communicators;
     if (answer.shown().allocated <= request.room() && !is_expandable_set())
       answer.expandable = announced_trial(request, {Variant::kExpandable, {}}, listener);
   }

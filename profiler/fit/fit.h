@@ -23,6 +23,8 @@ struct Answer {
   std::optional<Trial> unlimited = {};
   /// If only its reserved memory does not fit.
   std::optional<Trial> expandable = {};
+  /// If it fits with the usual margin: whether it does with the high one too.
+  std::optional<bool> fits_high_margin = {};
   Outlook outlook = {};
 
   struct Search {

@@ -10,12 +10,16 @@ OtherCards cards_for(const TrialRequest& request, const Trial& unlimited) {
   std::stable_sort(cards.begin(), cards.end(), [](auto& a, auto& b) { return a.bytes < b.bytes; });
   OtherCards found;
   for (const virtual_gpu::Card& card : cards) {
-    const std::int64_t room = static_cast<std::int64_t>(card.bytes) - request.margin;
+    const auto room_with = [&](const Margin& own) {
+      const Margin& margin = request.high_margin ? own : request.margin;
+      return static_cast<std::int64_t>(card.bytes) - margin.bytes(request.communicators);
+    };
+    const std::int64_t room = room_with(usual_margin(card));
     if (room <= request.room() || room < unlimited.allocated) continue;
     // Before Ampere there is no flash attention, so a run on a later card says little of it.
     const bool lacks_kernels =
         card.architecture.major < 8 && request.machine.card->architecture.major >= 8;
-    const bool is_roomy = room >= unlimited.reserved && !lacks_kernels;
+    const bool is_roomy = room_with(high_margin(card)) >= unlimited.reserved && !lacks_kernels;
     (is_roomy ? found.would_fit : found.might_fit).emplace_back(card.key);
   }
   return found;
@@ -37,8 +41,6 @@ Outlook outlook_of(const TrialRequest& request, Verdict verdict, const Trial& sh
   outlook.growth = shown.traces.front().growth;
   if (verdict == Verdict::kFits) {
     if (!outlook.growth) outlook.spread = find_spread(shown.report(), shown.result);
-    if (request.capacity - shown.reserved < kLargestMargin)
-      outlook.thin_margin = request.capacity - shown.reserved;
   } else if (verdict == Verdict::kTooLarge && !shown.filling) {
     if (!outlook.growth && !shown.is_lower_bound()) outlook.other_cards = cards_for(request, shown);
     outlook.budget = budget_for(shown, request.room());

@@ -15,14 +15,9 @@ struct Outlook {
   std::optional<Trend> growth;
   std::optional<PeakSpread> spread;
   std::optional<OtherCards> other_cards;
-  /// What is left for the margin, if real cards have been seen to take more.
-  std::optional<std::int64_t> thin_margin;
   /// The allocated peak that fixes must reach, if it does not fit.
   std::optional<std::int64_t> budget;
 };
-
-/// The most that was seen outside torch's allocator: docs/fit.md has the sources.
-inline constexpr std::int64_t kLargestMargin = std::int64_t{3564} << 20;
 
 /// `shown` is the trial that gave the verdict, or the one with no limit that followed it.
 Outlook outlook_of(const TrialRequest& request, Verdict verdict, const Trial& shown);

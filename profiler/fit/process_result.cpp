@@ -52,6 +52,8 @@ void update(ProcessResult& result, const nlohmann::json& message) {
   field("stop", result.stop);
   field("stopped_at", result.stopped_at);
   field("ranks", result.ranks);
+  field("communicators", result.communicators);
+  field("torch_version", result.torch_version);
   field("not_modelled", result.not_modelled);
   field("steps", result.steps);
   field("batches", result.batches);

@@ -56,6 +56,8 @@ struct ProcessResult {
   /// kRefused, a sentence.
   std::string stopped_at;
   std::int64_t ranks = 0;
+  std::int64_t communicators = 0;  ///< The most that NCCL had on one card.
+  std::string torch_version;
   std::string not_modelled;  ///< Where a real card would hold more than the virtual one.
 
   std::int64_t steps = 0;

@@ -60,7 +60,9 @@ void set_trial_profile(const std::filesystem::path& folder,
 void set_request(const TrialRequest& request, const std::filesystem::path& results) {
   const nlohmann::json fields = {
       {"capacity", request.capacity},
-      {"margin", request.margin},
+      {"margin", request.margin.context},
+      {"first_communicator", request.margin.first_communicator},
+      {"further_communicator", request.margin.further_communicator},
       {"extra_bytes", request.variant == Variant::kUnlimited ? kExtraBytes : 0},
       {"ranks", request.ranks},
       {"results", results.native()},

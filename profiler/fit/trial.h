@@ -7,6 +7,7 @@
 
 #include "growth.h"
 #include "launch.h"
+#include "margin.h"
 #include "process_result.h"
 #include "sandbox/sandbox.h"
 
@@ -16,13 +17,16 @@ enum class Variant {
   kAsGiven,
   kUnlimited,   ///< The card reports its real capacity, but no allocation fails.
   kExpandable,  ///< With PyTorch's expandable_segments.
+  kHighMargin,
 };
 
 struct TrialRequest {
   Command command;
   virtual_gpu::Machine machine;
   std::int64_t capacity = 0;
-  std::int64_t margin = 0;
+  Margin margin = {};
+  std::optional<Margin> high_margin = {};  ///< Empty if the user gave the margin.
+  std::int64_t communicators = 0;          ///< As many as trials have shown.
   std::int64_t ranks = 0;        ///< 0 leaves it to the command's launcher, if it has one.
   std::int64_t steps = 0;        ///< Stop after exactly this many. With 0, run the whole job.
   double seconds = 0;            ///< How long a process may go on with steps that repeat.
@@ -32,7 +36,10 @@ struct TrialRequest {
   std::optional<sandbox::Options> sandbox = {};  ///< With none, nothing is protected.
 
   /// What PyTorch's allocator may take.
-  std::int64_t room() const { return capacity - margin; }
+  std::int64_t room() const { return capacity - margin.bytes(communicators); }
+  std::int64_t room_of(const ProcessResult& process) const {
+    return capacity - margin.bytes(process.communicators);
+  }
 };
 
 enum class Verdict { kFits, kTooLarge, kInconclusive };

@@ -104,7 +104,7 @@ std::optional<Cause> cause_in_sharing(const Trial& trial, const TrialRequest& re
       const std::int64_t bytes = reserved_on(other, trial.device);
       const bool has_ended = seconds > other.process().seconds && !was_killed_by_us(trial, other);
       if (bytes == 0 || seconds < 0 || has_ended) continue;
-      shared.bytes += bytes + request.margin;
+      shared.bytes += bytes + request.margin.context;
       ++shared.number;
     }
     if (shared.number > 1 && shared.bytes > request.capacity) return shared;
@@ -180,7 +180,7 @@ void judge(Trial& trial, const TrialRequest& request, const Ending& ending) {
     return;
   }
   for (TraceFile& trace : trial.traces)
-    trace.growth = find_growth(trace.report, trace.result, request.room());
+    trace.growth = find_growth(trace.report, trace.result, request.room_of(trace.result));
   const auto fills_card = [&](const TraceFile& trace) {
     return request.variant != Variant::kUnlimited && trace.growth && trace.growth->fills_card();
   };

@@ -1,5 +1,7 @@
 """`opmem fit` on PyTorch programs. test_fit_command.py has what needs no framework."""
 
+import importlib.metadata
+
 import opmem
 from fitting import fit
 from support import M
@@ -38,7 +40,10 @@ def test_it_stops_after_whole_cycles_of_every_optimizer_and_runs_no_handler(tmp_
     assert {name: value for name, value in answer.items() if value not in (None, [], 0)} == {
         "fits": True,
         "capacity": 85_100_068_864,
-        "margin": 1 << 30,
+        "margin": 512 * M,
+        "high_margin": 2304 * M,
+        "fits_high_margin": True,
+        "torch_version": answer["torch_version"],
         **peaks,
         "cards": [{"device": "cuda:0", **peaks}],
         "ranks": 1,
@@ -49,6 +54,8 @@ def test_it_stops_after_whole_cycles_of_every_optimizer_and_runs_no_handler(tmp_
     assert answer["complete"] is False
     assert f"batch 12 {totals.peak}\n" in text
     assert "batch 13" not in text
+    assert answer["torch_version"].startswith(importlib.metadata.version("torch"))
+    assert f"torch {answer['torch_version']}" in text
     guessed = {"line": f"{tmp_path}/train.py:18", "what": "reads a value that was not computed"}
     assert guessed in answer["guesses"]
     assert "uses cudnn.benchmark" in text
@@ -160,6 +167,7 @@ def test_torchrun_plays_the_first_rank_of_each_kind_of_parallelism(tmp_path):
     answer, text = fit(tmp_path, source, "--steps", 2, launcher=torchrun, status=0)
     assert text.count("shares 1 16 16 4 cards 4 4\n") == 1
     assert "as rank 0 of 16" in text
+    assert answer["margin"] == (512 + 1024 + 2 * 512) * M  # The world, and two groups of the mesh.
     assert answer["steps"] == 2
 
 

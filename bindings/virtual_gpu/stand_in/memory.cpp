@@ -8,6 +8,7 @@
 #include <map>
 
 #include "exported.h"
+#include "margin.h"
 #include "unreported.h"
 
 namespace opmem::virtual_gpu {
@@ -58,7 +59,7 @@ char* take_addresses(Memory& memory, std::size_t bytes) {
 }
 
 std::size_t left_on(const Memory& memory, int position, std::size_t limit = capacity()) {
-  const std::size_t taken = memory.used[position] + setting("margin");
+  const std::size_t taken = memory.used[position] + margin_on(position);
   return limit - std::min(taken, limit);
 }
 

@@ -2,10 +2,12 @@
 // gives this rank's own values. Only short messages move data.
 #include <cstring>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "exported.h"
 #include "machine.h"
+#include "margin.h"
 
 namespace opmem::virtual_gpu {
 namespace {
@@ -13,6 +15,7 @@ namespace {
 struct Communicator {
   int ranks;
   int rank;
+  std::optional<int> charged_device;  // A rank that is alone needs no buffers.
 };
 
 // A gather of uneven tensors is a group of broadcasts, one from each rank. This rank's may be last.
@@ -39,6 +42,11 @@ Status deliver(char* to, const char* from, std::size_t bytes) {
   return kSuccess;
 }
 
+Status make_communicator(Communicator** out, const Communicator& made) {
+  if (made.charged_device) add_communicator(*made.charged_device);
+  return give(out, new Communicator(made));
+}
+
 }  // namespace
 
 // NOLINTBEGIN(readability-identifier-naming)
@@ -46,7 +54,8 @@ OPMEM_BEGIN_EXPORTS
 
 Status ncclGetUniqueId(UniqueId* id) { return give(id, {{1}}); }
 Status ncclCommInitRank(Communicator** out, int ranks, UniqueId /*id*/, int rank) {
-  return give(out, new Communicator{ranks, rank});
+  return make_communicator(out,
+                           {ranks, rank, ranks > 1 ? std::optional(use_device()) : std::nullopt});
 }
 Status ncclCommInitRankConfig(Communicator** out, int ranks, UniqueId id, int rank) {
   return ncclCommInitRank(out, ranks, id, rank);
@@ -54,14 +63,22 @@ Status ncclCommInitRankConfig(Communicator** out, int ranks, UniqueId id, int ra
 Status ncclCommInitRankScalable(Communicator** out, int ranks, int rank) {
   return ncclCommInitRank(out, ranks, {}, rank);
 }
-Status ncclCommInitAll(Communicator** out, int ranks) {
-  for (int rank = 0; rank < ranks; ++rank) ncclCommInitRank(out + rank, ranks, {}, rank);
+Status ncclCommInitAll(Communicator** out, int ranks, const int* devices) {
+  for (int rank = 0; rank < ranks; ++rank)
+    make_communicator(out + rank, {ranks, rank, devices != nullptr ? devices[rank] : rank});
   return kSuccess;
 }
 // Only the other ranks know how many join. Size 1 keeps every gather inside its buffer.
-Status ncclCommSplit(Communicator* /*parent*/, int colour, int /*key*/, Communicator** out) {
-  return colour < 0 ? give(out, nullptr) : ncclCommInitRank(out, 1, {}, 0);
+Status ncclCommSplit(Communicator* parent, int colour, int /*key*/, Communicator** out) {
+  return colour < 0 ? give(out, nullptr) : make_communicator(out, {1, 0, parent->charged_device});
 }
+// The object stays, as torch may abort a communicator that it has destroyed.
+Status ncclCommDestroy(Communicator* group) {
+  if (group == nullptr) return kSuccess;
+  if (const auto device = std::exchange(group->charged_device, {})) remove_communicator(*device);
+  return kSuccess;
+}
+Status ncclCommAbort(Communicator* group) { return ncclCommDestroy(group); }
 Status ncclCommCount(const Communicator* group, int* ranks) { return give(ranks, group->ranks); }
 Status ncclCommUserRank(const Communicator* group, int* rank) { return give(rank, group->rank); }
 Status ncclCommGetAsyncError(const Communicator* /*group*/, int* error) { return give(error, 0); }

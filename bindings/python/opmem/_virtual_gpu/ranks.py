@@ -28,6 +28,8 @@ def set_environment() -> None:
     os.environ.update(TORCHELASTIC_RUN_ID="none", TORCHELASTIC_RESTART_COUNT="0")
     os.environ.setdefault("MASTER_ADDR", "127.0.0.1")
     os.environ.setdefault("MASTER_PORT", "29500")
+    if count() > 1:
+        results.send(communicators=1)  # As the stand-in charges.
 
 
 def meet_nobody(torch: Any) -> None:

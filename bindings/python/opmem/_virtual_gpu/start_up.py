@@ -8,7 +8,7 @@ from typing import Any
 from opmem import _core, _sandbox
 from opmem._cache import cache_folder
 from opmem._import_watch import ImportWatch
-from opmem._virtual_gpu import connections, ending, guesses, libraries, ranks
+from opmem._virtual_gpu import connections, ending, guesses, libraries, ranks, results
 from opmem._virtual_gpu.request import amend, is_trial, request
 
 _VALUES = Path(__file__).parent.parent / "share" / "opmem" / "virtual_gpu"
@@ -47,6 +47,7 @@ def _use_own_kernel_caches() -> None:
 def _prepare_torch(name: str) -> None:
     torch = sys.modules[name]
     _require_cuda_build(torch)
+    results.send(torch_version=str(torch.__version__))
     from opmem._torch import library
     from opmem._virtual_gpu import weights
 

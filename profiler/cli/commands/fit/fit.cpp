@@ -25,8 +25,6 @@ using fit::Command;
 using fit::Variant;
 using fit::Verdict;
 
-// The median of what four published out-of-memory messages show outside torch's allocator.
-constexpr const char* kDefaultMargin = "1GiB";
 constexpr std::int64_t kMaxCapacity = std::int64_t{4} << 40;
 constexpr std::int64_t kMaxRanks = 1 << 17;
 constexpr std::int64_t kMaxSteps = 1'000'000'000;
@@ -52,15 +50,21 @@ fit::TrialRequest request_of(const FitArguments& arguments, const Command& progr
   request.capacity = arguments.memory ? detail::parse_size(*arguments.memory, "--memory")
                                       : static_cast<std::int64_t>(request.machine.card->bytes);
   if (request.capacity > kMaxCapacity) throw std::invalid_argument("--memory is at most 4 TiB");
-  request.margin = detail::parse_size(arguments.margin.value_or(kDefaultMargin), "--margin");
-  if (request.room() <= 0) {
-    throw std::invalid_argument(
-        fmt::format("a margin of {} leaves nothing of the card's {}: give a smaller --margin",
-                    format_bytes(request.margin), format_bytes(request.capacity)));
-  }
   if (arguments.steps) request.steps = whole_number(*arguments.steps, "--steps", 1, kMaxSteps);
   request.seconds = arguments.seconds.value_or(kSeconds);
   if (arguments.ranks) request.ranks = whole_number(*arguments.ranks, "--ranks", 1, kMaxRanks);
+  request.communicators = request.ranks > 1 ? 1 : 0;
+  if (arguments.margin) {
+    request.margin = {.context = detail::parse_size(*arguments.margin, "--margin")};
+  } else {
+    request.margin = fit::usual_margin(*request.machine.card);
+    request.high_margin = fit::high_margin(*request.machine.card);
+  }
+  if (request.room() <= 0) {
+    throw std::invalid_argument(fmt::format(
+        "a margin of {} leaves nothing of the card's {}: give a smaller --margin",
+        format_bytes(request.capacity - request.room()), format_bytes(request.capacity)));
+  }
   if (request.ranks != 0 && arguments.gpu.find(':') == std::string::npos) {
     int& cards = request.machine.count;  // Of equal nodes, as large as can be.
     for (cards = kCardsInNode; request.ranks % cards != 0;) --cards;
@@ -95,8 +99,8 @@ void show_cursor() {
 
 class ProgressPrinter {
  public:
-  ProgressPrinter(std::string searched_name, std::int64_t room)
-      : name_(std::move(searched_name)), room_(room) {}
+  ProgressPrinter(std::string searched_name, const fit::TrialRequest& request)
+      : name_(std::move(searched_name)), request_(request) {}
 
   void operator()(const fit::Progress& progress) {
     if (progress.running != nullptr) return running(*progress.running);
@@ -110,7 +114,7 @@ class ProgressPrinter {
       fmt::print(stderr, "\nopmem: {}={} does not fit\n", name_, *progress.value);
     } else if (progress.value && trial.has_figures()) {
       fmt::print(stderr, "\nopmem: {}={} reserves {} of {}\n", name_, *progress.value,
-                 format_bytes(trial.reserved), format_bytes(room_));
+                 format_bytes(trial.reserved), format_bytes(request_.room_of(trial.result)));
     }
   }
 
@@ -137,11 +141,13 @@ class ProgressPrinter {
                  "\nopmem: it ran out of memory. Running it with no limit, to see its needs\n");
     } else if (progress.variant == Variant::kExpandable) {
       fmt::print(stderr, "\nopmem: its tensors may fit. Running it with expandable_segments\n");
+    } else if (progress.variant == Variant::kHighMargin) {
+      fmt::print(stderr, "\nopmem: it fits with the usual margin. Running it with the high one\n");
     }
   }
 
   std::string name_;
-  std::int64_t room_;
+  const fit::TrialRequest& request_;
   int runs_ = 0;
   std::int64_t batches_ = 0;
   std::chrono::steady_clock::time_point last_line_ = std::chrono::steady_clock::now();
@@ -190,7 +196,7 @@ int fit_command(const FitArguments& arguments, const Command& program) {
   if (arguments.largest) range = range_of(*arguments.largest, program);
   request.sandbox = sandbox_options(arguments.sandbox);
   if (arguments.folder) make_folder(*arguments.folder);
-  const ProgressPrinter printer(range ? range->name : "", request.room());
+  const ProgressPrinter printer(range ? range->name : "", request);
   try {
     return print_answer(
         range ? fit::find_largest(request, *range, printer) : fit::check(request, printer),

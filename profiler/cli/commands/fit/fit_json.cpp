@@ -97,7 +97,6 @@ Json outlook_json(const fit::Outlook& outlook) {
   return {{"growth", or_null(outlook.growth, trend_json)},
           {"step_peaks", or_null(outlook.spread, spread)},
           {"other_cards", or_null(outlook.other_cards, cards)},
-          {"thin_margin", or_null(outlook.thin_margin)},
           {"budget", or_null(outlook.budget)}};
 }
 
@@ -119,11 +118,17 @@ std::string answer_json(const fit::Answer& answer) {
   const auto expandable = [](const fit::Trial& trial) {
     return Json{{"fits", fits_json(trial)}, {"reserved", trial.reserved}};
   };
+  const auto margin = [&](const fit::Margin& each) {
+    return each.bytes(answer.request.communicators);
+  };
   Json object = {
       {"fits", fits_json(answer.trial)},
       {"cause", or_null(answer.trial.cause, cause_text)},
       {"capacity", answer.request.capacity},
-      {"margin", answer.request.margin},
+      {"margin", margin(answer.request.margin)},
+      {"high_margin", or_null(answer.request.high_margin, margin)},
+      {"fits_high_margin", or_null(answer.fits_high_margin)},
+      {"torch_version", or_null(shown.result.torch_version)},
       {"allocated", shown.allocated},
       {"reserved", shown.reserved},
       {"cards", list_of(shown.cards, card)},

@@ -33,8 +33,10 @@ std::string headline(const Answer& answer) {
   }
   const std::string who = answer.search ? subject : "It";
   if (trial.verdict == Verdict::kFits) {
-    return fmt::format("{} fits on {}{}: it reserves {} of {}.\n", who, card_words(answer),
-                       reach_words(trial), format_bytes(trial.reserved), format_bytes(room));
+    return fmt::format("{} fits on {}{}{}: it reserves {} of {}.\n", who, card_words(answer),
+                       reach_words(trial),
+                       answer.fits_high_margin == false ? ", but only with the usual margin" : "",
+                       format_bytes(trial.reserved), format_bytes(room));
   }
   if (trial.filling) {
     return fmt::format("{} does not fit on {}: it keeps growing, and fills the card by step {}.\n",
@@ -140,23 +142,36 @@ std::string growth_fact(const fit::Trend& trend) {
   return fact(trend.is_of_peaks ? "rising" : "growing", text);
 }
 
+std::string card_facts(const Answer& answer) {
+  const fit::TrialRequest& request = answer.request;
+  const std::int64_t count = request.high_margin ? request.communicators : 0;
+  std::string card =
+      fmt::format("{}, less a margin of {} for the CUDA context and {}",
+                  format_bytes(request.capacity), format_bytes(request.margin.bytes(count)),
+                  count == 0   ? "libraries"
+                  : count == 1 ? "NCCL"
+                               : fmt::format("{} NCCL communicators", count));
+  std::string high;
+  if (request.high_margin) {
+    high = fmt::format("that is the usual figure. The high one is {}",
+                       format_bytes(request.high_margin->bytes(count)));
+  }
+  if (answer.fits_high_margin)
+    high += *answer.fits_high_margin ? ", and it fits with that too"
+                                     : ", and it does not fit with that";
+  const std::string& version = answer.shown().result.torch_version;
+  return fact("holds for", version.empty() ? "" : "torch " + printable(version)) +
+         fact("card", card) + fact("margin", high);
+}
+
 std::string facts(const Answer& answer) {
   const fit::Outlook& outlook = answer.outlook;
   const Trial& shown = answer.shown();
-  std::string text =
-      fact("card",
-           fmt::format("{}, less a margin of {} for the CUDA context and libraries",
-                       format_bytes(answer.request.capacity), format_bytes(answer.request.margin)));
+  std::string text = card_facts(answer);
   const char* const bound = shown.verdict == Verdict::kFits ? "" : "at least ";
   text += fact("peak", fmt::format("{}{} allocated, {} reserved{}", bound,
                                    format_bytes(shown.allocated), format_bytes(shown.reserved),
                                    answer.unlimited ? ", when run with no limit" : ""));
-  if (outlook.thin_margin) {
-    text +=
-        fact("close",
-             fmt::format("it leaves {} for the margin, and real cards have taken up to {}",
-                         format_bytes(*outlook.thin_margin), format_bytes(fit::kLargestMargin)));
-  }
   text += failure_facts(answer.trial);
   if (answer.expandable) text += fact("allocator", expandable_words(*answer.expandable));
   if (outlook.growth) text += growth_fact(*outlook.growth);

@@ -5,7 +5,14 @@ import sys
 
 from opmem._import_watch import ImportWatch
 from opmem._virtual_gpu import ending, libraries
-from opmem._virtual_gpu.trial import failures, launchers, loaders, unreached, watchdog
+from opmem._virtual_gpu.trial import (
+    communicators,
+    failures,
+    launchers,
+    loaders,
+    unreached,
+    watchdog,
+)
 from opmem._virtual_gpu.trial.job import Job
 
 
@@ -14,6 +21,7 @@ def start() -> None:
     ending.watch()
     ending.before_exit(functools.partial(unreached.report, job))
     launchers.watch()
+    communicators.watch()
     for join_trial in libraries.each("join_trial"):
         join_trial(job)
     ImportWatch(["torch"], functools.partial(_join_torch, job))
