@@ -65,13 +65,26 @@ std::size_t device_total() {
   return ask != nullptr && ask(&free, &total) == 0 ? total : 0;
 }
 
+// What torch.cuda.set_per_process_memory_fraction allows. Early releases do not say.
+template <class Allocator>
+double allowed_fraction(Allocator& allocator, c10::DeviceIndex device) {
+  if constexpr (requires { allocator.getMemoryFraction(device); }) {
+    return allocator.getMemoryFraction(device);
+  } else {
+    return 1;
+  }
+}
+
 void explain_failure(c10_mem::Device device, PoolId pool, std::size_t size, std::size_t free) {
   const std::size_t total = device_total();
+  const double fraction =
+      allowed_fraction(*cuda_allocator::get(), static_cast<c10::DeviceIndex>(device.index()));
+  const auto forbidden = static_cast<std::size_t>(std::max(1 - fraction, 0.0) * total);
   WatchedDevice& state = watched(device.index());
   std::unique_lock lock(state.mutex);
   const auto elsewhere = static_cast<std::size_t>(state.pools.free_outside(pool));
   const auto cached = static_cast<std::size_t>(state.pools.reserved - state.pools.in_use);
-  adapter::report_scarcity(device, {free, total, elsewhere});
+  adapter::report_scarcity(device, {free, total, elsewhere, forbidden});
   lock.unlock();
   if (kNamesPools || size <= free || size > free + cached) return;
   adapter::warn("cuda_pools_unknown",

@@ -50,7 +50,8 @@ void adapter::report_scarcity(c10_mem::Device device, const Scarcity& scarcity) 
   for_each_memory_log([&](record::Log& log) {
     if (!log.is_profiled()) return;
     log.write<trace::Kind::kScarcity>(log.extent(scarcity.device_free, device),
-                                      scarcity.device_total, scarcity.in_other_pools);
+                                      scarcity.device_total, scarcity.in_other_pools,
+                                      scarcity.forbidden);
   });
 }
 

@@ -52,7 +52,7 @@ enum class Kind : std::uint8_t {
   kSegment = 150,       // address, Extent, stream, two of the pool's id: more than a kPool can say
   kOrder = 192,         // nothing: what follows in this stream comes after all earlier tickets
   kPoolParts = 193,     // Extent (waiting for a stream), bytes free in private pools
-  kScarcity = 194,      // Extent (the device's free bytes), its total, bytes free in other pools
+  kScarcity = 194,      // The members of adapter::Scarcity, with an Extent for the first
   kWorksFor = 195,      // context: the thread's blocks are named after it, until its kRelease
   kWalk = 200,          // an adapter::WalkOccasion: a walk of the interpreter's objects begins
   kPath = 201,    // text | example text << 32, nodes, cases, traits: the walk's next path, from 0

@@ -3,11 +3,15 @@
 import contextlib
 import ctypes
 import pickle
+import sys
 
 import opmem
 import pytest
 import torch
-from support import M, here, kinds_of
+from support import REPOSITORY, M, here, kinds_of
+
+sys.path.append(str(REPOSITORY / "benchmarks"))
+import fragmentation
 
 pytestmark = pytest.mark.gpu
 NAMES_POOLS = torch.__version__ >= "2.8"
@@ -180,6 +184,48 @@ def test_a_first_forward_pass_that_fails_may_need_any_amount():
             block(fifth * 3 // 2)
     assert "live memory" in cause_of_failure(prof)
     del kept
+
+
+def pin_a_segment(megabytes):
+    """Leaves a segment that is free but for 20 MiB."""
+    block(megabytes)
+    return block(20)
+
+
+@pytest.mark.parametrize(("fraction", "is_cause"), [(1.0, True), (0.6, False)])
+def test_gaps_count_with_the_cards_free_memory_that_is_allowed(fraction, is_cause):
+    tenth = free_megabytes() // 10
+    torch.cuda.set_per_process_memory_fraction(fraction)
+    try:
+        with opmem.profile() as prof:
+            _pin = pin_a_segment(5 * tenth)
+            with pytest.raises(torch.OutOfMemoryError):
+                block(7 * tenth)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert prof.out_of_memory()[0].fragmentation == is_cause
+
+
+@pytest.mark.parametrize(("percent", "is_cause"), [(30, True), (36, False)])
+def test_a_longer_batch_is_judged_by_its_peak_and_not_by_the_failed_request(percent, is_cause):
+    unit = free_megabytes() // 100
+    block(26 * unit), block(26 * unit)
+    pins = [block(size * unit) for size in (1, 25, 1)]
+    del pins[1]
+    with opmem.profile() as prof, contextlib.suppress(torch.OutOfMemoryError):
+        for size in (1, 1, percent):
+            batch = [block(size * unit) for _ in range(3)]
+            del batch
+            opmem.step()
+    (failure,) = prof.out_of_memory()
+    assert failure.held + failure.requested < 80 * unit * M
+    assert failure.fragmentation == is_cause
+
+
+def test_expandable_segments_mend_every_batch_that_is_called_fragmented():
+    counts = fragmentation.study(range(16))
+    assert counts[True, False] == 0
+    assert counts[True, True] >= 2
 
 
 def test_a_profile_that_allocates_nothing_exports_the_pools_segments(tmp_path):

@@ -36,6 +36,7 @@ struct Scarcity {
   std::size_t device_free = 0;
   std::size_t device_total = 0;    ///< 0 if unknown.
   std::size_t in_other_pools = 0;  ///< Free in pools that this request may not draw on.
+  std::size_t forbidden = 0;       ///< The part of the total that a limit keeps from the pools.
 };
 OPMEM_API void report_scarcity(c10_mem::Device device, const Scarcity& scarcity) noexcept;
 

@@ -1,6 +1,6 @@
 #include "findings/out_of_memory/causes.h"
 
-#include "findings/growth/growing_sites.h"
+#include "findings/out_of_memory/batch_need.h"
 #include "findings/retainers/retainers.h"
 
 namespace opmem::report {
@@ -9,34 +9,11 @@ namespace {
 // A pool asks the device for a segment, which may be this much larger than the request.
 constexpr std::int64_t kSegmentSlack = std::int64_t{40} << 20;
 
-c10_mem::Device device_of(const State& state, const replay::analyses::Failure& failure) {
-  return state.dictionary().device(state.process.origins[failure.moment.origin].device);
-}
-
-// A healthy pool leaves up to a tenth unused.
-bool wastes_much(std::int64_t usable, const Reconciliation& lines) {
-  return usable >= lines.reserved / 10;
-}
-
-// A request that would fit in the free pieces together shows only that the job would have got one
-// allocation further. This says whether all of its tensors would fit.
-bool would_fit_unfragmented(const State& state, const replay::analyses::Failure& failure,
-                            const Reconciliation& lines, std::int64_t usable) {
-  const replay::Moment& moment = failure.moment;
-  const replay::Origin& origin = state.process.origins[moment.origin];
-  const c10_mem::Device device = device_of(state, failure);
-  const bool has_large_gaps = wastes_much(usable, lines);
-  const bool has_held_as_much =
-      DeviceState(state, device).peak_bytes() >= lines.allocated + failure.requested;
-  const bool is_training = state.process.has_passes && moment.ticket >= state.process.setup_end &&
-                           moment.pass != adapter::Pass::kInference;
-  // The second step is the first with the optimizer's state, so only it shows what the job needs.
-  if (moment.step >= 2)
-    return has_large_gaps || (has_held_as_much && growing_sites(state, device).empty());
-  if (!is_training) return has_large_gaps;
-  // It may be a loop of forward passes, with no step to come.
-  const bool is_forward = state.tree().nodes[origin.node].phase == replay::Phase::kForward;
-  return has_large_gaps && has_held_as_much && is_forward && moment.step == 0;
+// What the pools could still take from the device.
+std::int64_t allowed_free(const replay::Scarcity& known, const Reconciliation& lines) {
+  if (known.forbidden == 0) return known.device_free;
+  const std::int64_t allowed = known.device_total - known.forbidden - lines.reserved;
+  return std::max<std::int64_t>(std::min(allowed, known.device_free), 0);
 }
 
 std::optional<Unwanted> unwanted_at(const State& state, const replay::analyses::Failure& failure,
@@ -77,18 +54,26 @@ Cause cause_of(const State& state, const replay::analyses::Failure& failure,
   using enum Cause::Kind;
   const std::optional<Unwanted> unwanted = unwanted_at(state, failure, lines);
   const auto cause = [&](Cause::Kind kind, std::int64_t bytes) {
-    return Cause{kind, bytes,  wastes_much(usable, lines), unwanted, known.device_total,
-                 free, outside};
+    return Cause{kind, bytes, unwanted, known.device_total, free, outside};
   };
   if (unwanted && would_make_room(unwanted->bytes)) return cause(kUnwanted, unwanted->bytes);
   if (free >= requested + kSegmentSlack) return cause(kLimit, free);
   if (outside > lines.reserved && would_make_room(outside)) return cause(kOutsideTorch, outside);
   if (would_make_room(known.in_other_pools)) return cause(kOtherPools, known.in_other_pools);
   if (would_make_room(lines.waiting)) return cause(kWaitingForStream, lines.waiting);
-  if (usable < requested) return cause(kLiveMemory, lines.cached);
-  return cause(
-      would_fit_unfragmented(state, failure, lines, usable) ? kFragmentation : kSmallPieces,
-      usable);
+
+  constexpr std::int64_t kHealthyShare = 10;  // A healthy pool leaves up to a tenth unused.
+  const std::int64_t in_use = failure.moment.ledger.pools_in_use;
+  const std::int64_t room = in_use + usable + allowed_free(known, lines);
+  if (in_use + requested > room || usable < std::min(requested, page_rounding(failure, room)))
+    return cause(kLiveMemory, lines.cached);
+  Cause gaps = cause(kSmallPieces, usable);
+  gaps.room = room;
+  gaps.need = batch_need(state, failure, usable >= lines.reserved / kHealthyShare);
+  if (!gaps.need) return gaps;
+  *gaps.need += page_rounding(failure, *gaps.need);
+  if (*gaps.need <= room) gaps.kind = kFragmentation;
+  return gaps;
 }
 
 }  // namespace opmem::report

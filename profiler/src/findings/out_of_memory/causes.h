@@ -23,16 +23,19 @@ struct Cause {
     kOtherPools,        // free in other pools,
     kWaitingForStream,  // freed but still in a stream's use,
     kFragmentation,     // free in the request's pool,
-    kSmallPieces,       // free there too, with no evidence that the whole job would fit,
+    kSmallPieces,       // free there too, with no evidence that the whole batch would fit,
     kLiveMemory,        // or cached.
   };
   Kind kind = Kind::kLiveMemory;
   std::int64_t bytes = 0;
-  bool has_large_gaps = false;
   std::optional<Unwanted> unwanted = {};  // It may be there with any kind.
   std::int64_t device_total = 0;          // 0 if this and the next two are unknown.
   std::int64_t device_free = 0;
   std::int64_t outside_torch = 0;
+  /// For kFragmentation and kSmallPieces: what the pool could hand out if it had no gaps, and the
+  /// most that the batch would need of that, if the trace shows it.
+  std::int64_t room = 0;
+  std::optional<std::int64_t> need = {};
 };
 
 /// `lines` are those of the device just then.

@@ -25,6 +25,7 @@ std::string cause_lines(const FailedAllocation& failure) {
   const std::int64_t held =
       failure.held.reconciliation.allocated + failure.held.reconciliation.unseen;
   const std::string size = format_bytes(cause.bytes);
+  const std::string need = format_bytes(cause.need.value_or(0)) + " of " + format_bytes(cause.room);
   const auto line = [](const std::string& text) { return labelled("cause", text); };
   using enum Cause::Kind;
   switch (cause.kind) {
@@ -48,16 +49,19 @@ std::string cause_lines(const FailedAllocation& failure) {
           fmt::format("waiting for a stream: {} is freed, but a stream may still use it", size));
     case kFragmentation:
       return line(fmt::format(
-          "fragmentation: the pool has {} free, but no usable piece is large enough", size));
+                 "fragmentation: the pool has {} free, but no usable piece is large enough",
+                 size)) +
+             labelled("", fmt::format("without the gaps, {} would do; a larger batch may need more",
+                                      need));
     case kSmallPieces:
-      return line(fmt::format(
-                 "live memory{}: {} is held, and the pool's free {} is in smaller pieces",
-                 cause.has_large_gaps ? ", or gaps in the pool" : "", format_bytes(held), size)) +
-             labelled(
-                 "",
-                 fmt::format(
-                     "joining those would serve this request, but the job may need more after it{}",
-                     failure.held.device.is_cuda() ? ": check with `opmem fit`" : ""));
+      return line(fmt::format("live memory, or gaps in the pool: {} is held, and the pool's free "
+                              "{} is in smaller pieces",
+                              format_bytes(held), size)) +
+             labelled("",
+                      fmt::format("without the gaps this request would fit, but {}{}",
+                                  cause.need ? "the job may need " + need
+                                             : "the trace does not show what follows it",
+                                  failure.held.device.is_cuda() ? ": check with `opmem fit`" : ""));
     case kLiveMemory:
       return line(fmt::format("live memory: {} is held{}{}", format_bytes(held),
                               cause.bytes > 0 ? fmt::format(", and only {} is cached", size) : "",

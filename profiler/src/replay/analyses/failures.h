@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "replay/resolve/events.h"
+#include "replay/analyses/batch_demands.h"
 
 namespace opmem::replay::analyses {
 
@@ -25,6 +25,7 @@ struct Failure {
   Moment moment;
   std::vector<Holding> held;
   std::optional<Scarcity> scarcity = {};
+  DeviceDemands demands = {};
 
   void fields(auto& field) {
     field(1, requested);
@@ -32,6 +33,7 @@ struct Failure {
     field(3, moment);
     field(4, held);
     field(5, scarcity);
+    field(100, demands);
   }
 };
 
@@ -39,9 +41,15 @@ struct Failures {
   static constexpr std::size_t kMost = 8;
 
   std::vector<Failure> kept;  // The latest last.
+  BatchDemands demands;
+
+  void on(const BlockBorn& event) { demands.on(event); }
+  void on(const BlockDied& event) { demands.on(event); }
+  void on(const SetupEnded& event) { demands.on(event); }
 
   [[gnu::noinline]] void on(const AllocationFailed& event) {
     Failure failure{event.requested, 0, event.moment, summarize(event.memory), event.scarcity};
+    failure.demands = demands.devices[event.device];
     const auto same = std::find_if(kept.begin(), kept.end(), [&](const Failure& old) {
       return old.moment.origin == event.moment.origin;
     });
@@ -54,11 +62,15 @@ struct Failures {
   }
 
   void on(const StepEnded& event) {
+    demands.on(event);
     if (!event.restarts) return;
     for (Failure& failure : kept) failure.moment.step = 0;
   }
 
-  void fields(auto& field) { field(1, kept); }
+  void fields(auto& field) {
+    field(1, kept);
+    field(100, demands);
+  }
 
  private:
   static std::vector<Holding> summarize(const DeviceMemory& memory) {

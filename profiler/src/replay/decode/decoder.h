@@ -184,7 +184,8 @@ void Decoder::decode(StreamNames& names, const trace::Record& record, Take&& tak
       return take(records::PoolParts{names.device(extent(0).device), extent(0).size, extent(1).size,
                                      extent(0).has(Extent::kListed)});
     case Kind::kScarcity:
-      return take(Scarcity{extent(0).size, extent(1).size, extent(2).size});
+      return take(Scarcity{extent(0).size, extent(1).size, extent(2).size,
+                           record.payload.size() > 3 ? extent(3).size : 0});
     case Kind::kSample:
       return take(records::Sample{
           names.device(extent(0).device), extent(0).has(Extent::kUnknown) ? -1 : extent(0).size,

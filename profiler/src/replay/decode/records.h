@@ -24,11 +24,13 @@ struct Scarcity {
   std::int64_t device_free = 0;
   std::int64_t device_total = 0;
   std::int64_t in_other_pools = 0;
+  std::int64_t forbidden = 0;
 
   void fields(auto& field) {
     field(1, device_free);
     field(2, device_total);
     field(3, in_other_pools);
+    field(100, forbidden);
   }
 };
 

@@ -210,7 +210,7 @@ void Blocks::apply(const At& at, const records::OutOfMemory& failure) {
   const Moment moment{at.stamp.ticket, op_ticket(at), at.stamp.time, state_.steps,
                       request.origin,  device.ledger, at.thread.pass};
   announce(audience_, AllocationFailed{failure.requested, moment, device,
-                                       std::exchange(at.thread.scarcity, {})});
+                                       std::exchange(at.thread.scarcity, {}), failure.device});
 }
 
 }  // namespace opmem::replay

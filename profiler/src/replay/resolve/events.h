@@ -216,6 +216,7 @@ struct AllocationFailed {
   const Moment& moment;
   const DeviceMemory& memory;
   std::optional<Scarcity> scarcity = {};
+  Id device = 0;
 };
 
 struct ProcessState;
