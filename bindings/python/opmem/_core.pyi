@@ -127,6 +127,7 @@ class Fix:
     saves: int
     text: str
     results: str
+    range: tuple[int, int] | None
 
 class OutOfMemoryReport:
     device: str

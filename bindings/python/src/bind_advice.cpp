@@ -45,6 +45,7 @@ void bind_advice(py::module_& module) {
       .def_readonly("saves", &Fix::saves)
       .def_readonly("text", &Fix::text)
       .def_readonly("results", &Fix::results)
+      .def_readonly("range", &Fix::range)
       .def("__repr__", [](const Fix& fix) { return fix.text; });
   module.def(
       "advice",

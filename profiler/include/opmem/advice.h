@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <utility>
 
 namespace opmem {
 
@@ -20,6 +22,9 @@ struct Fix {
   /// "same" if the trace shows that the program then computes the same, but for rounding. Else
   /// "changed", and `text` says why.
   std::string results;
+  /// The lowest and highest peak, where cuDNN's choice of workspace can move it by over 2% of the
+  /// old one. `peak` is then only the likely value.
+  std::optional<std::pair<std::int64_t, std::int64_t>> range = {};
 };
 
 }  // namespace opmem

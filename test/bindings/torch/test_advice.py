@@ -24,7 +24,10 @@ def of_kind(fixes, kind):
 
 
 def fields(fixes):
-    return [(fix.kind, fix.target, fix.peak, fix.saves, fix.text, fix.results) for fix in fixes]
+    return [
+        (fix.kind, fix.target, fix.peak, fix.saves, fix.text, fix.results, fix.range)
+        for fix in fixes
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -80,6 +83,50 @@ def test_batches_that_are_made_outside_the_model_shrink_too(queue, device):
         after = train(int(fix.target)).peak(each).bytes
         assert fix.peak == pytest.approx(after, abs=0.02 * before.peak(each).bytes)
         assert fix.results == "same"
+
+
+def convolve(layers, batch, height, width, trains):
+    model = nn.Sequential(*(nn.Conv2d(*layer) for layer in layers)).cuda()
+    with opmem.profile(explain=True) as results, torch.set_grad_enabled(trains):
+        for _ in range(2):
+            output = model(torch.empty(batch, layers[0][0], height, width, device="cuda")).mean()
+            if trains:
+                output.backward()
+    return results
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("trains", [True, False])
+@pytest.mark.parametrize(
+    "layers",
+    [[(3, 8, 8, 8)], [(64, 64, 7)], [(3, 64, 7, 2), (64, 64, 3), (64, 256, 1), (256, 512, 3, 2)]],
+    ids=["patches", "wide_kernel", "deep"],
+)
+def test_a_peak_that_cudnns_workspace_decides_is_given_as_a_range(layers, trains):
+    for batch, *image in [
+        (8, 64, 48),
+        (8, 256, 192),
+        (32, 56, 56),
+        (16, 512, 384),
+        (256, 448, 448),
+    ]:
+        before = convolve(layers, batch, *image, trains)
+        fix = of_kind(before.advice("cuda"), "micro_batch")
+        after = convolve(layers, int(fix.target), *image, trains).peak("cuda").bytes
+        low, high = fix.range or (fix.peak, fix.peak)
+        error = 0.02 * before.peak("cuda").bytes
+        assert low - error <= after <= high + error
+        assert low <= fix.peak <= high
+
+
+@pytest.mark.gpu
+def test_a_budget_is_met_with_cudnns_largest_workspace():
+    layers = [(64, 64, 3), (64, 64, 3)]
+    before = convolve(layers, 64, 224, 224, trains=False)
+    budget = before.peak("cuda").bytes * 51 // 100
+    (fix,) = before.advice("cuda", budget=budget)
+    assert convolve(layers, int(fix.target), 224, 224, False).peak("cuda").bytes <= budget
+    assert fix.range[1] <= budget
 
 
 def test_fixes_are_ranked_and_say_what_they_cost_and_where_the_peak_then_is(prof):

@@ -126,11 +126,11 @@ Advice::Search search_trace(const Report& report, const DeviceState& held, Advic
   std::int64_t limit = advice.budget.value_or(0);
   // A request that failed has shown the peak so far to be too much.
   if (advice.is_lower_bound()) limit = std::min(limit, before - search.least());
-  for (const auto& [fix, level, peak] :
+  for (const auto& [fix, level, peak, range] :
        advice.budget ? within_budget(search, before, limit) : each_alone(search, before)) {
     advice.fixes.push_back({fix->levels[level].change, fix->caveat,
                             fix->levels[level].recomputed_share, peak.bytes, before - peak.bytes,
-                            when_at(program, peak.tick)});
+                            when_at(program, peak.tick), range});
     if (advice.budget) before = peak.bytes;
   }
   return Advice::Search::kDone;

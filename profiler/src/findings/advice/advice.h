@@ -16,6 +16,7 @@ struct PredictedFix {
   std::int64_t peak = 0;
   std::int64_t saves = 0;  ///< With a budget, on top of the fixes before it.
   When when;               ///< Where the peak then is.
+  std::optional<std::pair<std::int64_t, std::int64_t>> range = {};  ///< See opmem::Fix.
 
   bool keeps_results() const { return !caveat; }
 };

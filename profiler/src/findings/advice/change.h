@@ -44,7 +44,6 @@ struct SplitBatch {
   std::int64_t parts = 1;
   bool is_training = false;
   std::int64_t batches_per_step = 0;  // Before the change; 0 if no step was seen.
-  bool has_cudnn_workspace = false;   // Its size for the smaller batch is not predicted.
 
   std::int64_t size() const { return batch / parts; }
   std::int64_t accumulation_steps() const {

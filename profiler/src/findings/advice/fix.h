@@ -40,6 +40,10 @@ struct Fix {
   /// Without it, the peak would go on rising after the steps that were recorded.
   bool stops_leak = false;
   std::optional<Caveat> caveat = {};  // See PredictedFix.
+  /// Where the trace does not foretell some blocks, these turn the likely sizes into the extremes.
+  /// They apply after all edits.
+  Edit to_lowest = {};
+  Edit to_highest = {};
 
   bool keeps_results() const { return !caveat; }
 };
@@ -52,6 +56,7 @@ struct Search {
   const Spans& spans;  // With no fix.
   Highest peak;
   std::vector<Fix> fixes = {};
+  Edit Fix::*extreme = nullptr;  // With none, peaks are the likely ones.
 
   /// A smaller saving is not worth a change.
   std::int64_t least() const { return std::max<std::int64_t>(peak.bytes / 100, 1); }

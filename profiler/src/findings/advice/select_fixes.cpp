@@ -5,13 +5,32 @@ namespace {
 
 using Selection = std::vector<Selected>;
 
-Highest peak_of(const Search& search, Selection selection) {
+Highest peak_at(const Search& search, Selection selection, Edit Fix::*extreme) {
   std::stable_sort(selection.begin(), selection.end(), [](const Selected& a, const Selected& b) {
     return a.fix->stage < b.fix->stage;
   });
   Spans spans = search.spans;
   for (const Selected& each : selection) each.fix->levels[each.level].edit(spans);
+  for (const Selected& each : selection) {
+    if (extreme != nullptr && each.fix->*extreme) (each.fix->*extreme)(spans);
+  }
   return highest_of(spans);
+}
+
+Highest peak_of(const Search& search, Selection selection) {
+  return peak_at(search, std::move(selection), search.extreme);
+}
+
+bool is_uncertain(const Selected& each) { return each.fix->to_highest != nullptr; }
+
+// Gives the last of the fixes the peak that they have together.
+void predict_last(const Search& search, Selection& selection) {
+  Selected& last = selection.back();
+  last.peak = peak_at(search, selection, nullptr);
+  if (std::none_of(selection.begin(), selection.end(), is_uncertain)) return;
+  const std::int64_t low = peak_at(search, selection, &Fix::to_lowest).bytes;
+  const std::int64_t high = peak_at(search, selection, &Fix::to_highest).bytes;
+  if (high - low > 2 * search.least()) last.range = {low, high};
 }
 
 // Lowers one level, to no less than `weakest`, for as long as the peak stays within `limit`.
@@ -35,7 +54,7 @@ Selection in_turn(const Search& search, Selection waiting, std::int64_t before) 
   while (!waiting.empty()) {
     for (Selected& each : waiting) {
       selection.push_back(each);
-      each.peak = peak_of(search, selection);
+      each.peak = peak_at(search, selection, nullptr);
       selection.pop_back();
       if (before - each.peak.bytes >= search.least()) break;
     }
@@ -44,6 +63,7 @@ Selection in_turn(const Search& search, Selection waiting, std::int64_t before) 
     });
     if (next == waiting.end()) next = waiting.begin();
     before = selection.emplace_back(*next).peak.bytes;
+    predict_last(search, selection);
     waiting.erase(next);
   }
   return selection;
@@ -73,33 +93,7 @@ Selection cheapest_first(const Search& search, Selection offered, std::int64_t b
   return selection;
 }
 
-}  // namespace
-
-std::int64_t Search::peak_with(const FixLevel& level) const {
-  Spans edited = spans;
-  level.edit(edited);
-  return highest_of(edited).bytes;
-}
-
-std::vector<Selected> each_alone(const Search& search, std::int64_t before) {
-  Selection all;
-  for (const Fix& fix : search.fixes) {
-    Selection alone = {{&fix, fix.last_usual}};
-    const std::int64_t lowest = peak_of(search, alone).bytes;
-    if (before - lowest < search.least()) continue;
-    weaken(search, alone, 0, fix.first_usual,
-           std::min(lowest + search.least(), before - search.least()));
-    all.push_back({&fix, alone[0].level, peak_of(search, alone)});
-  }
-  std::stable_sort(all.begin(), all.end(), [](const Selected& a, const Selected& b) {
-    return std::pair(a.peak.bytes, a.fix->cost) < std::pair(b.peak.bytes, b.fix->cost);
-  });
-  return all;
-}
-
-std::vector<Selected> within_budget(const Search& search, std::int64_t before,
-                                    std::int64_t budget) {
-  if (before <= budget) return {};
+Selection select_for(const Search& search, std::int64_t budget) {
   Selection offered;
   for (const Fix& fix : search.fixes) offered.push_back({&fix, fix.levels.size() - 1});
   std::stable_sort(offered.begin(), offered.end(), [](const Selected& a, const Selected& b) {
@@ -132,6 +126,51 @@ std::vector<Selected> within_budget(const Search& search, std::int64_t before,
   }
   for (std::size_t place = selection.size(); place-- > 0;)
     weaken(search, selection, place, 0, limit());
+  return selection;
+}
+
+bool keep_results(const Selection& selection) {
+  return std::all_of(selection.begin(), selection.end(),
+                     [](const Selected& each) { return each.fix->keeps_results(); });
+}
+
+}  // namespace
+
+std::int64_t Search::peak_with(const FixLevel& level) const {
+  Spans edited = spans;
+  level.edit(edited);
+  return highest_of(edited).bytes;
+}
+
+std::vector<Selected> each_alone(const Search& search, std::int64_t before) {
+  Selection all;
+  for (const Fix& fix : search.fixes) {
+    Selection alone = {{&fix, fix.last_usual}};
+    const std::int64_t lowest = peak_of(search, alone).bytes;
+    if (before - lowest < search.least()) continue;
+    weaken(search, alone, 0, fix.first_usual,
+           std::min(lowest + search.least(), before - search.least()));
+    predict_last(search, alone);
+    all.push_back(alone[0]);
+  }
+  std::stable_sort(all.begin(), all.end(), [](const Selected& a, const Selected& b) {
+    return std::pair(a.peak.bytes, a.fix->cost) < std::pair(b.peak.bytes, b.fix->cost);
+  });
+  return all;
+}
+
+std::vector<Selected> within_budget(Search& search, std::int64_t before, std::int64_t budget) {
+  if (before <= budget) return {};
+  Selection selection = select_for(search, budget);
+  // A plan that holds whatever a library picks is better, if there is one.
+  if (peak_of(search, selection).bytes <= budget &&
+      peak_at(search, selection, &Fix::to_highest).bytes > budget) {
+    search.extreme = &Fix::to_highest;
+    Selection safe = select_for(search, budget);
+    if (peak_of(search, safe).bytes <= budget && (keep_results(safe) || !keep_results(selection)))
+      selection = std::move(safe);
+    search.extreme = nullptr;
+  }
   selection = in_turn(search, std::move(selection), before);
   return selection.empty() || selection.back().peak.bytes < before ? selection : Selection();
 }

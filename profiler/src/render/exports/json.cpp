@@ -138,7 +138,8 @@ Json advice_json(const Report& report, c10_mem::Device device) {
                     {"peak", fix.peak},
                     {"saves", fix.saves},
                     {"text", fix.text},
-                    {"results", fix.results}});
+                    {"results", fix.results},
+                    {"range", fix.range ? Json(*fix.range) : Json()}});
   }
   return list;
 }

@@ -46,8 +46,9 @@ std::string fix_table(const Advice& advice, std::span<const PredictedFix> fixes,
   std::string text = lines(0, title, "peak", "costs");
   for (const PredictedFix& fix : fixes) {
     const FixWords row = fix_words(advice, fix);
-    text += lines(2, row.change, (advice.is_lower_bound() ? ">= " : "") + format_bytes(fix.peak),
-                  cost_cell(fix, row));
+    const char* sign = fix.range ? "~" : "";
+    if (advice.is_lower_bound()) sign = ">= ";
+    text += lines(2, row.change, sign + format_bytes(fix.peak), cost_cell(fix, row));
     text += indented(row.how + (has_costs || row.cost.empty() ? "" : " It costs " + row.cost + '.'),
                      6, width);
   }
@@ -87,7 +88,12 @@ std::string outcome_note(const Advice& advice) {
                ? "no change that opmem can predict lowers the peak by 1%"
                : "most advice needs modules and stacks: profile with explain=True";
   }
-  if (!advice.budget || advice.fixes.back().peak <= *advice.budget) return "";
+  if (!advice.budget) return "";
+  if (const PredictedFix& last = advice.fixes.back(); last.peak <= *advice.budget) {
+    return last.range && last.range->second > *advice.budget
+               ? "cuDNN's workspace may take the peak over the budget: measure it after the change"
+               : "";
+  }
   return fmt::format("a budget of {} is out of reach: these changes get to {}",
                      format_bytes(*advice.budget), format_bytes(advice.fixes.back().peak));
 }

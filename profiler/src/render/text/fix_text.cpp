@@ -100,12 +100,9 @@ FixWords words_of(const advice::SplitBatch& split, Loop loop) {
                                   ? fmt::format("batches of {} with {} accumulation steps",
                                                 split.size(), split.accumulation_steps())
                                   : fmt::format("run inference on batches of {}", split.size());
-  return {
-      "micro_batch", std::to_string(split.size()),
-      fmt::format("{}, in place of {}", smaller, split.batch),
-      how_to_split(split, loop) +
-          (split.has_cudnn_workspace ? " cuDNN may then pick a workspace of another size." : ""),
-      "little"};
+  return {"micro_batch", std::to_string(split.size()),
+          fmt::format("{}, in place of {}", smaller, split.batch), how_to_split(split, loop),
+          "little"};
 }
 
 FixWords words_of(const advice::DisableGrad& call, Loop /*loop*/) {
@@ -191,6 +188,10 @@ FixWords words_of(const advice::DonateArguments& donation, Loop /*loop*/) {
 FixWords fix_words(const Advice& advice, const PredictedFix& fix) {
   FixWords words =
       std::visit([&](const auto& change) { return words_of(change, advice.loop); }, fix.change);
+  if (fix.range && !advice.is_lower_bound()) {
+    words.how += fmt::format(" cuDNN picks new workspaces, so the peak can be from {} to {}.",
+                             format_bytes(fix.range->first), format_bytes(fix.range->second));
+  }
   if (fix.caveat) {
     words.how += ' ' + caveat_text(*fix.caveat);
     words.cost.clear();
@@ -204,14 +205,17 @@ FixWords fix_words(const Advice& advice, const PredictedFix& fix) {
 
 Fix public_fix(const Advice& advice, const PredictedFix& fix) {
   const FixWords words = fix_words(advice, fix);
-  std::string text = fmt::format("{}: peak {}{}, from {}. {}", words.change,
-                                 advice.is_lower_bound() ? "at least " : "", format_bytes(fix.peak),
-                                 format_bytes(fix.peak + fix.saves), words.how);
+  const char* bound = fix.range ? "about " : "";
+  if (advice.is_lower_bound()) bound = "at least ";
+  std::string text =
+      fmt::format("{}: peak {}{}, from {}. {}", words.change, bound, format_bytes(fix.peak),
+                  format_bytes(fix.peak + fix.saves), words.how);
   if (!words.cost.empty()) text += fmt::format(" It costs {}.", words.cost);
   if (const std::string when = when_text(fix.when); !when.empty() && !advice.is_lower_bound())
     text += fmt::format(" The peak is then{}.", when);
   return {words.kind, words.target, fix.peak,
-          fix.saves,  text,         fix.keeps_results() ? "same" : "changed"};
+          fix.saves,  text,         fix.keeps_results() ? "same" : "changed",
+          fix.range};
 }
 
 }  // namespace opmem::report

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "findings/advice/evidence/batch_split.h"
+#include "findings/advice/evidence/cudnn_workspaces.h"
 #include "findings/advice/fix.h"
 
 namespace opmem::report::advice {
@@ -127,18 +128,6 @@ std::int64_t rounds_per_step(const Program& program, const std::vector<Round>& r
   return most;
 }
 
-// For a smaller batch cuDNN may pick other algorithms, whose workspaces the trace does not
-// foretell. For a single sample it is most likely to.
-bool has_cudnn_workspace(const Search& search, const BatchBlocks& blocks) {
-  const Program& program = search.program;
-  for (Index life = 1; life < blocks.fixed_bytes.size(); ++life) {
-    if (blocks.fixed_bytes[life] != 0 && program.origin(life).device != replay::kCpu &&
-        program.life(life).block.size >= search.least())
-      return true;
-  }
-  return false;
-}
-
 void find_smaller(Search& search, bool training) {
   constexpr std::int64_t kUsualParts = 8;
   constexpr std::int64_t kMostParts = 4096;
@@ -157,17 +146,22 @@ void find_smaller(Search& search, bool training) {
   const auto sums =
       std::make_shared<const Accumulation>(program, training ? rounds : std::vector<Round>());
   const bool is_normed = has_batch_norm(program, rounds);
-
-  const bool has_workspace = has_cudnn_workspace(search, *blocks);
+  const auto workspaces = std::make_shared<const CudnnWorkspaces>(program, *blocks);
+  // For a single sample, cuDNN is most likely to pick other engines.
+  const std::int64_t smallest_usual = workspaces->largest() >= search.least() ? 2 : 1;
 
   Fix fix{Cost::kMoreCalls, Stage::kSizes};
   fix.caveat = is_normed ? Caveat{Caveat::Kind::kBatchNorm} : split.caveat;
   if (training) fix.gradients = Fix::Gradients::kKept;
+  if (!workspaces->empty()) {
+    fix.to_lowest = [workspaces](Spans& spans) { workspaces->remove(spans); };
+    fix.to_highest = [workspaces](Spans& spans) { workspaces->enlarge(spans); };
+  }
   for (std::int64_t parts = 2; parts <= std::min(batch / (is_normed ? 2 : 1), kMostParts);
        ++parts) {
     if (batch % parts != 0) continue;
     const std::int64_t size = batch / parts;
-    FixLevel level{SplitBatch{batch, parts, training, today, has_workspace}, {}};
+    FixLevel level{SplitBatch{batch, parts, training, today}, {}};
     level.edit = [blocks, sums, size](Spans& spans) {
       for (Span& span : spans) {
         const std::int64_t whole = blocks->batch_of[span.life];
@@ -177,7 +171,7 @@ void find_smaller(Search& search, bool training) {
       sums->older(spans);
       spans.insert(spans.end(), sums->sums.begin(), sums->sums.end());
     };
-    if (parts <= kUsualParts && (size > 1 || !has_workspace)) fix.last_usual = fix.levels.size();
+    if (parts <= kUsualParts && size >= smallest_usual) fix.last_usual = fix.levels.size();
     fix.levels.push_back(std::move(level));
   }
   if (!fix.levels.empty()) search.fixes.push_back(std::move(fix));
