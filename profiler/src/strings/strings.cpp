@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "replay/decode/utf8.h"
+#include "strings/utf8.h"
 
 namespace opmem {
 
@@ -25,7 +25,7 @@ std::string format_bytes(std::int64_t bytes) {
 namespace report {
 namespace {
 
-using replay::take_code_point;
+using utf8::take_code_point;
 
 bool is_control(std::int32_t code) {
   const utf8proc_category_t category = utf8proc_category(code);

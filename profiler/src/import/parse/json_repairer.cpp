@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <array>
 
-#include "replay/decode/utf8.h"
+#include "strings/utf8.h"
 
 namespace opmem::imports {
 namespace {
@@ -32,7 +32,7 @@ std::string escaped(std::string_view text) {
   std::string result;
   while (!text.empty()) {
     const char* const start = text.data();
-    const std::int32_t code = replay::take_code_point(text);
+    const std::int32_t code = utf8::take_code_point(text);
     if (code == '\\' && !is_raw) {
       result.append(start, 2);
       text.remove_prefix(1);

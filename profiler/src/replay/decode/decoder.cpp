@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "replay/decode/utf8.h"
+#include "strings/utf8.h"
 
 namespace opmem::replay {
 
@@ -95,7 +95,7 @@ void Decoder::define(StreamNames& names, std::span<const trace::Word> words) {
 Meaning Decoder::meaning_of(const trace::Definition& definition, const StreamNames& names) {
   using enum trace::DefinitionType;
   Dictionary& to = dictionary;
-  const Id text = to.texts.intern(valid_utf8(definition.text));
+  const Id text = to.texts.intern(utf8::make_valid(definition.text));
   const auto numbers = [&] {
     return to.texts.intern({reinterpret_cast<const char*>(definition.numbers.data()),
                             definition.numbers.size_bytes()});

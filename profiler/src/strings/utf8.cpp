@@ -1,9 +1,9 @@
-#include "replay/decode/utf8.h"
+#include "strings/utf8.h"
 
 #include <fmt/core.h>
 #include <utf8proc.h>
 
-namespace opmem::replay {
+namespace opmem::utf8 {
 
 std::int32_t take_code_point(std::string_view& text) {
   const auto* const bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
@@ -13,7 +13,7 @@ std::int32_t take_code_point(std::string_view& text) {
   return length > 0 ? code : -bytes[0];
 }
 
-std::string valid_utf8(std::string_view text) {
+std::string make_valid(std::string_view text) {
   std::string valid;
   while (!text.empty()) {
     const char* const start = text.data();
@@ -26,4 +26,4 @@ std::string valid_utf8(std::string_view text) {
   return valid;
 }
 
-}  // namespace opmem::replay
+}  // namespace opmem::utf8
