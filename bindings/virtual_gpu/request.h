@@ -11,6 +11,8 @@ namespace opmem::virtual_gpu {
 ///   ranks        With more than 1, the first communicator is charged from the start.
 ///   extra_bytes  Bytes past the capacity that may be allocated, and that queries leave out.
 ///   late_events  With 1, events stay unfinished until a synchronisation.
+///   guess_end    A GuessEnd.
+///   results      The pipe that takes what the program took outside torch's allocator.
 inline constexpr const char* kRequestVariable = "OPMEM_VIRTUAL_GPU_REQUEST";
 
 }  // namespace opmem::virtual_gpu

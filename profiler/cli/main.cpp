@@ -187,6 +187,9 @@ void add_fit(CLI::App& app, Action& action, const std::vector<std::string>& prog
   add_optional(*command, "--margin", arguments->margin,
                "Memory for the CUDA context and NCCL (default: by card and ranks)")
       ->type_name("SIZE");
+  add_optional(*command, "--host-memory", arguments->host_memory,
+               "The RAM of one host, to judge the job's CPU tensors by")
+      ->type_name("SIZE");
   add_optional(*command, "--ranks", arguments->ranks,
                "Simulate rank 0 of this many (default: from torchrun's arguments)")
       ->type_name("N");

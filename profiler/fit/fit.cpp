@@ -14,6 +14,7 @@ constexpr std::int64_t kStepsPastFailure = 3;
 
 Trial announced_trial(TrialRequest request, Progress progress, const Listener& listener) {
   request.variant = progress.variant;
+  progress.guess_end = request.guess_end;
   listener(progress);
   Trial trial = run_trial(request, [&](const ProcessResult& running) {
     Progress news = progress;
@@ -49,20 +50,65 @@ bool fits_with(const Margin& margin, const Answer& answer, const Listener& liste
   return announced_trial(request, {Variant::kHighMargin, {}}, listener).verdict == Verdict::kFits;
 }
 
-// If it does not fit, finds how much it needs, and whether the allocator is to blame.
+void overrule(Answer& answer, Verdict verdict, std::optional<Cause> cause) {
+  answer.overruled = answer.trial;
+  answer.trial.verdict = verdict;
+  answer.trial.cause = std::move(cause);
+  answer.trial.failure.reset();
+  answer.trial.filling.reset();
+  answer.fits_high_margin.reset();
+}
+
+// Tries other guesses. If it does not fit, finds how much it needs, and whether the allocator is to
+// blame. Then judges the host.
 Answer examined(Answer answer, const Listener& listener) {
   TrialRequest& request = answer.request;
-  request.communicators = answer.trial.result.communicators;
-  if (answer.trial.verdict == Verdict::kFits && request.high_margin)
+  const auto at = [&](virtual_gpu::GuessEnd end) {
+    request.guess_end = end;
+    return request;
+  };
+  Bracket found = bracket(
+      std::move(answer.trial),
+      {[&](auto end) {
+         return announced_trial(at(end), {Variant::kAsGiven, {}}, listener);
+       },
+       [&](auto end, const Trial& failed) { return run_unlimited(at(end), failed, listener); }});
+  answer.trial = std::move(found.trial);
+  answer.unlimited = std::move(found.unlimited);
+  answer.range = found.range;
+  const Trial& shown = answer.shown();
+  request.guess_end = found.end;
+  request.communicators = shown.result.communicators;
+  if (answer.trial.verdict == Verdict::kFits && !found.cause && request.high_margin)
     answer.fits_high_margin = fits_with(*request.high_margin, answer, listener);
-  if (answer.trial.has_run_out()) {
-    answer.unlimited = run_unlimited(request, answer.trial, listener);
-    request.communicators = answer.shown().result.communicators;
-    if (answer.shown().allocated <= request.room() && !is_expandable_set())
-      answer.expandable = announced_trial(request, {Variant::kExpandable, {}}, listener);
+  if (answer.trial.has_run_out() && !found.cause && !is_expandable_set() &&
+      shown.allocated + shown.outside <= request.room() && shown.allocated != 0) {
+    answer.expandable = announced_trial(request, {Variant::kExpandable, {}}, listener);
   }
-  answer.outlook = outlook_of(request, answer.trial.verdict, answer.shown());
+  answer.outlook = outlook_of(request, answer.trial.verdict, shown);
+  answer.host = host_need(request, shown);
+  const Verdict of_host = answer.host.verdict();
+  if (of_host == Verdict::kTooLarge &&
+      (answer.trial.verdict == Verdict::kFits || answer.trial.is_lower_bound() || found.cause)) {
+    overrule(answer, of_host, {});
+  } else if (found.cause) {
+    overrule(answer, Verdict::kInconclusive, found.cause);
+  } else if (of_host == Verdict::kInconclusive && answer.trial.verdict == Verdict::kFits) {
+    overrule(answer, of_host,
+             Cause{Cause::Kind::kSharedHost, "", answer.host.ranks, answer.host.rank_bytes});
+  }
   return answer;
+}
+
+// The largest value must fit whichever way the guesses go.
+Trial at_high_guess(TrialRequest request, Trial usual, std::int64_t value,
+                    const Listener& listener) {
+  request.guess_end = virtual_gpu::GuessEnd::kHigh;
+  if (usual.verdict != Verdict::kFits || !varies_at(request.guess_end, usual)) return usual;
+  Trial high = announced_trial(request, {Variant::kAsGiven, value}, listener);
+  const bool needs_more =
+      high.verdict == Verdict::kTooLarge || (high.has_figures() && high.reserved > usual.reserved);
+  return needs_more ? high : usual;
 }
 
 Answer search_up_to(std::int64_t high, const TrialRequest& request, const Range& range,
@@ -74,7 +120,10 @@ Answer search_up_to(std::int64_t high, const TrialRequest& request, const Range&
     TrialRequest one = request;
     one.command = range.command_for(*value, request.command);
     Trial trial = announced_trial(one, {Variant::kAsGiven, value}, listener);
-    const bool is_too_large = trial.verdict == Verdict::kTooLarge;
+    const Trial usual = trial;
+    trial = at_high_guess(one, std::move(trial), *value, listener);
+    const bool is_too_large =
+        trial.verdict == Verdict::kTooLarge || host_need(one, trial).verdict() != Verdict::kFits;
     const bool has_failed = !is_too_large && !trial.has_figures();
     if (is_too_large) {
       search.does_not_fit(*value);
@@ -83,7 +132,7 @@ Answer search_up_to(std::int64_t high, const TrialRequest& request, const Range&
       search.fits(*value, trial.allocated, trial.reserved);
       found.largest = value;
     }
-    answer = {std::move(one), std::move(trial)};
+    answer = {std::move(one), usual};
     found.value = *value;
     if (has_failed) break;
   }

@@ -3,6 +3,8 @@
 
 #include <functional>
 
+#include "bracket.h"
+#include "host.h"
 #include "outlook.h"
 
 namespace opmem::fit {
@@ -25,6 +27,10 @@ struct Answer {
   std::optional<Trial> expandable = {};
   /// If it fits with the usual margin: whether it does with the high one too.
   std::optional<bool> fits_high_margin = {};
+  /// The trial as it ran, if other guesses or the host have changed its verdict.
+  std::optional<Trial> overruled = {};
+  std::optional<PeakRange> range = {};
+  HostNeed host = {};
   Outlook outlook = {};
 
   struct Search {
@@ -35,7 +41,10 @@ struct Answer {
   std::optional<Search> search = {};
 
   /// The trial whose figures and trace are shown.
-  const Trial& shown() const { return unlimited ? *unlimited : trial; }
+  const Trial& shown() const {
+    if (unlimited) return *unlimited;
+    return overruled ? *overruled : trial;
+  }
 };
 
 /// A trial is about to start, has got further, or has ended.
@@ -45,6 +54,7 @@ struct Progress {
   bool is_proof = false;              ///< The whole run of the value that shorter ones found.
   const ProcessResult* running = nullptr;
   const Trial* result = nullptr;  ///< At its end.
+  virtual_gpu::GuessEnd guess_end = virtual_gpu::GuessEnd::kUsual;
 };
 using Listener = std::function<void(const Progress&)>;
 

@@ -15,7 +15,7 @@ OtherCards cards_for(const TrialRequest& request, const Trial& unlimited) {
       return static_cast<std::int64_t>(card.bytes) - margin.bytes(request.communicators);
     };
     const std::int64_t room = room_with(usual_margin(card));
-    if (room <= request.room() || room < unlimited.allocated) continue;
+    if (room <= request.room() || room < unlimited.allocated + unlimited.outside) continue;
     // Before Ampere there is no flash attention, so a run on a later card says little of it.
     const bool lacks_kernels =
         card.architecture.major < 8 && request.machine.card->architecture.major >= 8;
@@ -27,9 +27,11 @@ OtherCards cards_for(const TrialRequest& request, const Trial& unlimited) {
 
 // Fixes predict allocated bytes, so a twentieth is left for fragments, or what this run wasted.
 std::int64_t budget_for(const Trial& unlimited, std::int64_t room) {
-  const double share = unlimited.allocated > room - room / 20
-                           ? 0.95
-                           : static_cast<double>(unlimited.allocated) / unlimited.reserved;
+  const double share =
+      unlimited.allocated > room - room / 20
+          ? 0.95
+          : static_cast<double>(unlimited.allocated) /
+                std::max(unlimited.allocated, unlimited.reserved - unlimited.outside);
   return static_cast<std::int64_t>(share * room);
 }
 
@@ -43,7 +45,8 @@ Outlook outlook_of(const TrialRequest& request, Verdict verdict, const Trial& sh
     if (!outlook.growth) outlook.spread = find_spread(shown.report(), shown.result);
   } else if (verdict == Verdict::kTooLarge && !shown.filling) {
     if (!outlook.growth && !shown.is_lower_bound()) outlook.other_cards = cards_for(request, shown);
-    outlook.budget = budget_for(shown, request.room());
+    if (shown.allocated != 0 && shown.outside < request.room())
+      outlook.budget = budget_for(shown, request.room() - shown.outside);
   }
   return outlook;
 }

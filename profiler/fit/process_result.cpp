@@ -24,6 +24,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepSample, step, bytes, stage)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Cut, step, skipped)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LargestBatch, measured, samples)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CodeBlock, file, first_line, last_line, calls, trains)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OutsideUse, device, bytes, card_bytes, refused)
 // NOLINTEND
 
 namespace {
@@ -54,6 +55,10 @@ void update(ProcessResult& result, const nlohmann::json& message) {
   field("ranks", result.ranks);
   field("communicators", result.communicators);
   field("torch_version", result.torch_version);
+  field("host_ranks", result.host_ranks);
+  field("offloaded_to_cpu", result.offloaded_to_cpu);
+  field("offloaded_to_disk", result.offloaded_to_disk);
+  field("outside", result.outside);
   field("not_modelled", result.not_modelled);
   field("steps", result.steps);
   field("batches", result.batches);

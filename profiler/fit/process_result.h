@@ -47,6 +47,14 @@ struct CodeBlock {
   bool trains = false;
 };
 
+/// The peaks so far of what a process takes from one card without torch's allocator.
+struct OutsideUse {
+  int device = 0;
+  std::int64_t bytes = 0;
+  std::int64_t card_bytes = 0;  ///< Together with the allocator's segments.
+  std::int64_t refused = 0;     ///< A request that failed, unless one as large succeeded later.
+};
+
 struct ProcessResult {
   /// A checksum of its arguments, folder and environment. 0 until it uses the card.
   std::int64_t command = 0;
@@ -58,7 +66,11 @@ struct ProcessResult {
   std::int64_t ranks = 0;
   std::int64_t communicators = 0;  ///< The most that NCCL had on one card.
   std::string torch_version;
-  std::string not_modelled;  ///< Where a real card would hold more than the virtual one.
+  std::int64_t host_ranks = 0;        ///< Those that share its host.
+  std::int64_t offloaded_to_cpu = 0;  ///< Bytes of weights that a device_map left off the cards.
+  std::int64_t offloaded_to_disk = 0;
+  std::vector<OutsideUse> outside;  ///< From the stand-in. A card's last entry holds.
+  std::string not_modelled;         ///< Where a real card would hold more than the virtual one.
 
   std::int64_t steps = 0;
   std::int64_t batches = 0;  ///< Of the latest evaluation.

@@ -64,6 +64,7 @@ void set_request(const TrialRequest& request, const std::filesystem::path& resul
       {"first_communicator", request.margin.first_communicator},
       {"further_communicator", request.margin.further_communicator},
       {"extra_bytes", request.variant == Variant::kUnlimited ? kExtraBytes : 0},
+      {"guess_end", request.guess_end},
       {"ranks", request.ranks},
       {"results", results.native()},
       {"steps", request.steps},

@@ -10,6 +10,7 @@
 #include "margin.h"
 #include "process_result.h"
 #include "sandbox/sandbox.h"
+#include "virtual_gpu/values/guess_kinds.h"
 
 namespace opmem::fit {
 
@@ -34,6 +35,8 @@ struct TrialRequest {
   Variant variant = Variant::kAsGiven;
   bool keeps_stdout = false;                     ///< The program's output goes to stderr.
   std::optional<sandbox::Options> sandbox = {};  ///< With none, nothing is protected.
+  virtual_gpu::GuessEnd guess_end = virtual_gpu::GuessEnd::kUsual;
+  std::optional<std::int64_t> host_memory = {};  ///< Of one host, for all of its ranks.
 
   /// What PyTorch's allocator may take.
   std::int64_t room() const { return capacity - margin.bytes(communicators); }
@@ -56,8 +59,11 @@ struct Cause {
     kCardUnused,
     kDoubtfulTrace,  ///< `detail`, from detail::doubts.
     kOwnMemoryError,
-    kSharedCard,          ///< `number` processes, whose peaks add up to `bytes`.
-    kNoStep,              ///< The optimizer from the line `detail` never stepped.
+    kGuessDecides,  ///< It fits with one guess at the lines in `detail`, and not with another.
+    kGuessFailed,   ///< The run with another guess of the size at `detail` gave no figure.
+    kSharedHost,    ///< The host is too small if all `number` ranks hold rank 0's `bytes`.
+    kSharedCard,    ///< `number` processes, whose peaks add up to `bytes`.
+    kNoStep,        ///< The optimizer from the line `detail` never stepped.
     kTrainingNotReached,  ///< It was stopped at the line `detail`, before any training.
     kStillGrowing,        ///< As it was stopped at the line `detail`, in a loop with no steps.
     kNotModelled,  ///< A real card would hold more at `detail`, so the figures are lower bounds.
@@ -90,6 +96,8 @@ struct Trial {
   c10_mem::Device device = c10_mem::kCPU;
   std::int64_t allocated = 0;
   std::int64_t reserved = 0;
+  std::int64_t outside = 0;      ///< Taken without torch's allocator. `reserved` includes it.
+  std::int64_t host = 0;         ///< The peak of one process's tensors on the host.
   std::vector<CardPeaks> cards;  ///< Each card that was used, with its highest process's peaks.
   /// The last failed allocation. If the program fits, torch did without it.
   std::optional<OutOfMemoryReport> failure;

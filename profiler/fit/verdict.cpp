@@ -1,12 +1,15 @@
 #include "verdict.h"
 
-#include <opmem/detail/devices.h>
 #include <opmem/detail/doubts.h>
 #include <opmem/detail/notes.h>
 
 #include <algorithm>
 #include <fstream>
+#include <functional>
 #include <map>
+
+#include "host.h"
+#include "outside.h"
 
 namespace opmem::fit {
 namespace {
@@ -32,18 +35,19 @@ std::optional<OutOfMemoryReport> card_failure(const Report& report) {
   return latest;
 }
 
-std::int64_t reserved_on(const Report& report, c10_mem::Device device) {
-  const Totals totals = report.totals(device);
-  return std::max(totals.peak, totals.peak_reserved);
+// The fullest of the process's cards, and its peak.
+std::pair<std::int64_t, c10_mem::Device> card_peak(const TraceFile& trace) {
+  std::pair<std::int64_t, c10_mem::Device> highest{0, c10_mem::kCPU};
+  for (const c10_mem::Device card : cards_used(trace)) {
+    const std::int64_t peak = trace.report.totals(card).peak + outside_use(trace, card).bytes;
+    if (peak > highest.first) highest = {peak, card};
+  }
+  return highest;
 }
 
-std::int64_t card_peak(const Report& report) {
-  const c10_mem::Device device = detail::main_device(report);
-  return device.is_cuda() ? report.totals(device).peak : 0;
-}
-
-bool may_have_used_card(const Report& report) {
-  return card_peak(report) != 0 || card_failure(report) ||
+bool may_have_used_card(const TraceFile& trace) {
+  const Report& report = trace.report;
+  return !cards_used(trace).empty() || card_failure(report) ||
          has_warning(report, "cuda_allocator_unseen") || has_warning(report, "adapter_failed") ||
          has_warning(report, "not_modelled");
 }
@@ -57,6 +61,7 @@ bool was_killed_by_us(const Trial& trial, const Report& report) {
 // some programs. A later error of another kind is then no lack of memory.
 bool ran_out(const TraceFile& trace) {
   const ProcessResult& result = trace.result;
+  if (outside_failure(trace)) return true;
   if (!card_failure(trace.report)) return false;
   if (result.stop == Stop::kOutOfMemory) return true;
   const std::string type = note_of(trace.report, detail::kExceptionNote);
@@ -98,10 +103,11 @@ std::optional<Cause> cause_in_command(const Trial& trial, const Ending& ending) 
 std::optional<Cause> cause_in_sharing(const Trial& trial, const TrialRequest& request) {
   for (const TraceFile& latest : trial.traces) {
     Cause shared{Kind::kSharedCard};
-    for (const auto& [path, other, result, growth] : trial.traces) {
+    for (const TraceFile& trace : trial.traces) {
+      const Report& other = trace.report;
       const double seconds =
           (number_noted(latest.report, "started") - number_noted(other, "started")) / 1e9;
-      const std::int64_t bytes = reserved_on(other, trial.device);
+      const std::int64_t bytes = reserved_on(trace, trial.device);
       const bool has_ended = seconds > other.process().seconds && !was_killed_by_us(trial, other);
       if (bytes == 0 || seconds < 0 || has_ended) continue;
       shared.bytes += bytes + request.margin.context;
@@ -117,8 +123,11 @@ std::optional<Cause> cause_in_traces(const Trial& trial, const TrialRequest& req
       .device = c10_mem::Device::cuda(0), .is_limit = false, .of_modelled_bytes = true};
   for (const TraceFile& trace : trial.traces) {
     if (was_killed_by_us(trial, trace.report)) continue;
-    const std::vector<detail::Doubt> doubts = detail::doubts(trace.report, claim);
-    if (!doubts.empty()) return Cause{Kind::kDoubtfulTrace, detail::doubt_text(doubts.front())};
+    const bool is_counted = outside_use(trace, card_peak(trace).second).bytes != 0;
+    for (const detail::Doubt& doubt : detail::doubts(trace.report, claim)) {
+      if (!is_counted || doubt.warning.kind != "cuda_allocator_unseen")
+        return Cause{Kind::kDoubtfulTrace, detail::doubt_text(doubt)};
+    }
   }
   if (trial.result.stop == Stop::kOutOfMemory) return Cause{Kind::kOwnMemoryError};
   for (const TraceFile& trace : trial.traces) {
@@ -128,20 +137,19 @@ std::optional<Cause> cause_in_traces(const Trial& trial, const TrialRequest& req
   for (const TraceFile& trace : trial.traces) {
     const std::string& line = trace.result.not_modelled;
     if (!line.empty())
-      return Cause{trial.allocated == 0 ? Kind::kRefused : Kind::kNotModelled, line};
+      return Cause{trial.reserved == 0 ? Kind::kRefused : Kind::kNotModelled, line};
   }
-  return trial.allocated == 0 ? std::optional(Cause{Kind::kCardUnused}) : std::nullopt;
+  return trial.reserved == 0 ? std::optional(Cause{Kind::kCardUnused}) : std::nullopt;
 }
 
 std::vector<CardPeaks> peaks_of_cards(const Trial& trial) {
   std::map<c10_mem::Device, std::pair<std::int64_t, std::int64_t>> peaks;
   if (trial.device.is_cuda()) peaks[trial.device] = {trial.allocated, trial.reserved};
-  for (const auto& [path, report, result, growth] : trial.traces) {
-    for (const c10_mem::Device device : report.devices()) {
-      if (!device.is_cuda() || reserved_on(report, device) == 0) continue;
+  for (const TraceFile& trace : trial.traces) {
+    for (const c10_mem::Device device : cards_used(trace)) {
       auto& [allocated, reserved] = peaks[device];
-      allocated = std::max(allocated, report.totals(device).peak);
-      reserved = std::max(reserved, reserved_on(report, device));
+      allocated = std::max(allocated, trace.report.totals(device).peak);
+      reserved = std::max(reserved, reserved_on(trace, device));
     }
   }
   std::vector<CardPeaks> cards;
@@ -152,13 +160,16 @@ std::vector<CardPeaks> peaks_of_cards(const Trial& trial) {
 
 void read_figures(Trial& trial, bool has_run_out) {
   const Report& report = trial.report();
+  const TraceFile& trace = trial.traces.front();
   trial.failure = card_failure(report);
+  if (!trial.failure) trial.failure = outside_failure(trace);
   const OutOfMemoryReport* const fatal = has_run_out && trial.failure ? &*trial.failure : nullptr;
-  trial.device = fatal != nullptr ? fatal->device : detail::main_device(report);
+  trial.device = fatal != nullptr ? fatal->device : card_peak(trace).second;
   if (trial.device.is_cuda()) {
     trial.allocated = std::max(report.totals(trial.device).peak,
                                fatal != nullptr ? fatal->held + fatal->requested : 0);
-    trial.reserved = std::max(trial.allocated, reserved_on(report, trial.device));
+    trial.reserved = std::max(trial.allocated, reserved_on(trace, trial.device));
+    trial.outside = outside_use(trace, trial.device).bytes;
   }
   trial.cards = peaks_of_cards(trial);
   ProcessResult judged = trial.traces.front().result;
@@ -174,7 +185,8 @@ void read_figures(Trial& trial, bool has_run_out) {
 void judge(Trial& trial, const TrialRequest& request, const Ending& ending) {
   trial.cause = cause_in_command(trial, ending);
   const bool has_python = !trial.traces.empty();
-  std::erase_if(trial.traces, [](auto& trace) { return !may_have_used_card(trace.report); });
+  trial.host = host_peak(trial.traces);
+  std::erase_if(trial.traces, std::not_fn(may_have_used_card));
   if (trial.traces.empty()) {
     if (!trial.cause) trial.cause = Cause{has_python ? Kind::kCardUnused : Kind::kNoPython};
     return;
@@ -185,7 +197,7 @@ void judge(Trial& trial, const TrialRequest& request, const Ending& ending) {
     return request.variant != Variant::kUnlimited && trace.growth && trace.growth->fills_card();
   };
   const auto weight = [&](const TraceFile& trace) {
-    return std::tuple(ran_out(trace), fills_card(trace), card_peak(trace.report));
+    return std::tuple(ran_out(trace), fills_card(trace), card_peak(trace).first);
   };
   std::stable_sort(trial.traces.begin(), trial.traces.end(),
                    [&](auto& a, auto& b) { return weight(a) > weight(b); });

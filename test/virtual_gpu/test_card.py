@@ -18,7 +18,7 @@ def run_on(machine, folder, source, **options):
 
 
 def test_the_checks_that_share_a_process(tmp_path):
-    checks = [Path(__file__).with_name("on_card.py"), f"--basetemp={tmp_path}"]
+    checks = [*sorted(Path(__file__).parent.glob("on_card*.py")), f"--basetemp={tmp_path}"]
     result = run(*on_virtual_gpu("h100:2"), sys.executable, "-m", "pytest", "-q", *checks)
     assert re.search(r"\d+ passed", result.stdout)
 

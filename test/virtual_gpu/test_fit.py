@@ -46,6 +46,8 @@ def test_it_stops_after_whole_cycles_of_every_optimizer_and_runs_no_handler(tmp_
         "torch_version": answer["torch_version"],
         **peaks,
         "cards": [{"device": "cuda:0", **peaks}],
+        "host": opmem.load(trace).totals("cpu").peak,
+        "host_ranks": 1,
         "ranks": 1,
         "steps": 3,
         "stopped_at": f"{tmp_path}/train.py:21",
@@ -56,8 +58,7 @@ def test_it_stops_after_whole_cycles_of_every_optimizer_and_runs_no_handler(tmp_
     assert "batch 13" not in text
     assert answer["torch_version"].startswith(importlib.metadata.version("torch"))
     assert f"torch {answer['torch_version']}" in text
-    guessed = {"line": f"{tmp_path}/train.py:18", "what": "reads a value that was not computed"}
-    assert guessed in answer["guesses"]
+    assert [guess["kind"] for guess in answer["guesses"]] == ["cudnn_benchmark"]
     assert "uses cudnn.benchmark" in text
     assert "It fits on a virtual a100 for its first 3 steps" in text
     assert {path.name for path in tmp_path.iterdir()} == {"train.py", "kept"}

@@ -74,6 +74,7 @@ def fit(
     gpu: str,
     memory: int | str | None = None,
     margin: int | str | None = None,
+    host_memory: int | str | None = None,
     ranks: int | None = None,
     steps: int | None = None,
     largest: str | None = None,

@@ -41,9 +41,9 @@ Status cudaMemcpy(void* to, const void* from, std::size_t bytes) {
     opmem_virtual_gpu_blank(to, bytes);
   }
   if (to_card) {
-    launched();
+    launched(std::array<const void*, 1>{to});
   } else if (from_card) {
-    read_back(to, bytes);
+    read_back(to, from, bytes);
   }
   return kSuccess;
 }
@@ -57,12 +57,17 @@ Status cudaMemcpyPeerAsync(void* to, int /*device*/, const void* from, int /*pee
 
 Status cudaMemset(void* address, int byte, std::size_t bytes) {
   if (bytes != 0 && bytes <= kMaxCopiedBytes) std::memset(address, byte, bytes);
-  launched();
+  launched(std::array<const void*, 1>{address});
   return kSuccess;
 }
 Status cudaMemsetAsync(void* address, int byte, std::size_t bytes) {
   return cudaMemset(address, byte, bytes);
 }
+
+[[gnu::alias("cudaMemcpy")]] decltype(cudaMemcpy) cuMemcpy, cuMemcpyAsync, cuMemcpyHtoD_v2,
+    cuMemcpyDtoH_v2, cuMemcpyDtoD_v2, cuMemcpyHtoDAsync_v2, cuMemcpyDtoHAsync_v2,
+    cuMemcpyDtoDAsync_v2;
+[[gnu::alias("cudaMemset")]] decltype(cudaMemset) cuMemsetD8_v2, cuMemsetD8Async;
 
 OPMEM_END_EXPORTS
 // NOLINTEND(readability-identifier-naming)

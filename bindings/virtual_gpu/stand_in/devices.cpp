@@ -107,6 +107,10 @@ Status cuCtxGetCurrent(Handle* context) {
 Status cuCtxSetCurrent(Handle context) {
   return context == 0 ? kSuccess : cudaSetDevice(static_cast<int>(context - kFirstContext));
 }
+Status cuCtxCreate_v2(Handle* context, unsigned /*flags*/, int device) {
+  const Status status = cudaSetDevice(device);
+  return status == kSuccess ? cuCtxGetCurrent(context) : status;
+}
 Status cuCtxGetDevice(int* device) { return give(device, current_device); }
 Status cuCtxGetLimit(std::size_t* value, int /*limit*/) { return give(value, 0); }
 

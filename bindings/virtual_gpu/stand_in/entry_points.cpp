@@ -44,17 +44,23 @@ Status cudaGetDriverEntryPointByVersion(const char* name, void** function, unsig
   return find_function(name, function, outcome);
 }
 
+// NVIDIA's own libraries take a function that is found for one that works.
+Status cuGetProcAddress_v2(const char* name, void** function, int /*version*/,
+                           std::uint64_t /*flags*/, int* outcome) {
+  enum { kSymbolNotFound = 1 };
+  find_function(name, function, outcome);
+  if (*function != reinterpret_cast<void*>(&unsupported)) return kSuccess;
+  give(outcome, kSymbolNotFound);
+  return give(function, nullptr);
+}
+
 // The driver's undocumented side, which every copy of NVIDIA's runtime starts from.
 Status cuGetExportTable(const void** table) {
   Dl_info caller{};
   if (dladdr(__builtin_return_address(0), &caller) != 0 && caller.dli_fname != nullptr) {
     const std::string_view path = caller.dli_fname;
     const std::string file(path.substr(path.rfind('/') + 1));
-    if (!needs_no_card(file)) {
-      const std::string what =
-          "uses " + file + ", whose CUDA runtime is linked statically: its CUDA calls fail";
-      opmem_virtual_gpu_doubt(Doubt::kMissingBytes, what.c_str());
-    }
+    if (!needs_no_card(file)) opmem_virtual_gpu_guess(GuessKind::kStaticRuntime, file.c_str());
   }
   give(table, nullptr);
   return kNotSupported;

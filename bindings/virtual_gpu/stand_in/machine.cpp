@@ -19,7 +19,7 @@ namespace {
 
 // Each is set once at start-up, and publishes what it points to.
 constinit std::atomic<const Observer*> the_observer{nullptr};
-constinit std::atomic<void (*)(Doubt, const char*)> doubt_listener{nullptr};
+constinit std::atomic<GuessListener> guess_listener{nullptr};
 
 // CUDA takes the numbers up to the first that names no card.
 std::vector<int> parse_visible(const char* list) {
@@ -42,6 +42,15 @@ const std::vector<int>& visible_positions() {
   static const auto* const positions =
       new std::vector<int>(parse_visible(std::getenv("CUDA_VISIBLE_DEVICES")));
   return *positions;
+}
+
+const nlohmann::json& request() {
+  thread_local auto* const latest = new std::pair<std::string, nlohmann::json>;
+  const char* text = std::getenv(kRequestVariable);
+  if (text == nullptr || *text == '\0') text = "{}";
+  if (latest->first != text) *latest = {text, nlohmann::json::parse(text, nullptr, false)};
+  if (!latest->second.is_object()) latest->second = nlohmann::json::object();
+  return latest->second;
 }
 
 }  // namespace
@@ -67,12 +76,10 @@ int position_of(int device) { return is_device(device) ? visible_positions()[dev
 bool is_device(int device) { return device >= 0 && device < visible_cards(); }
 
 std::size_t setting(const char* field, std::size_t otherwise) {
-  thread_local auto* const latest = new std::pair<std::string, nlohmann::json>;
-  const char* const text = std::getenv(kRequestVariable);
-  if (text == nullptr) return otherwise;
-  if (latest->first != text) *latest = {text, nlohmann::json::parse(text, nullptr, false)};
-  return latest->second.is_object() ? latest->second.value(field, otherwise) : otherwise;
+  return request().value(field, otherwise);
 }
+
+std::string text_setting(const char* field) { return request().value(field, ""); }
 
 std::size_t capacity() { return setting("capacity", card().bytes); }
 
@@ -84,15 +91,19 @@ std::mutex& tables_mutex() {
   return mutex;
 }
 
-void note_use() { report_if_unprofiled(doubt_listener.load() != nullptr); }
+void note_use() { report_if_unprofiled(guess_listener.load() != nullptr); }
 
-void launched() {
-  if (const Observer* const observer = the_observer) observer->launched();
+void launched(Given given) {
+  if (const Observer* const observer = the_observer) observer->launched(given);
 }
 
-void read_back(void* host, std::size_t bytes) {
-  if (const Observer* const observer = the_observer) return observer->read_back(host, bytes);
-  opmem_virtual_gpu_doubt(Doubt::kGuess, "reads a value that was not computed");
+void read_back(void* host, const void* card, std::size_t bytes) {
+  if (const Observer* const observer = the_observer) return observer->read_back(host, card, bytes);
+  opmem_virtual_gpu_guess(GuessKind::kValue);
+}
+
+void announce(GraphEvent event) {
+  if (const Observer* const observer = the_observer) observer->on_graph(event);
 }
 
 void refuse(const char* what) {
@@ -103,16 +114,21 @@ OPMEM_BEGIN_EXPORTS
 
 void opmem_virtual_gpu_observe(const Observer* observer) { the_observer = observer; }
 
-void opmem_virtual_gpu_on_doubt(void (*listener)(Doubt, const char*)) { doubt_listener = listener; }
+void opmem_virtual_gpu_on_guess(GuessListener listener) { guess_listener = listener; }
 
-void opmem_virtual_gpu_doubt(Doubt doubt, const char* what) {
+void opmem_virtual_gpu_guess(GuessKind kind, const char* subject) {
   note_use();
-  if (const auto listener = doubt_listener.load()) listener(doubt, what);
+  if (const GuessListener listener = guess_listener) {
+    const GuessTraits& traits = traits_of(kind);
+    listener(traits.effect, words_for(kind, subject).c_str(), traits.name, subject);
+  }
 }
+
+GuessEnd opmem_virtual_gpu_guess_end() { return static_cast<GuessEnd>(setting("guess_end")); }
 
 // What each function in launches.txt does.
 int opmem_virtual_gpu_launch() {
-  launched();
+  launched(std::nullopt);
   return kSuccess;
 }
 

@@ -42,6 +42,7 @@ int use_device();
 
 /// A field of the request in request.h. It is read anew each time, so a test can change it.
 std::size_t setting(const char* field, std::size_t otherwise = 0);
+std::string text_setting(const char* field);
 std::size_t capacity();
 
 /// Guards all of the stand-in's tables.
@@ -68,8 +69,10 @@ Status give(T* out, std::type_identity_t<T> value) {
 void note_use();
 void report_if_unprofiled(bool has_listener);
 
-void launched();
-void read_back(void* host, std::size_t bytes);
+/// These call the Observer's functions.
+void launched(Given given);
+void read_back(void* host, const void* card, std::size_t bytes);
+void announce(GraphEvent event);
 
 /// Throws to the caller of a library that cannot be played. PyTorch makes that a RuntimeError.
 [[noreturn]] void refuse(const char* what);

@@ -26,9 +26,17 @@ struct Range {
   std::size_t charged = 0;  // An address range for cuMemMap takes none of the card.
 };
 
+// From cuMemCreate. It lasts until its handle is released and it is mapped nowhere.
+struct Physical {
+  std::size_t bytes;
+  int position;
+  int references = 1;
+};
+
 struct Memory {
   std::map<const char*, Range> ranges;
-  std::map<Handle, Range> physical;  // From cuMemCreate.
+  std::map<Handle, Physical> physical;
+  std::map<const char*, Handle> mapped;
   std::array<std::size_t, kMaxCards> used{};
   char* floor = nullptr;  // The addresses from here to `top` have not been handed out.
   char* top = nullptr;
@@ -101,6 +109,27 @@ Range range_around(const void* address) {
   return {0, Place::kPageable, -2};
 }
 
+Status release_physical(Handle handle) {
+  {
+    const std::lock_guard lock(tables_mutex());
+    auto& memory = lasting<Memory>();
+    const auto found = memory.physical.find(handle);
+    if (found == memory.physical.end()) return kInvalidValue;
+    if (--found->second.references != 0) return kSuccess;
+    memory.used[found->second.position] -= found->second.bytes;
+    memory.physical.erase(found);
+  }
+  note_released(std::bit_cast<const void*>(handle));
+  return kSuccess;
+}
+
+Status take_rows(void** address, std::size_t* pitch, std::size_t width, std::size_t height,
+                 const void* caller) {
+  constexpr std::size_t kAlignment = 512;
+  *pitch = (width + kAlignment - 1) / kAlignment * kAlignment;
+  return take_from_card(address, *pitch * height, caller);
+}
+
 struct PointerAttributes {
   Place place;
   int device;
@@ -133,8 +162,11 @@ bool is_on_card(const void* address) { return range_around(address).place == Pla
 Status take_from_card(void** address, std::size_t bytes, const void* caller) {
   void* start = nullptr;
   const Status status = add_range(&start, {bytes, Place::kCard, use_device(), bytes});
-  if (status != kSuccess) return status;
-  note_taken(start, bytes, caller);
+  if (status != kSuccess) {
+    note_refused(bytes, use_device(), caller);
+    return status;
+  }
+  note_taken(start, bytes, use_device(), caller);
   return give(address, start);
 }
 
@@ -143,6 +175,9 @@ OPMEM_BEGIN_EXPORTS
 
 Status cudaMalloc(void** address, std::size_t bytes) {
   return take_from_card(address, bytes, __builtin_return_address(0));
+}
+Status cudaMallocPitch(void** address, std::size_t* pitch, std::size_t width, std::size_t height) {
+  return take_rows(address, pitch, width, height, __builtin_return_address(0));
 }
 Status cudaFree(void* address) {
   use_device();
@@ -153,6 +188,11 @@ Status cudaMemGetInfo(std::size_t* free, std::size_t* total) {
   give(free, free_bytes(position_of(use_device())));
   return give(total, capacity());
 }
+// The driver's header adds _v2 to each name, and callers with no header may not.
+[[gnu::alias("cudaMalloc")]] decltype(cudaMalloc) cuMemAlloc, cuMemAlloc_v2;
+[[gnu::alias("cudaMallocPitch")]] decltype(cudaMallocPitch) cuMemAllocPitch, cuMemAllocPitch_v2;
+[[gnu::alias("cudaFree")]] decltype(cudaFree) cuMemFree, cuMemFree_v2;
+[[gnu::alias("cudaMemGetInfo")]] decltype(cudaMemGetInfo) cuMemGetInfo, cuMemGetInfo_v2;
 
 Status cudaHostAlloc(void** address, std::size_t bytes, unsigned /*flags*/) {
   return add_range(address, {bytes, Place::kPinned, use_device()});
@@ -209,32 +249,48 @@ Status cuMemAddressReserve(void** address, std::size_t bytes) {
 }
 Status cuMemAddressFree(void* address) { return remove_range(address); }
 Status cuMemCreate(Handle* handle, std::size_t bytes, const PhysicalProperties* properties) {
+  if (!is_device(properties->device)) return kInvalidDevice;
   const int position = position_of(properties->device);
   std::unique_lock lock(tables_mutex());
   auto& memory = lasting<Memory>();
-  if (!has_room(memory, position, bytes)) return kOutOfMemory;
+  if (!has_room(memory, position, bytes)) {
+    lock.unlock();
+    note_refused(bytes, properties->device, __builtin_return_address(0));
+    return kOutOfMemory;
+  }
   memory.used[position] += bytes;
   *handle = new_handle();
-  memory.physical.emplace(*handle, Range{bytes, Place::kCard, properties->device, bytes});
+  memory.physical.emplace(*handle, Physical{bytes, position});
   lock.unlock();
-  note_taken(std::bit_cast<const void*>(*handle), bytes, __builtin_return_address(0));
+  note_taken(std::bit_cast<const void*>(*handle), bytes, properties->device,
+             __builtin_return_address(0));
   return kSuccess;
 }
-Status cuMemMap(void* address, std::size_t /*bytes*/, std::size_t /*offset*/, Handle handle) {
-  note_mapped(std::bit_cast<const void*>(handle), address);
+Status cuMemMap(char* address, std::size_t /*bytes*/, std::size_t /*offset*/, Handle handle) {
+  {
+    const std::lock_guard lock(tables_mutex());
+    auto& memory = lasting<Memory>();
+    const auto found = memory.physical.find(handle);
+    if (found == memory.physical.end()) return kInvalidValue;
+    ++found->second.references;
+    memory.mapped[address] = handle;
+  }
+  note_moved(std::bit_cast<const void*>(handle), address);
   return kSuccess;
 }
-Status cuMemRelease(Handle handle) {
-  note_released(std::bit_cast<const void*>(handle));
-  const std::lock_guard lock(tables_mutex());
-  auto& memory = lasting<Memory>();
-  const auto node = memory.physical.extract(handle);
-  if (!node) return kInvalidValue;
-  memory.used[position_of(node.mapped().device)] -= node.mapped().charged;
-  return kSuccess;
-}
-Status cuMemUnmap(void* address, std::size_t bytes) {
-  note_released(address);
+Status cuMemRelease(Handle handle) { return release_physical(handle); }
+Status cuMemUnmap(char* address, std::size_t bytes) {
+  std::unique_lock lock(tables_mutex());
+  auto& mapped = lasting<Memory>().mapped;
+  const auto first = mapped.lower_bound(address);
+  const auto last = mapped.lower_bound(address + bytes);
+  const std::map<const char*, Handle> unmapped(first, last);
+  mapped.erase(first, last);
+  lock.unlock();
+  for (const auto& [start, handle] : unmapped) {
+    note_moved(start, std::bit_cast<const void*>(handle));
+    release_physical(handle);
+  }
   opmem_virtual_gpu_blank(address, bytes);
   return kSuccess;
 }

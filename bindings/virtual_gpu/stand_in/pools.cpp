@@ -53,6 +53,12 @@ Status cudaFreeAsync(void* address) {
   return cudaFree(address);
 }
 
+[[gnu::alias("cudaMallocAsync")]] decltype(cudaMallocAsync) cudaMallocFromPoolAsync,
+    cuMemAllocAsync, cuMemAllocFromPoolAsync;
+[[gnu::alias("cudaFreeAsync")]] decltype(cudaFreeAsync) cuMemFreeAsync;
+[[gnu::alias("cudaDeviceGetDefaultMemPool")]] decltype(cudaDeviceGetDefaultMemPool)
+    cuDeviceGetDefaultMemPool;
+
 Status cudaMemPoolGetAttribute(const Pool* pool, int attribute, void* out) {
   if (attribute < kReleaseThreshold) return give(static_cast<int*>(out), 1);
   const std::lock_guard lock(tables_mutex());

@@ -130,7 +130,7 @@ Status cudaEventSynchronize(Handle handle) {
 }
 // Autotuners divide their time budget by this. A constant keeps them short, and their choice fixed.
 Status cudaEventElapsedTime(float* milliseconds) {
-  opmem_virtual_gpu_doubt(Doubt::kGuess, "times the card, where everything takes 10 ms");
+  opmem_virtual_gpu_guess(GuessKind::kTime);
   return give(milliseconds, 10);
 }
 Status cudaEventElapsedTime_v2(float* milliseconds) { return cudaEventElapsedTime(milliseconds); }
@@ -143,6 +143,7 @@ Status cudaStreamWaitEvent(Handle stream, Handle event) {
   return kSuccess;
 }
 Status cudaStreamBeginCapture(Handle stream) {
+  announce(GraphEvent::kCaptureBegan);
   const Locked tables;
   tables->captures.insert(tables.stream(stream).graph = new_handle());
   return kSuccess;
@@ -153,7 +154,7 @@ Status cudaStreamEndCapture(Handle stream, Handle* graph) {
     *graph = tables.capture_of(stream);
     if (tables->captures.erase(*graph) == 0) return fail(kInvalidValue);
   }
-  launched();  // What was computed during the capture has not happened.
+  announce(GraphEvent::kCaptureEnded);
   return kSuccess;
 }
 Status cudaStreamIsCapturing(Handle stream, int* is_active) {
@@ -188,6 +189,10 @@ Status cudaStreamGetCaptureInfo(Handle stream, int* is_active, Handle* id, Handl
 Status cudaGraphGetNodes(Handle graph, Handle* nodes, std::size_t* count) {
   if (nodes != nullptr && *count != 0) *nodes = graph;
   return give(count, 1);
+}
+Status cudaGraphLaunch() {
+  announce(GraphEvent::kReplayed);
+  return kSuccess;
 }
 Status cudaGraphInstantiate(Handle* executable) { return give(executable, new_handle()); }
 Status cudaGraphInstantiateWithFlags(Handle* executable) { return give(executable, new_handle()); }

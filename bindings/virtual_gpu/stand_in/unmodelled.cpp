@@ -5,13 +5,8 @@
 namespace opmem::virtual_gpu {
 namespace {
 
-Status left_out(std::size_t* bytes, const char* what) {
-  opmem_virtual_gpu_doubt(Doubt::kMissingBytes, what);
-  return give(bytes, 0);
-}
-
-Status batch_norm_bytes(std::size_t* bytes) {
-  opmem_virtual_gpu_doubt(Doubt::kGuess, "runs cuDNN's batch norm, whose workspace is taken as 0");
+Status left_out(std::size_t* bytes, GuessKind kind) {
+  opmem_virtual_gpu_guess(kind);
   return give(bytes, 0);
 }
 
@@ -25,7 +20,7 @@ OPMEM_BEGIN_EXPORTS
 Status cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize(Unused, Unused, Unused, Unused,
                                                                 Unused, Unused, Unused, Unused,
                                                                 std::size_t* bytes) {
-  return batch_norm_bytes(bytes);
+  return left_out(bytes, GuessKind::kBatchNorm);
 }
 Status cudnnGetBatchNormalizationBackwardExWorkspaceSize(Unused, Unused, Unused, Unused, Unused,
                                                          Unused, Unused, Unused, Unused, Unused,
@@ -40,27 +35,25 @@ Status cudnnGetBatchNormalizationTrainingExReserveSpaceSize(Unused, Unused, Unus
 Status cudnnGetRNNTempSpaceSizes(Unused, Unused, Unused, Unused, std::size_t* workspace,
                                  std::size_t* reserve) {
   give(reserve, 0);
-  return left_out(workspace,
-                  "runs a cuDNN RNN, whose workspace and saved activations are left out. They can "
-                  "be most of its memory");
+  return left_out(workspace, GuessKind::kRnn);
 }
 Status cudnnDropoutGetStatesSize(Unused, std::size_t* bytes) {
-  left_out(bytes, "runs a cuDNN RNN with dropout, whose random states are left out");
+  left_out(bytes, GuessKind::kRnnDropout);
   return give(bytes, 1);  // torch takes an empty state for none.
 }
 
 Status cudnnGetCTCLossWorkspaceSize(Unused, Unused, Unused, Unused, Unused, Unused, Unused, Unused,
                                     std::size_t* bytes) {
-  return left_out(bytes, "runs cuDNN's CTC loss, whose workspace is left out");
+  return left_out(bytes, GuessKind::kCtcLoss);
 }
 Status cudnnGetCTCLossWorkspaceSize_v8(Unused, Unused, Unused, Unused, Unused, std::size_t* bytes) {
-  return left_out(bytes, "runs cuDNN's CTC loss, whose workspace is left out");
+  return left_out(bytes, GuessKind::kCtcLoss);
 }
 
 Status cufftCreate(int* plan) { return give(plan, 1); }
 Status cufftXtMakePlanMany(Unused, Unused, Unused, Unused, Unused, Unused, Unused, Unused, Unused,
                            Unused, Unused, Unused, std::size_t* bytes) {
-  return left_out(bytes, "runs an FFT, whose workspace is left out");
+  return left_out(bytes, GuessKind::kFft);
 }
 
 Status cusolverDnCreate() {

@@ -1,26 +1,31 @@
-// What stands in for sizes and values that were not computed.
+// What stands in for values that were not computed.
 #pragma once
 
-#include <optional>
-
-#include "host.h"
-#include "trust.h"
+#include "deferred.h"
 
 namespace opmem::virtual_gpu {
 
-/// The count that an operator such as nonzero reads back to size its result, if it is one of
-/// those. It is exact, or else the upper bound, which is recorded as a guess.
-std::optional<std::int64_t> result_count(const c10::OperatorHandle& op,
-                                         std::span<const c10::IValue> arguments, Trust trust);
-
 /// Records a guess if a real card would choose how to run this operator by timing it.
-void doubt_timed_choice(const c10::OperatorHandle& op);
+void guess_timed_choice(const c10::OperatorHandle& op);
 
-/// Tells of a send or a receive, which reaches nobody.
-void doubt_message(const c10::OperatorHandle& op);
+/// Records a guess if this operator talks to a single rank.
+void guess_message(const c10::OperatorHandle& op);
 
-/// Replaces small results that were not known where zeros would mislead the program.
-void improve_guess(const c10::OperatorHandle& op, std::span<const c10::IValue> arguments,
-                   std::span<const at::Tensor> results, bool computed);
+struct FinishedCall {
+  const c10::OperatorHandle& op;
+  std::span<const c10::IValue> arguments;
+  Trust inputs;
+  bool is_programs;  ///< The program called it, and not another of torch's operators.
+};
+
+/// Replaces zeros in an operator's last result, where they would mislead the program, or where this
+/// run takes the low or the high guess. Needs a NoProfilingGuard.
+void improve_guess(const FinishedCall& call, const at::Tensor& result);
+
+/// So that GradScaler takes its steps. Needs a NoProfilingGuard.
+void assume_finite_gradients(const at::Tensor& found_inf);
+
+std::optional<std::int64_t> dimension_of(const c10::OperatorHandle& op,
+                                         std::span<const c10::IValue> arguments);
 
 }  // namespace opmem::virtual_gpu

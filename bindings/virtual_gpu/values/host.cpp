@@ -22,14 +22,7 @@ class Scratch final : public c10::Allocator {
   }
 };
 
-c10::IValue hosted(const c10::IValue& value) {
-  if (value.isTensor()) return on_host(value.toTensor());
-  if (value.isDevice()) return c10::Device(c10::kCPU);
-  if (!value.isList()) return value;
-  c10::impl::GenericList list = value.toList().copy();
-  for (std::size_t i = 0; i < list.size(); ++i) list.set(i, hosted(list.get(i)));
-  return list;
-}
+thread_local int open_guards = 0;
 
 // Draws follow the card's generator, so seeds and restored states repeat them, and the CPU's
 // generator is left as it would be.
@@ -42,15 +35,29 @@ at::Generator generator_like(const c10::IValue& given) {
 
 }  // namespace
 
-Backstage::Backstage()
+NoProfilingGuard::NoProfilingGuard()
     : only_kernels_(
           c10::DispatchKeySet(c10::DispatchKey::BackendSelect),
           c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset) {
   static auto* const scratch = new Scratch;
   opmem_virtual_gpu_lend_allocator(scratch);
+  ++open_guards;
 }
 
-Backstage::~Backstage() { opmem_virtual_gpu_lend_allocator(nullptr); }
+NoProfilingGuard::~NoProfilingGuard() {
+  if (--open_guards == 0) opmem_virtual_gpu_lend_allocator(nullptr);
+}
+
+bool NoProfilingGuard::is_active() { return open_guards > 0; }
+
+c10::IValue map_tensors(const c10::IValue& value,
+                        const std::function<at::Tensor(const at::Tensor&)>& change) {
+  if (value.isTensor() && value.toTensor().defined()) return change(value.toTensor());
+  if (!value.isList()) return value;
+  c10::impl::GenericList list = value.toList().copy();
+  for (std::size_t i = 0; i < list.size(); ++i) list.set(i, map_tensors(list.get(i), change));
+  return list;
+}
 
 std::vector<at::Tensor> tensors_in(std::span<const c10::IValue> results) {
   std::vector<at::Tensor> tensors;
@@ -83,19 +90,25 @@ void set_to_zero(const at::Tensor& tensor) {
   }
 }
 
-std::vector<at::Tensor> run_on_host(const c10::OperatorHandle& op,
-                                    std::span<const c10::IValue> arguments) {
+torch::jit::Stack host_arguments(
+    const c10::OperatorHandle& op, std::span<const c10::IValue> arguments,
+    const std::function<at::Tensor(const at::Tensor&, std::size_t)>& change) {
   torch::jit::Stack stack;
   bool has_generator = false;
   for (std::size_t i = 0; i < arguments.size(); ++i) {
-    const bool is_generator = op.schema().arguments()[i].name() == "generator";
-    stack.push_back(is_generator ? generator_like(arguments[i]) : hosted(arguments[i]));
-    has_generator |= is_generator;
+    if (op.schema().arguments()[i].name() == "generator") {
+      stack.emplace_back(generator_like(arguments[i]));
+      has_generator = true;
+    } else if (arguments[i].isDevice()) {
+      stack.emplace_back(c10::Device(c10::kCPU));
+    } else {
+      stack.push_back(
+          map_tensors(arguments[i], [&](const at::Tensor& tensor) { return change(tensor, i); }));
+    }
   }
   TORCH_CHECK(has_generator || !op.hasTag(at::Tag::nondeterministic_seeded),
               "it would draw from the program's CPU generator");
-  op.callBoxed(stack);
-  return tensors_in(stack);
+  return stack;
 }
 
 }  // namespace opmem::virtual_gpu

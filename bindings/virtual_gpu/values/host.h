@@ -4,17 +4,25 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/record_function.h>
 
+#include <algorithm>
+#include <functional>
 #include <span>
 
 namespace opmem::virtual_gpu {
 
+inline bool is_one_of(std::string_view name, std::initializer_list<std::string_view> names) {
+  return std::find(names.begin(), names.end(), name) != names.end();
+}
+
 /// While it lives, this thread's operators and CPU tensors are seen by no profiler, mode or graph.
-class Backstage {
+class NoProfilingGuard {
  public:
-  Backstage();
-  Backstage(const Backstage&) = delete;
-  Backstage& operator=(const Backstage&) = delete;
-  ~Backstage();
+  NoProfilingGuard();
+  NoProfilingGuard(const NoProfilingGuard&) = delete;
+  NoProfilingGuard& operator=(const NoProfilingGuard&) = delete;
+  ~NoProfilingGuard();
+
+  static bool is_active();
 
  private:
   at::DisableRecordFunctionGuard unrecorded_;
@@ -31,18 +39,24 @@ void for_each_tensor(const c10::IValue& value, const Visit& visit) {
   }
 }
 
+/// A copy of the value, with `change(tensor)` in place of each tensor that for_each_tensor visits.
+c10::IValue map_tensors(const c10::IValue& value,
+                        const std::function<at::Tensor(const at::Tensor&)>& change);
+
 /// The tensors among an operator's results. One that it left out keeps its place, undefined.
 std::vector<at::Tensor> tensors_in(std::span<const c10::IValue> results);
 
-// The rest need a Backstage.
+// The rest need a NoProfilingGuard.
 
 /// A CPU tensor over the same bytes.
 at::Tensor on_host(const at::Tensor& tensor);
 
 void set_to_zero(const at::Tensor& tensor);
 
-/// Runs an operator's CPU kernel, and returns the tensors among its results. Throws if it fails.
-std::vector<at::Tensor> run_on_host(const c10::OperatorHandle& op,
-                                    std::span<const c10::IValue> arguments);
+/// The arguments for an operator's CPU kernel, with `change(tensor, index)` in place of each
+/// tensor. Throws if the kernel would draw from the program's CPU generator.
+torch::jit::Stack host_arguments(
+    const c10::OperatorHandle& op, std::span<const c10::IValue> arguments,
+    const std::function<at::Tensor(const at::Tensor&, std::size_t)>& change);
 
 }  // namespace opmem::virtual_gpu

@@ -2,38 +2,46 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
+#include <span>
+
+#include "guess_kinds.h"
 
 namespace opmem::virtual_gpu {
 
-enum class Doubt : int {
-  kGuess,           ///< A value was made up, or a size took its upper bound.
-  kMissingBytes,    ///< A real card would hold memory that this one does not.
-  kOtherWorkspace,  ///< A real card may take a larger workspace, but only if it has the room.
-  kPointToPoint,    ///< A message to or from one rank, which need not hold what this one does.
-};
+/// All that a kernel or a copy was given, among which are its pointers. Empty if that is not known.
+using Given = std::optional<std::span<const void* const>>;
+
+enum class GraphEvent { kCaptureBegan, kCaptureEnded, kReplayed };
 
 /// Called on the thread that uses the card, with no lock of the stand-in's held.
 struct Observer {
   /// A real card would now write to its memory.
-  void (*launched)();
-  /// The card's bytes have been copied to `host`, where they may be replaced.
-  void (*read_back)(void* host, std::size_t bytes);
+  void (*launched)(Given given);
+  /// The card's bytes at `card` have been copied to `host`, where they may be replaced.
+  void (*read_back)(void* host, const void* card, std::size_t bytes);
+  void (*on_graph)(GraphEvent event);
 };
+
+/// `words` is the sentence for the kind of that name, with the subject in it.
+using GuessListener = void (*)(GuessEffect effect, const char* words, const char* name,
+                               const char* subject);
 
 /// Longer copies move no data, so that the card's pages stay untouched.
 inline constexpr std::size_t kMaxCopiedBytes = std::size_t{64} << 10;
 
-}  // namespace opmem::virtual_gpu
-
 #pragma GCC visibility push(default)
 extern "C" {
-void opmem_virtual_gpu_observe(const opmem::virtual_gpu::Observer* observer);
-void opmem_virtual_gpu_on_doubt(void (*listener)(opmem::virtual_gpu::Doubt, const char* what));
-/// `what` follows the name of a line: "reads a value that was not computed".
-void opmem_virtual_gpu_doubt(opmem::virtual_gpu::Doubt doubt, const char* what);
+void opmem_virtual_gpu_observe(const Observer* observer);
+void opmem_virtual_gpu_on_guess(GuessListener listener);
+/// Records a guess at the program's current line.
+void opmem_virtual_gpu_guess(GuessKind kind, const char* subject = "");
+GuessEnd opmem_virtual_gpu_guess_end();
 /// Zeroes private memory, and gives its whole pages back to the system.
 void opmem_virtual_gpu_blank(void* address, std::size_t bytes);
 /// Until it is called with null, c10::GetCPUAllocator() gives this thread `allocator`.
 void opmem_virtual_gpu_lend_allocator(void* allocator);
 }
 #pragma GCC visibility pop
+
+}  // namespace opmem::virtual_gpu

@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "call.h"
-#include "hollow.h"
 #include "observer.h"
+#include "skipped_weights.h"
 
 namespace opmem::virtual_gpu {
 namespace {
@@ -27,7 +27,7 @@ std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& function
   if (!name) return nullptr;
   const c10::ArrayRef<const c10::IValue> arguments = function.inputs();
   if (std::none_of(arguments.begin(), arguments.end(), involves_card)) {
-    doubt_hollow_inputs(name->name, arguments);
+    guess_skipped_inputs(name->name, arguments);
     return nullptr;
   }
   const std::optional<c10::OperatorHandle> op = c10::Dispatcher::singleton().findSchema(*name);
@@ -44,14 +44,18 @@ void on_end(const at::RecordFunction& function, at::ObserverContext* context) {
   call.finish(function.outputs());
 }
 
-constexpr Observer kObserver{
-    .launched = [] { innermost != nullptr ? innermost->note_launch() : doubt_the_card(); },
-    .read_back =
-        [](void* host, std::size_t bytes) {
-          if (innermost != nullptr) return innermost->read_back(host, bytes);
-          opmem_virtual_gpu_doubt(Doubt::kGuess, "reads a value that was not computed");
-        },
-};
+// A custom operator may call torch's between its kernels, so it is followed kernel by kernel.
+void on_launch(Given given) {
+  if (innermost != nullptr && (innermost->is_aten() || !given)) return innermost->note_launch();
+  distrust_given(given);
+}
+
+void on_read_back(void* host, const void* card, std::size_t bytes) {
+  if (innermost != nullptr) return innermost->read_back(host, card, bytes);
+  opmem_virtual_gpu_guess(GuessKind::kValue);
+}
+
+constexpr Observer kObserver{on_launch, on_read_back, follow_graphs};
 
 }  // namespace
 

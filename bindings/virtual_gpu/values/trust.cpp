@@ -2,26 +2,55 @@
 
 #include <pthread.h>
 
-#include <atomic>
+#include <map>
 #include <mutex>
-#include <unordered_map>
 
 namespace opmem::virtual_gpu {
 namespace {
 
 struct Mark {
-  // Keeps the key from naming another storage. It does not keep the data.
+  // Tells the storage from a later one at the same address. It does not keep the data.
   c10::weak_intrusive_ptr<c10::StorageImpl> storage;
-  const void* data;  // A storage that has been resized holds other bytes.
-  std::size_t bytes;
-  Trust trust;
-  std::uint64_t epoch;
+  std::size_t bytes;  // A storage that has been resized holds other bytes.
+  bool is_on_card;
+  Contents contents;
+  bool is_in_graph = false;
+  bool is_pinned = false;
 };
 
 struct Marks {
   std::mutex mutex;
-  std::unordered_map<const c10::StorageImpl*, Mark> of_storage;
+  std::map<const char*, Mark> at_address;  // No two overlap.
   std::size_t sweep_at = 1024;
+  int open_captures = 0;
+
+  Mark* of(const c10::Storage& storage) {
+    const auto found = at_address.find(static_cast<const char*>(storage.data()));
+    if (found == at_address.end()) return nullptr;
+    Mark& mark = found->second;
+    const bool is_same = mark.storage._unsafe_get_target() == storage.unsafeGetStorageImpl();
+    return is_same && mark.bytes == storage.nbytes() ? &mark : nullptr;
+  }
+
+  // The first mark that ends after `address`.
+  auto from(const char* address) {
+    const auto next = at_address.upper_bound(address);
+    if (next == at_address.begin()) return next;
+    const auto before = std::prev(next);
+    return address < before->first + before->second.bytes ? before : next;
+  }
+
+  void distrust(Mark& mark) const {
+    if (!mark.is_on_card || mark.is_pinned) return;
+    const Trust most = mark.contents.deferred ? Trust::kStale : Trust::kGuessed;
+    mark.contents = {std::min(mark.contents.trust, most)};
+    mark.is_in_graph |= open_captures > 0;
+  }
+
+  void sweep() {
+    std::erase_if(at_address, [](const auto& entry) { return entry.second.storage.expired(); });
+    sweep_at = 2 * at_address.size() + 1024;
+  }
 };
 
 Marks& marks() {
@@ -32,8 +61,6 @@ Marks& marks() {
   }();
   return *instance;
 }
-
-std::atomic<std::uint64_t> epoch{0};  // Counts the calls of doubt_the_card().
 
 }  // namespace
 
@@ -59,32 +86,66 @@ bool covers_storage(const at::Tensor& tensor) {
   return tensor.is_non_overlapping_and_dense() && tensor.nbytes() == tensor.storage().nbytes();
 }
 
-Trust trust_in(const at::Tensor& tensor) {
-  if (tensor.numel() == 0) return Trust::kKnown;
-  const c10::Storage& storage = tensor.storage();
+Contents contents_of(const at::Tensor& tensor) {
+  if (tensor.numel() == 0) return {Trust::kKnown};
   const std::lock_guard lock(marks().mutex);
-  const auto found = marks().of_storage.find(storage.unsafeGetStorageImpl());
-  if (found == marks().of_storage.end() || found->second.data != storage.data() ||
-      found->second.bytes != storage.nbytes()) {
-    return tensor.is_cuda() ? Trust::kStale : Trust::kKnown;
-  }
-  const Mark& mark = found->second;
-  return tensor.is_cuda() && mark.epoch != epoch ? std::min(mark.trust, Trust::kGuessed)
-                                                 : mark.trust;
+  if (const Mark* const mark = marks().of(tensor.storage())) return mark->contents;
+  return {tensor.is_cuda() ? Trust::kStale : Trust::kKnown};
 }
 
-void set_trust(const at::Tensor& tensor, Trust trust) {
+void set_contents(const at::Tensor& tensor, Contents contents) {
   const c10::Storage& storage = tensor.storage();
+  if (storage.nbytes() == 0) return;
   Marks& all = marks();
   const std::lock_guard lock(all.mutex);
-  all.of_storage.insert_or_assign(
-      storage.unsafeGetStorageImpl(),
-      Mark{storage.getWeakStorageImpl(), storage.data(), storage.nbytes(), trust, epoch});
-  if (all.of_storage.size() < all.sweep_at) return;
-  std::erase_if(all.of_storage, [](const auto& entry) { return entry.second.storage.expired(); });
-  all.sweep_at = 2 * all.of_storage.size() + 1024;
+  Mark* mark = all.of(storage);
+  if (mark == nullptr) {
+    if (all.at_address.size() >= all.sweep_at) all.sweep();
+    const auto* const start = static_cast<const char*>(storage.data());
+    const auto next =
+        all.at_address.erase(all.from(start), all.at_address.lower_bound(start + storage.nbytes()));
+    const Mark fresh{storage.getWeakStorageImpl(), storage.nbytes(), tensor.is_cuda(), {}};
+    mark = &all.at_address.emplace_hint(next, start, fresh)->second;
+  }
+  mark->contents = std::move(contents);
+  mark->is_in_graph |= all.open_captures > 0;
+  mark->is_pinned = false;
 }
 
-void doubt_the_card() { ++epoch; }
+void pin_contents(const at::Tensor& tensor) {
+  const std::lock_guard lock(marks().mutex);
+  if (Mark* const mark = marks().of(tensor.storage())) mark->is_pinned = true;
+}
+
+void distrust_given(Given given) {
+  Marks& all = marks();
+  const std::lock_guard lock(all.mutex);
+  if (!given) {
+    for (auto& [start, mark] : all.at_address) all.distrust(mark);
+    return;
+  }
+  for (const void* const address : *given) {
+    const auto found = all.from(static_cast<const char*>(address));
+    if (found != all.at_address.end() && found->first <= address) all.distrust(found->second);
+  }
+}
+
+void follow_graphs(GraphEvent event) {
+  Marks& all = marks();
+  const std::lock_guard lock(all.mutex);
+  if (event == GraphEvent::kCaptureBegan) {
+    ++all.open_captures;
+    return;
+  }
+  if (event == GraphEvent::kCaptureEnded) --all.open_captures;
+  for (auto& [start, mark] : all.at_address) {
+    if (mark.is_in_graph) all.distrust(mark);
+  }
+}
+
+void forget_dead_storages() {
+  const std::lock_guard lock(marks().mutex);
+  marks().sweep();
+}
 
 }  // namespace opmem::virtual_gpu

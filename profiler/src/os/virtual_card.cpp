@@ -13,7 +13,7 @@ struct VirtualCard {
   void (*reported)(const void* address, std::size_t bytes);
   std::uint64_t (*mark)();
   std::size_t (*unreported_since)(std::uint64_t mark);
-  void (*on_doubt)(void (*listener)(int doubt, const char* what));
+  void (*on_guess)(void (*listener)(int effect, const char* what, const char*, const char*));
 };
 
 // The first call is a profile's start, so the loader is never asked inside an allocator.
@@ -22,7 +22,7 @@ const VirtualCard& virtual_card() {
       std::array{dlsym(RTLD_DEFAULT, "opmem_virtual_gpu_reported"),
                  dlsym(RTLD_DEFAULT, "opmem_virtual_gpu_mark"),
                  dlsym(RTLD_DEFAULT, "opmem_virtual_gpu_unreported_since"),
-                 dlsym(RTLD_DEFAULT, "opmem_virtual_gpu_on_doubt")});
+                 dlsym(RTLD_DEFAULT, "opmem_virtual_gpu_on_guess")});
   return card;
 }
 
@@ -39,13 +39,13 @@ std::size_t UnreportedCardMemory::bytes() const noexcept {
 
 void listen_to_virtual_card(void (*on_unmodelled)(const char* what)) noexcept {
   static constinit std::atomic<void (*)(const char*)> listener{nullptr};
-  if (virtual_card().on_doubt == nullptr) return;
+  if (virtual_card().on_guess == nullptr) return;
   listener = on_unmodelled;
   if (dlsym(RTLD_DEFAULT, "Py_IsInitialized") != nullptr) return;
   dlerror();
-  virtual_card().on_doubt([](int doubt, const char* what) {
-    enum { kMissingBytes = 1, kOtherWorkspace = 2 };  // As virtual_gpu::Doubt.
-    if (doubt == kMissingBytes || doubt == kOtherWorkspace) listener.load()(what);
+  virtual_card().on_guess([](int effect, const char* what, const char*, const char*) {
+    enum { kMissingBytes = 1, kOtherWorkspace = 2 };  // As virtual_gpu::GuessEffect.
+    if (effect == kMissingBytes || effect == kOtherWorkspace) listener.load()(what);
   });
 }
 

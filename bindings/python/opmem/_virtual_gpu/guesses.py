@@ -9,18 +9,35 @@ import os
 import sys
 from collections.abc import Iterator
 from types import FrameType
+from typing import NamedTuple
 
 from opmem import _core
 from opmem._library_code import is_library_file, path_in_package
 from opmem._virtual_gpu import ending, results
 from opmem._virtual_gpu.request import is_trial
 
-_GUESS, _MISSING_BYTES, _OTHER_WORKSPACE, _POINT_TO_POINT = range(4)  # As Doubt, in observer.h.
-_MAX_LINES = 100
+_MISSING_BYTES, _OTHER_WORKSPACE, _POINT_TO_POINT = range(1, 4)  # As GuessEffect.
+_MAX_PLACES = 100  # For each kind.
 
-_numbers: dict[str, int] = {}
+
+class Place(NamedTuple):
+    line: str  # The program's own, if it has one in the stack.
+    library: str = ""  # The line inside that one, in a library other than torch.
+
+    def __str__(self) -> str:
+        return f"{self.line} (in {self.library})" if self.library else self.line
+
+
+class Guess(NamedTuple):
+    kind: str  # A name from guess_kinds.h.
+    subject: str
+    line: str
+    library: str
+
+
+_numbers: dict[Guess, int] = {}
 _next_number = itertools.count(1)
-_warned: set[str] = set()
+_warned: set[Guess] = set()
 
 
 def frames_from(frame: FrameType | None) -> Iterator[FrameType]:
@@ -41,57 +58,67 @@ def _stack() -> Iterator[FrameType]:
             yield from frames_from(frame)
 
 
-def place(frames: Iterator[FrameType] | None = None) -> str:
-    """The program's own line, and the line of a library other than torch that it is inside."""
-    library = None
+def _place(frames: Iterator[FrameType] | None = None) -> Place:
+    library = ""
     for frame in frames or _stack():
         file = frame.f_code.co_filename
         if module_of(frame).partition(".")[0] in ("opmem", "torch"):
             continue
         if not is_library_file(file):
-            return f"{file}:{frame.f_lineno}" + (f" (in {library})" if library else "")
+            return Place(f"{file}:{frame.f_lineno}", library)
         if not library and (inside := path_in_package(file)):
             library = f"{inside}:{frame.f_lineno}"
-    return library or "a thread of torch's"
+    return Place(library or "a thread of torch's")
 
 
-def record(what: str, doubt: int) -> None:
-    where = place()
-    line = f"{where} {what}"
-    if doubt == _POINT_TO_POINT and is_trial():
-        message = f"{line}. The ranks of a pipeline differ, and fit plays only the first"
+def place(frames: Iterator[FrameType] | None = None) -> str:
+    """Where the program is, for a message."""
+    return str(_place(frames))
+
+
+def _note(guess: Guess) -> None:
+    """profiler/fit/guesses.cpp reads these."""
+    for field, value in guess._asdict().items():
+        _core.note(f"guess.{_numbers[guess]}.{field}", value)
+
+
+def _record(effect: int, words: str, kind: str, subject: str) -> None:
+    where = _place()
+    if effect == _POINT_TO_POINT and is_trial():
+        message = f"{where} {words}. The ranks of a pipeline differ, and fit plays only the first"
         ending.end_process(message, status=2)
-    kind = "not_modelled" if doubt in (_MISSING_BYTES, _OTHER_WORKSPACE) else "guess"
-    if line not in _numbers and len(_numbers) >= _MAX_LINES:
-        line = f"and there are more than these {_MAX_LINES}"
-    if (key := f"{doubt} {line}") in _warned:
+    guess = Guess(kind, subject, *where)
+    if guess not in _numbers and sum(each.kind == kind for each in list(_numbers)) >= _MAX_PLACES:
+        where = Place("another line")
+        guess = Guess(kind, subject, *where)
+    if guess in _warned:
         return
-    _warned.add(key)
-    if line not in _numbers:
-        _numbers[line] = next(_next_number)
-    _core.note(f"guess.{_numbers[line]}", line)
-    _core.warn(kind, line)
-    _core.note(f"guess.{_numbers[line]}.place", where)
-    if doubt == _MISSING_BYTES:
-        results.send(not_modelled=f"{where} {what}")
+    _warned.add(guess)
+    if guess not in _numbers:
+        _numbers[guess] = next(_next_number)
+    _note(guess)
+    is_modelled = effect not in (_MISSING_BYTES, _OTHER_WORKSPACE)
+    _core.warn("guess" if is_modelled else "not_modelled", f"{where} {words}")
+    if effect == _MISSING_BYTES:
+        results.send(not_modelled=f"{where} {words}")
 
 
 def warn_anew() -> None:
-    """A new profile has not heard of the lines so far, and its list must have no gap."""
+    """A new profile has not heard of the guesses so far, and its list must have no gap."""
     _warned.clear()
-    for line, number in list(_numbers.items()):
-        _core.note(f"guess.{number}", line)
+    for guess in list(_numbers):
+        _note(guess)
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_char_p)  # type: ignore[untyped-decorator]
-def _on_doubt(doubt: int, what: bytes) -> None:
-    record(os.fsdecode(what), doubt)
+@ctypes.CFUNCTYPE(None, ctypes.c_int, *[ctypes.c_char_p] * 3)  # type: ignore[untyped-decorator]
+def _on_guess(effect: int, *texts: bytes) -> None:
+    _record(effect, *map(os.fsdecode, texts))
 
 
 def listen() -> None:
     try:
-        on_doubt = ctypes.CDLL(None).opmem_virtual_gpu_on_doubt
+        on_guess = ctypes.CDLL(None).opmem_virtual_gpu_on_guess
     except AttributeError:
         raise _core.Error("LD_PRELOAD has lost the virtual GPU's library") from None
-    on_doubt(_on_doubt)
-    atexit.register(on_doubt, None)
+    on_guess(_on_guess)
+    atexit.register(on_guess, None)

@@ -41,7 +41,8 @@ def meet_nobody(torch: Any) -> None:
         if size >= 1 and count() not in (0, size):
             _refuse(f"makes a process group of {size} ranks, and not of {count()}")
         torch.cuda.init()  # NCCL may allocate next, before the profile would hear of the card.
-        results.send(ranks=count() or size)
+        on_host = int(os.environ.get("LOCAL_WORLD_SIZE", min(size, torch.cuda.device_count())))
+        results.send(ranks=count() or size, host_ranks=on_host)
         yield torch.distributed.HashStore(), max(rank, 0), count() or size
 
     handlers = sys.modules["torch.distributed.rendezvous"]._rendezvous_handlers

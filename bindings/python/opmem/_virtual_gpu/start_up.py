@@ -17,6 +17,8 @@ _VALUES = Path(__file__).parent.parent / "share" / "opmem" / "virtual_gpu"
 def watch() -> None:
     guesses.listen()
     _use_own_kernel_caches()
+    for join_process in libraries.each("join_process"):
+        join_process()
     if _sandbox.is_around():
         connections.watch()
         for go_offline in libraries.each("go_offline"):
@@ -49,13 +51,14 @@ def _prepare_torch(name: str) -> None:
     _require_cuda_build(torch)
     results.send(torch_version=str(torch.__version__))
     from opmem._torch import library
-    from opmem._virtual_gpu import weights
+    from opmem._virtual_gpu import uses, weights
 
     try:
         values = library.load(_VALUES)
     except _core.Error as error:
         ending.end_process(f"the virtual GPU cannot start: {error}", status=2)
     values.opmem_virtual_gpu_compute_small_tensors()
+    uses.watch(values)
     weights.skip_large(values)
     ranks.refuse_unsent_objects()
     if ranks.count() or is_trial():

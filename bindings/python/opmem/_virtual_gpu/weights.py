@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import ctypes
 import functools
+import math
 import sys
 from types import FrameType
 from typing import Any
@@ -18,6 +19,7 @@ _MODULES = {"torch.nn.init"}.union(*libraries.each("WEIGHT_MODULES"))
 _FUNCTIONS = {"_load_from_state_dict", "init_weights", "reset_parameters"}.union(
     *libraries.each("WEIGHT_FUNCTIONS")
 )
+_is_zero: Any = None  # From skipped_weights.cpp.
 
 
 # Never by its locals: reading those keeps the frame's tensors alive.
@@ -36,7 +38,25 @@ def _is_making_weights() -> bool:
     return any(map(_makes_weights, frames_from(sys._getframe())))
 
 
+def is_skipped(array: Any) -> bool:
+    """Whether a NumPy array is a large copy from the card, whose pages are still untouched."""
+    if array.size < 1 << 16 or array.dtype.kind != "f" or not array.flags.c_contiguous:
+        return False
+    return bool(_is_zero(ctypes.c_void_p(array.ctypes.data), ctypes.c_size_t(array.nbytes)))
+
+
+def skipped_array(shape: tuple[int, ...], dtype: Any) -> Any:
+    """Through torch, so that the profile counts it and it may exceed this machine's memory."""
+    tensor = torch.empty(math.prod(shape) * dtype.itemsize, dtype=torch.uint8, device="cpu")
+    blank = ctypes.CDLL(None).opmem_virtual_gpu_blank
+    blank(ctypes.c_void_p(tensor.data_ptr()), ctypes.c_size_t(tensor.numel()))
+    return tensor.numpy().view(dtype).reshape(shape)
+
+
 def skip_large(values: ctypes.PyDLL) -> None:
+    global _is_zero
+    _is_zero = values.opmem_virtual_gpu_is_zero
+    _is_zero.restype = ctypes.c_bool
     values.opmem_virtual_gpu_skip_weights(_is_making_weights)
     atexit.register(values.opmem_virtual_gpu_skip_weights, None)
     real = torch.nn.init._no_grad_trunc_normal_

@@ -50,6 +50,8 @@ fit::TrialRequest request_of(const FitArguments& arguments, const Command& progr
   request.capacity = arguments.memory ? detail::parse_size(*arguments.memory, "--memory")
                                       : static_cast<std::int64_t>(request.machine.card->bytes);
   if (request.capacity > kMaxCapacity) throw std::invalid_argument("--memory is at most 4 TiB");
+  if (arguments.host_memory)
+    request.host_memory = detail::parse_size(*arguments.host_memory, "--host-memory");
   if (arguments.steps) request.steps = whole_number(*arguments.steps, "--steps", 1, kMaxSteps);
   request.seconds = arguments.seconds.value_or(kSeconds);
   if (arguments.ranks) request.ranks = whole_number(*arguments.ranks, "--ranks", 1, kMaxRanks);
@@ -135,10 +137,17 @@ class ProgressPrinter {
     if (progress.value && progress.is_proof) {
       fmt::print(stderr, "opmem: running the whole job with {}={}\n", name_, *progress.value);
     } else if (progress.value) {
-      fmt::print(stderr, "opmem: run {}, with {}={}\n", ++runs_, name_, *progress.value);
+      fmt::print(stderr, "opmem: run {}, with {}={}{}\n", ++runs_, name_, *progress.value,
+                 progress.guess_end == virtual_gpu::GuessEnd::kHigh ? " and the high guess" : "");
     } else if (progress.variant == Variant::kUnlimited) {
       fmt::print(stderr,
                  "\nopmem: it ran out of memory. Running it with no limit, to see its needs\n");
+    } else if (progress.variant == Variant::kAsGiven &&
+               progress.guess_end != virtual_gpu::GuessEnd::kUsual) {
+      fmt::print(
+          stderr,
+          "\nopmem: a value that was not computed may matter. Running it with the {} guess\n",
+          progress.guess_end == virtual_gpu::GuessEnd::kLow ? "low" : "high");
     } else if (progress.variant == Variant::kExpandable) {
       fmt::print(stderr, "\nopmem: its tensors may fit. Running it with expandable_segments\n");
     } else if (progress.variant == Variant::kHighMargin) {

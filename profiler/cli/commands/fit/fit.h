@@ -13,6 +13,7 @@ struct FitArguments {
   std::string gpu;
   std::optional<std::string> memory;
   std::optional<std::string> margin;
+  std::optional<std::string> host_memory;
   std::optional<std::string> ranks;
   std::optional<std::string> steps;
   std::optional<std::string> largest;

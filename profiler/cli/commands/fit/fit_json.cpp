@@ -105,9 +105,12 @@ Json outlook_json(const fit::Outlook& outlook) {
 std::string answer_json(const fit::Answer& answer) {
   const fit::Trial& shown = answer.shown();
   const bool has_largest = answer.search && answer.trial.verdict == Verdict::kFits;
-  const auto guess = [](const Guess& each) {
-    return Json{{"line", each.line}, {"what", each.what + each.within()}};
+  const auto guess = [](const fit::Guess& each) {
+    return Json{{"kind", traits_of(each.kind).name},
+                {"line", each.line},
+                {"what", words_for(each.kind, each.subject) + libraries_text(each)}};
   };
+  const auto range = [](const fit::PeakRange& each) { return Json{each.low, each.high}; };
   const auto card = [](const fit::CardPeaks& each) {
     return Json{
         {"device", each.device.str()}, {"allocated", each.allocated}, {"reserved", each.reserved}};
@@ -131,6 +134,11 @@ std::string answer_json(const fit::Answer& answer) {
       {"torch_version", or_null(shown.result.torch_version)},
       {"allocated", shown.allocated},
       {"reserved", shown.reserved},
+      {"range", or_null(answer.range, range)},
+      {"outside", shown.outside},
+      {"host", shown.host},
+      {"host_ranks", answer.host.ranks},
+      {"offloaded", shown.result.offloaded_to_cpu + shown.result.offloaded_to_disk},
       {"cards", list_of(shown.cards, card)},
       {"ranks", std::max<std::int64_t>(shown.result.ranks, 1)},
       {"steps", shown.result.steps},
@@ -143,8 +151,7 @@ std::string answer_json(const fit::Answer& answer) {
       {"refused", list_of(shown.effects.refusals, refusal)}};
   object.update(reach_json(shown));
   object.update(outlook_json(answer.outlook));
-  for (const char* const unmeasured : {"range", "outside", "host", "serving"})
-    object[unmeasured] = nullptr;
+  object["serving"] = nullptr;
   return object.dump(-1, ' ', true, Json::error_handler_t::replace) + '\n';
 }
 

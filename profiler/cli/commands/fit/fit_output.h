@@ -20,6 +20,4 @@ std::string fact(const char* label, const std::string& text);
 std::string reach_words(const fit::Trial& trial);
 std::string reach_facts(const fit::TrialRequest& request, const fit::Trial& trial);
 
-std::vector<Guess> guesses_of(const fit::Trial& trial);
-
 }  // namespace opmem::cli

@@ -5,6 +5,7 @@
 #include "cli/commands/fit/fit_output.h"
 #include "render/text/growth_text.h"
 #include "render/text/summary.h"
+#include "values_text.h"
 
 namespace opmem::cli {
 namespace {
@@ -28,30 +29,36 @@ std::string headline(const Answer& answer) {
       answer.search ? fmt::format("{}={}", answer.search->range.name, answer.search->value) : "it";
   if (trial.cause) {
     const std::string cause = cause_text(*trial.cause);
-    return fmt::format("Cannot tell whether {} fits: {}{}\n", subject, cause,
+    return fmt::format("Cannot tell whether {} fits: {}{}", subject, cause,
                        cause.ends_with('.') ? "" : ".");
   }
   const std::string who = answer.search ? subject : "It";
   if (trial.verdict == Verdict::kFits) {
-    return fmt::format("{} fits on {}{}{}: it reserves {} of {}.\n", who, card_words(answer),
+    return fmt::format("{} fits on {}{}{}: it reserves {} of {}.", who, card_words(answer),
                        reach_words(trial),
                        answer.fits_high_margin == false ? ", but only with the usual margin" : "",
                        format_bytes(trial.reserved), format_bytes(room));
   }
   if (trial.filling) {
-    return fmt::format("{} does not fit on {}: it keeps growing, and fills the card by step {}.\n",
+    return fmt::format("{} does not fit on {}: it keeps growing, and fills the card by step {}.",
                        who, card_words(answer), trial.filling->full_by_step.value_or(0));
   }
+  if (answer.overruled)
+    return fmt::format("{} does not fit: {}.", who, host_need_text(answer.host));
   const Trial& shown = answer.shown();
+  if (shown.allocated <= room && shown.outside != 0 && answer.unlimited) {
+    return fmt::format("{} does not fit on {}: it reserves {} of {}.", who, card_words(answer),
+                       format_bytes(shown.reserved), format_bytes(room));
+  }
   if (shown.allocated <= room && answer.unlimited) {
-    return fmt::format("{} does not fit on {}: its tensors would, but it reserves {} of {}.\n", who,
+    return fmt::format("{} does not fit on {}: its tensors would, but it reserves {} of {}.", who,
                        card_words(answer), format_bytes(shown.reserved), format_bytes(room));
   }
   if (shown.allocated <= room)
-    return fmt::format("{} does not fit on {}.\n", who, card_words(answer));
-  return fmt::format("{} does not fit on {}: its tensors need {}{} of {}.\n", who,
-                     card_words(answer), answer.unlimited && !grows ? "" : "at least ",
-                     format_bytes(shown.allocated), format_bytes(room));
+    return fmt::format("{} does not fit on {}.", who, card_words(answer));
+  return fmt::format("{} does not fit on {}: its tensors need {}{} of {}.", who, card_words(answer),
+                     answer.unlimited && !grows ? "" : "at least ", format_bytes(shown.allocated),
+                     format_bytes(room));
 }
 
 std::string search_words(const Answer& answer) {
@@ -95,9 +102,10 @@ std::string failure_facts(const Trial& trial) {
                                          format_bytes(last.requested), printable(last.op)));
   }
   const std::string when = phase_words(trial.result);
-  std::string text =
-      fact("runs out", fmt::format("{}asking for {} at {}", when, format_bytes(last.requested),
-                                   printable(last.line)));
+  std::string text = fact(
+      "runs out",
+      fmt::format("{}asking for {} {}", when, format_bytes(last.requested),
+                  last.line.empty() ? "without torch's allocator" : "at " + printable(last.line)));
   if (trial.result.stop == fit::Stop::kOutOfMemory && !trial.result.stopped_at.empty()) {
     text += fact("caught", printable(trial.result.stopped_at) +
                                " may catch that error and go on, but no steady steps follow a "
@@ -172,6 +180,7 @@ std::string facts(const Answer& answer) {
   text += fact("peak", fmt::format("{}{} allocated, {} reserved{}", bound,
                                    format_bytes(shown.allocated), format_bytes(shown.reserved),
                                    answer.unlimited ? ", when run with no limit" : ""));
+  for (const auto& [label, words] : value_facts(answer)) text += fact(label, words);
   text += failure_facts(answer.trial);
   if (answer.expandable) text += fact("allocator", expandable_words(*answer.expandable));
   if (outlook.growth) text += growth_fact(*outlook.growth);
@@ -247,20 +256,19 @@ std::string cause_text(const fit::Cause& cause) {
     case kSharedCard:
       return fmt::format("{} processes share the card. Each fits, but their peaks add up to {}",
                          cause.number, format_bytes(cause.bytes));
+    case kGuessDecides:
+    case kGuessFailed:
+    case kSharedHost:
+      return value_cause_text(cause);
     default:
       return printable(cause.detail);
   }
 }
 
-std::vector<Guess> guesses_of(const fit::Trial& trial) {
-  std::vector<Guess> guesses;
-  for (const fit::TraceFile& trace : trial.traces) add_guesses(trace.report, guesses);
-  return guesses;
-}
-
 std::string answer_text(const Answer& answer, report::Width width) {
   const bool has_facts = !answer.trial.cause || answer.shown().has_figures();
-  return report::fit_lines('\n' + headline(answer) + fact("largest", search_words(answer)) +
+  return report::fit_lines('\n' + headline(answer) + range_sentence(answer) + '\n' +
+                               fact("largest", search_words(answer)) +
                                (has_facts ? facts(answer) : "") +
                                guesses_text(guesses_of(answer.shown())),
                            width) +

@@ -2,6 +2,7 @@
 
 A file is loaded before its library is imported, and may define any of these:
 
+    join_process()    Called in every process on the virtual GPU.
     go_offline()      Called in the sandbox, so that the library works with no network.
     join_trial(job)   Called under `opmem fit`, to tell `job` of the library's steps and phases.
     PHASES            "evaluation" or "save", by the module and name of a function.

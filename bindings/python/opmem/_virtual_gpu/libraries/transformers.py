@@ -18,6 +18,27 @@ PHASES = {
 }
 
 
+def join_process() -> None:
+    ImportWatch(["transformers.trainer_pt_utils"], _join_logits_without_copying)
+
+
+def _join_logits_without_copying(name: str) -> None:
+    """With eval_accumulation_steps, NumPy joins the batches, and would touch every page."""
+    from opmem._virtual_gpu import weights  # It imports torch.
+
+    module: Any = sys.modules[name]
+    real = module.numpy_pad_and_concatenate
+
+    @functools.wraps(real)
+    def concatenate(first: Any, second: Any, *rest: Any, **named: Any) -> Any:
+        if not (weights.is_skipped(first) and weights.is_skipped(second)):
+            return real(first, second, *rest, **named)
+        widths = map(max, first.shape[1:], second.shape[1:])
+        return weights.skipped_array((len(first) + len(second), *widths), first.dtype)
+
+    module.numpy_pad_and_concatenate = concatenate
+
+
 def join_trial(job: Job) -> None:
     ImportWatch(["transformers.trainer_callback"], functools.partial(_follow_callbacks, job))
 

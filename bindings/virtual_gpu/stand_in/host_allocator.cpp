@@ -1,0 +1,77 @@
+// Takes the place of parts of torch's CPU allocator, for two reasons.
+//
+// Tensors are computed by torch's CPU kernels, whose temporaries a real card would not need. They
+// come from an allocator of their own, so that no profiler takes them for the program's.
+//
+// Skipped weights and copies from the card are never touched, and may be larger than this machine's
+// memory. The system would refuse them, or a later fork, unless they reserve none.
+#include <dlfcn.h>
+#include <sys/mman.h>
+
+#include <map>
+
+#include "exported.h"
+#include "machine.h"
+
+#define OPMEM_GET_CPU_ALLOCATOR "_ZN3c1015GetCPUAllocatorEv"
+#define OPMEM_ALLOC_CPU "_ZN3c109alloc_cpuEm"
+#define OPMEM_FREE_CPU "_ZN3c108free_cpuEPv"
+
+namespace opmem::virtual_gpu {
+namespace {
+
+constinit thread_local void* lent_allocator = nullptr;
+
+// malloc gives a block of this size a mapping of its own too.
+constexpr std::size_t kLeastMappedBytes = std::size_t{32} << 20;
+constexpr std::uintptr_t kLeastPageBytes = 4096;
+
+struct HostMappings {
+  std::map<void*, std::size_t> bytes_at;
+};
+
+template <class Function>
+Function* in_c10(const char* name) {
+  return reinterpret_cast<Function*>(dlsym(dlopen("libc10.so", RTLD_LAZY | RTLD_NOLOAD), name));
+}
+
+}  // namespace
+
+OPMEM_BEGIN_EXPORTS
+
+void opmem_virtual_gpu_lend_allocator(void* allocator) { lent_allocator = allocator; }
+
+void* get_cpu_allocator() asm(OPMEM_GET_CPU_ALLOCATOR);
+void* get_cpu_allocator() {
+  static const auto real = in_c10<void*()>(OPMEM_GET_CPU_ALLOCATOR);
+  return lent_allocator != nullptr ? lent_allocator : real();
+}
+
+void* alloc_cpu(std::size_t bytes) asm(OPMEM_ALLOC_CPU);
+void* alloc_cpu(std::size_t bytes) {
+  static const auto real = in_c10<void*(std::size_t)>(OPMEM_ALLOC_CPU);
+  if (bytes < kLeastMappedBytes) return real(bytes);
+  void* const start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (start == MAP_FAILED) return real(bytes);
+  const std::lock_guard lock(tables_mutex());
+  lasting<HostMappings>().bytes_at.emplace(start, bytes);
+  return start;
+}
+
+void free_cpu(void* address) asm(OPMEM_FREE_CPU);
+void free_cpu(void* address) {
+  static const auto real = in_c10<void(void*)>(OPMEM_FREE_CPU);
+  if (reinterpret_cast<std::uintptr_t>(address) % kLeastPageBytes == 0) {
+    const std::lock_guard lock(tables_mutex());
+    if (const auto node = lasting<HostMappings>().bytes_at.extract(address)) {
+      munmap(address, node.mapped());
+      return;
+    }
+  }
+  real(address);
+}
+
+OPMEM_END_EXPORTS
+
+}  // namespace opmem::virtual_gpu

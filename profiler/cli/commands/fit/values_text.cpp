@@ -1,0 +1,87 @@
+#include "values_text.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "strings/strings.h"
+
+namespace opmem::cli {
+namespace {
+
+// Any machine with a card has this much.
+constexpr std::int64_t kLeastNotableHostBytes = std::int64_t{8} << 30;
+
+std::string cards_text(const std::vector<fit::CardPeaks>& cards) {
+  std::vector<std::string> parts;
+  parts.reserve(cards.size());
+  for (const fit::CardPeaks& card : cards) {
+    parts.push_back(fmt::format("{} {} allocated, {} reserved", card.device.str(),
+                                format_bytes(card.allocated), format_bytes(card.reserved)));
+  }
+  return report::join(parts, "; ");
+}
+
+std::string host_text(const fit::HostNeed& host) {
+  std::string text = format_bytes(host.rank_bytes) + " of tensors at their peak";
+  if (host.ranks > 1) {
+    text += fmt::format(" on rank 0, and {} if a host's {} ranks each hold as much",
+                        format_bytes(host.most), host.ranks);
+  }
+  return text + (host.limit ? fmt::format(". The host has {}", format_bytes(*host.limit))
+                            : ". Give --host-memory to have that judged");
+}
+
+std::string offload_text(const fit::ProcessResult& result) {
+  std::vector<std::string> parts;
+  if (result.offloaded_to_cpu != 0)
+    parts.push_back(format_bytes(result.offloaded_to_cpu) + " of weights on the CPU");
+  if (result.offloaded_to_disk != 0)
+    parts.push_back(format_bytes(result.offloaded_to_disk) + " of weights on disk");
+  return parts.empty()
+             ? ""
+             : fmt::format("device_map left {}, which is slow", report::join(parts, " and "));
+}
+
+}  // namespace
+
+std::string range_sentence(const fit::Answer& answer) {
+  if (!answer.range) return "";
+  return fmt::format(" Depending on the guess, its tensors need {} to {}{}.",
+                     format_bytes(answer.range->low), format_bytes(answer.range->high),
+                     answer.shown().has_figures() ? "" : " or more");
+}
+
+std::string value_cause_text(const fit::Cause& cause) {
+  const std::string line = report::printable(cause.detail);
+  if (cause.kind == fit::Cause::Kind::kGuessDecides)
+    return "a value that was not computed decides, at " + line;
+  if (cause.kind == fit::Cause::Kind::kGuessFailed)
+    return line + " has a size that was not computed, and the run with another guess for it failed";
+  return fmt::format(
+      "rank 0 holds {} on the host after its first step, which is too much if all {} ranks do",
+      format_bytes(cause.bytes), cause.number);
+}
+
+std::string host_need_text(const fit::HostNeed& host) {
+  const bool is_of_all = host.least > host.rank_bytes;
+  return fmt::format("{} need {} of the host's {}",
+                     is_of_all ? fmt::format("the tensors of {} ranks", host.ranks) : "its tensors",
+                     format_bytes(host.least), format_bytes(host.limit.value_or(0)));
+}
+
+std::vector<std::pair<const char*, std::string>> value_facts(const fit::Answer& answer) {
+  const fit::Trial& shown = answer.shown();
+  std::vector<std::pair<const char*, std::string>> facts;
+  if (shown.outside != 0) {
+    facts.emplace_back("outside", format_bytes(shown.outside) +
+                                      " of what is reserved, taken without torch's allocator");
+  }
+  if (shown.cards.size() > 1) facts.emplace_back("each card", cards_text(shown.cards));
+  facts.emplace_back("offloaded", offload_text(shown.result));
+  if (answer.host.limit || answer.host.most >= kLeastNotableHostBytes)
+    facts.emplace_back("host", host_text(answer.host));
+  return facts;
+}
+
+}  // namespace opmem::cli

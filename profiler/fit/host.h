@@ -1,0 +1,25 @@
+// The memory that a real run's tensors would take on its host.
+#pragma once
+
+#include "trial.h"
+
+namespace opmem::fit {
+
+struct HostNeed {
+  std::int64_t rank_bytes = 0;  ///< The first rank's peak.
+  std::int64_t ranks = 1;       ///< Those that share a host.
+  /// Of them all: if only the first makes its later peak, as in a save, and if each does.
+  /// The first is sought only if the second is over the limit.
+  std::int64_t least = 0;
+  std::int64_t most = 0;
+  std::optional<std::int64_t> limit = {};
+
+  Verdict verdict() const;
+};
+
+/// The highest peak of a process's host tensors. Skipped weights count in full.
+std::int64_t host_peak(const std::vector<TraceFile>& traces);
+
+HostNeed host_need(const TrialRequest& request, const Trial& trial);
+
+}  // namespace opmem::fit
