@@ -12,7 +12,7 @@ namespace opmem::virtual_gpu {
 ///   extra_bytes  Bytes past the capacity that may be allocated, and that queries leave out.
 ///   late_events  With 1, events stay unfinished until a synchronisation.
 ///   guess_end    A GuessEnd.
-///   results      The pipe that takes what the program took outside torch's allocator.
+///   results      The pipe that takes what only the stand-in knows: see stand_in/results.h.
 inline constexpr const char* kRequestVariable = "OPMEM_VIRTUAL_GPU_REQUEST";
 
 }  // namespace opmem::virtual_gpu

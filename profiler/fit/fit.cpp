@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "search.h"
+#include "timed_engines.h"
 
 namespace opmem::fit {
 namespace {
@@ -79,11 +80,13 @@ Answer examined(Answer answer, const Listener& listener) {
   const Trial& shown = answer.shown();
   request.guess_end = found.end;
   request.communicators = shown.result.communicators;
+  if (!found.cause) found.cause = cause_in_tight_fit(request, answer.trial);
   if (answer.trial.verdict == Verdict::kFits && !found.cause && request.high_margin)
     answer.fits_high_margin = fits_with(*request.high_margin, answer, listener);
   if (answer.trial.has_run_out() && !found.cause && !is_expandable_set() &&
       shown.allocated + shown.outside <= request.room() && shown.allocated != 0) {
     answer.expandable = announced_trial(request, {Variant::kExpandable, {}}, listener);
+    found.cause = cause_in_loose_failure(request, *answer.expandable);
   }
   answer.outlook = outlook_of(request, answer.trial.verdict, shown);
   answer.host = host_need(request, shown);
@@ -122,11 +125,13 @@ Answer search_up_to(std::int64_t high, const TrialRequest& request, const Range&
     Trial trial = announced_trial(one, {Variant::kAsGiven, value}, listener);
     const Trial usual = trial;
     trial = at_high_guess(one, std::move(trial), *value, listener);
-    const bool is_too_large =
-        trial.verdict == Verdict::kTooLarge || host_need(one, trial).verdict() != Verdict::kFits;
+    const bool is_tight = cause_in_tight_fit(one, trial).has_value();
+    const bool is_too_large = is_tight || trial.verdict == Verdict::kTooLarge ||
+                              host_need(one, trial).verdict() != Verdict::kFits;
     const bool has_failed = !is_too_large && !trial.has_figures();
     if (is_too_large) {
       search.does_not_fit(*value);
+      found.may_next_fit = is_tight;
       if (found.largest) continue;
     } else if (!has_failed) {
       search.fits(*value, trial.allocated, trial.reserved);

@@ -37,6 +37,7 @@ struct Answer {
     Range range;
     std::int64_t value = 0;  ///< That of `trial`.
     std::optional<std::int64_t> largest = {};
+    bool may_next_fit = false;  ///< The value after `largest` was inconclusive.
   };
   std::optional<Search> search = {};
 

@@ -59,6 +59,7 @@ void update(ProcessResult& result, const nlohmann::json& message) {
   field("offloaded_to_cpu", result.offloaded_to_cpu);
   field("offloaded_to_disk", result.offloaded_to_disk);
   field("outside", result.outside);
+  field("cudnn_workspace", result.cudnn_workspace);
   field("not_modelled", result.not_modelled);
   field("steps", result.steps);
   field("batches", result.batches);

@@ -69,8 +69,9 @@ struct ProcessResult {
   std::int64_t host_ranks = 0;        ///< Those that share its host.
   std::int64_t offloaded_to_cpu = 0;  ///< Bytes of weights that a device_map left off the cards.
   std::int64_t offloaded_to_disk = 0;
-  std::vector<OutsideUse> outside;  ///< From the stand-in. A card's last entry holds.
-  std::string not_modelled;         ///< Where a real card would hold more than the virtual one.
+  std::vector<OutsideUse> outside;   ///< From the stand-in. A card's last entry holds.
+  std::int64_t cudnn_workspace = 0;  ///< From the stand-in: the largest of a chosen engine.
+  std::string not_modelled;          ///< Where a real card would hold more than the virtual one.
 
   std::int64_t steps = 0;
   std::int64_t batches = 0;  ///< Of the latest evaluation.

@@ -61,9 +61,12 @@ struct Cause {
     kOwnMemoryError,
     kGuessDecides,  ///< It fits with one guess at the lines in `detail`, and not with another.
     kGuessFailed,   ///< The run with another guess of the size at `detail` gave no figure.
-    kSharedHost,    ///< The host is too small if all `number` ranks hold rank 0's `bytes`.
-    kSharedCard,    ///< `number` processes, whose peaks add up to `bytes`.
-    kNoStep,        ///< The optimizer from the line `detail` never stepped.
+    kTimedEnginesMayFail,  ///< cudnn.benchmark at `detail` leaves no room for a workspace of
+                           ///< `bytes`.
+    kTimedEnginesMayFit,  ///< With cudnn.benchmark at `detail`, only fragmentation made it run out.
+    kSharedHost,          ///< The host is too small if all `number` ranks hold rank 0's `bytes`.
+    kSharedCard,          ///< `number` processes, whose peaks add up to `bytes`.
+    kNoStep,              ///< The optimizer from the line `detail` never stepped.
     kTrainingNotReached,  ///< It was stopped at the line `detail`, before any training.
     kStillGrowing,        ///< As it was stopped at the line `detail`, in a loop with no steps.
     kNotModelled,  ///< A real card would hold more at `detail`, so the figures are lower bounds.

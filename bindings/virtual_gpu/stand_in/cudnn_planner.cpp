@@ -2,11 +2,14 @@
 // description of a device, in place of a handle. Plans are never built, which would load kernels.
 #include <dlfcn.h>
 
+#include <atomic>
 #include <cstdio>
 #include <map>
+#include <utility>
 
 #include "exported.h"
 #include "machine.h"
+#include "results.h"
 
 namespace opmem::virtual_gpu {
 namespace {
@@ -74,6 +77,18 @@ std::optional<std::int64_t>* workspace_of(Descriptor descriptor) {
   return found != lasting<Plans>().end() ? &found->second : nullptr;
 }
 
+// With cudnn.benchmark, torch makes all of a convolution's plans and then times them in order. All
+// take as long here, so the first to run is the one that it keeps.
+constinit thread_local bool has_new_plan = false;
+
+void note_chosen(std::int64_t workspace) {
+  static constinit std::atomic<std::int64_t> largest{0};  // Orders nothing.
+  for (std::int64_t known = largest; workspace > known;) {
+    if (largest.compare_exchange_weak(known, workspace))
+      return send_result("cudnn_workspace", workspace);
+  }
+}
+
 }  // namespace
 
 // NOLINTBEGIN(readability-identifier-naming)
@@ -94,6 +109,7 @@ int cudnnBackendCreateDescriptor(int type, Descriptor* out) {
     return set_attribute(*out, name, kDescriptorValue, 1, &device);
   }
   if (type == kPlan) {
+    has_new_plan = true;
     const std::lock_guard lock(tables_mutex());
     lasting<Plans>()[*out] = std::nullopt;
   }
@@ -138,6 +154,13 @@ int cudnnBackendGetAttribute(Descriptor source, int name, int type, std::int64_t
   }
   give(found, 1);
   return give(static_cast<std::int64_t*>(values), workspace->value_or(0));
+}
+
+int cudnnBackendExecute(Handle /*cudnn*/, Descriptor plan) {
+  const auto* const workspace = std::exchange(has_new_plan, false) ? workspace_of(plan) : nullptr;
+  if (workspace != nullptr) note_chosen(workspace->value_or(0));
+  launched(std::nullopt);
+  return kCudnnSuccess;
 }
 
 OPMEM_END_EXPORTS

@@ -1,8 +1,6 @@
 #include "unreported.h"
 
 #include <dlfcn.h>
-#include <fcntl.h>
-#include <opmem/detail/sandbox_messages.h>
 
 #include <algorithm>
 #include <map>
@@ -11,6 +9,7 @@
 
 #include "exported.h"
 #include "memory.h"
+#include "results.h"
 
 namespace opmem::virtual_gpu {
 namespace {
@@ -61,20 +60,11 @@ void send_changes(int device) {
   const Peaks now{bytes, use.peaks.card_bytes, use.peaks.refused};
   if (std::exchange(use.sent, now) == now) return;
   lock.unlock();
-  const std::string path = text_setting("results");
-  if (path.empty()) return;
   const nlohmann::json peaks = {{"device", device},
                                 {"bytes", now.bytes},
                                 {"card_bytes", now.card_bytes},
                                 {"refused", now.refused}};
-  const nlohmann::json message = {{"pid", getpid()}, {"outside", nlohmann::json::array({peaks})}};
-  const std::string line = message.dump() + '\n';
-  detail::sandbox_messages::keep(path);
-  // Also for reading, so that there is no SIGPIPE if opmem has gone.
-  const int pipe = open(path.c_str(), O_RDWR | O_CLOEXEC);
-  if (pipe < 0) return;
-  [[maybe_unused]] const ssize_t written = write(pipe, line.data(), line.size());
-  close(pipe);
+  send_result("outside", nlohmann::json::array({peaks}));
 }
 
 }  // namespace

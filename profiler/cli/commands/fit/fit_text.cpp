@@ -63,12 +63,13 @@ std::string headline(const Answer& answer) {
 
 std::string search_words(const Answer& answer) {
   if (!answer.search || !answer.search->largest) return "";
-  const auto& [range, value, largest] = *answer.search;
+  const auto& [range, value, largest, may_next_fit] = *answer.search;
   const std::string found = fmt::format("{}={}", range.name, largest.value_or(0));
   if (!answer.trial.has_figures()) return found + " was the last to fit";
   const char* const proviso = answer.trial.is_lower_bound() ? "at most " : "";
   if (value == range.high) return fmt::format("{}{}, the end of the range", proviso, found);
-  return fmt::format("{}{}, since {}={} runs out of memory", proviso, found, range.name, value + 1);
+  return fmt::format("{}{}, since {}={} {} out of memory", proviso, found, range.name, value + 1,
+                     may_next_fit ? "may run" : "runs");
 }
 
 std::string phase_words(const fit::ProcessResult& result) {
@@ -256,6 +257,17 @@ std::string cause_text(const fit::Cause& cause) {
     case kSharedCard:
       return fmt::format("{} processes share the card. Each fits, but their peaks add up to {}",
                          cause.number, format_bytes(cause.bytes));
+    case kTimedEnginesMayFail:
+      return fmt::format(
+          "{} uses cudnn.benchmark, with workspaces of up to {}. It fits here, but a real card "
+          "picks other engines, and there is no room to lose one workspace to fragmentation. Set "
+          "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or use a smaller batch",
+          printable(cause.detail), format_bytes(cause.bytes));
+    case kTimedEnginesMayFit:
+      return fmt::format(
+          "{} uses cudnn.benchmark. It runs out here only through fragmentation, which differs "
+          "with the engines that a real card picks",
+          printable(cause.detail));
     case kGuessDecides:
     case kGuessFailed:
     case kSharedHost:
