@@ -74,6 +74,13 @@ def pytest_pyfunc_call(pyfuncitem):
     return True
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _imports_are_frozen():
+    """Hides the libraries' million objects from each collection and each search for modules."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def _no_garbage_from_earlier_tests():
     """Collected inside a profile, an earlier test's tensors would be frees of older blocks."""

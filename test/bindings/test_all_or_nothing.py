@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import ctypes
-import gc
 import inspect
 import itertools
 import os
@@ -94,15 +93,6 @@ def interrupted(moment, action):
     return None
 
 
-@pytest.fixture
-def _few_objects():
-    """with_modules looks through all objects at each start, and there are hundreds of starts."""
-    gc.freeze()
-    yield
-    gc.unfreeze()
-
-
-@pytest.mark.usefixtures("_few_objects")
 def test_an_interrupt_anywhere_in_a_with_statement(clean):
     prof, places = opmem.profile(with_modules=True, with_stack=True), []
 
