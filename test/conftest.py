@@ -1,3 +1,4 @@
+import atexit
 import functools
 import gc
 import os
@@ -13,6 +14,7 @@ pytest.register_assert_rewrite("support")
 # Reports are fitted to this width, which readline sets for each of xdist's workers.
 os.environ.pop("COLUMNS", None)
 os.unsetenv("COLUMNS")
+atexit.register(gc.unfreeze)  # Triton lists frozen objects as leaks.
 
 
 def is_jaxs(item):
