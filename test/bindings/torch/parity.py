@@ -1,9 +1,12 @@
 """Runs workloads under opmem and under torch.profiler, and prints both sets of rows as JSON.
 
-It has a process to itself: torch's profiler keeps stale sizes for reused addresses.
+Each line of input names a workload and a device, and gets a line of output. Each has a forked
+process to itself: torch's profiler keeps stale sizes for reused addresses.
 """
 
 import json
+import multiprocessing
+import os
 import sys
 from fractions import Fraction
 
@@ -105,13 +108,27 @@ def mend_rounding():
 
 ACTIVITIES = [torch.profiler.ProfilerActivity.CPU]
 
-if __name__ == "__main__":
-    torch.set_num_threads(1)
-    mend_rounding()
-    work = globals()[sys.argv[1]](sys.argv[2])
+
+def compare(workload, device, output):
+    work = globals()[workload](device)
     work()  # Fills the caches of oneDNN and cuBLAS.
     our_profile, ours = rows(opmem.profile, work)
     their_profile, theirs = rows(torch.profiler.profile, work)
     excess = recursive_rows(their_profile)
     warnings = [warning.kind for warning in our_profile.warnings]
-    print(json.dumps({"ours": ours, "theirs": theirs, "excess": excess, "warnings": warnings}))
+    result = {"ours": ours, "theirs": theirs, "excess": excess, "warnings": warnings}
+    print(json.dumps(result), file=output, flush=True)
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    mend_rounding()
+    with open(os.dup(1), "w") as output:
+        os.dup2(2, 1)  # What libraries print stays out of the results.
+        for line in sys.stdin:
+            fork = multiprocessing.get_context("fork")
+            child = fork.Process(target=compare, args=[*line.split(), output])
+            child.start()
+            child.join()
+            if child.exitcode != 0:
+                print("null", file=output, flush=True)

@@ -2,13 +2,14 @@
 
 import json
 import os
+import subprocess
 import sys
 from pathlib import Path
 
 import opmem
 import pytest
 import torch
-from support import rows_of, run
+from support import rows_of
 
 WORKLOADS = [
     "resnet18_forward",
@@ -19,11 +20,20 @@ WORKLOADS = [
 ]
 
 
+@pytest.fixture(scope="module")
+def parity():
+    command = [sys.executable, Path(__file__).with_name("parity.py")]
+    pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
+    with subprocess.Popen(command, text=True, **pipes) as process:
+        yield process
+
+
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("workload", WORKLOADS)
-def test_calls_self_bytes_and_total_bytes_equal_torch_profilers(workload, device):
-    output = run(sys.executable, Path(__file__).parent / "parity.py", workload, device).stdout
-    result = json.loads(output.splitlines()[-1])
+def test_calls_self_bytes_and_total_bytes_equal_torch_profilers(parity, workload, device):
+    print(workload, device, file=parity.stdin, flush=True)
+    result = json.loads(parity.stdout.readline())
+    assert result, "the workload failed"
     expected = result["theirs"]
     for key, excess in result["excess"].items():
         expected[key]["total"] = [
