@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 M = 1 << 20
@@ -45,6 +46,14 @@ def run(*command, status=0, env=None, **options):
 def run_python(source, *arguments, **options):
     """Runs source in a fresh interpreter."""
     return run(sys.executable, "-c", textwrap.dedent(source), *arguments, **options)
+
+
+def until(condition):
+    """Waits for a state that no event announces."""
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
 
 
 def write_script(path, source):

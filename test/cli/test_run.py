@@ -4,11 +4,10 @@ import json
 import signal
 import subprocess
 import sys
-import time
 
 import opmem
 import pytest
-from support import OPMEM, M, run, write_script
+from support import OPMEM, M, run, until, write_script
 
 PYTHON = sys.executable
 
@@ -134,12 +133,8 @@ def test_a_run_can_be_reported_while_it_goes_and_signals_reach_it(sent, tmp_path
         finally:
             process.send_signal(sent)
         assert process.wait(60) == -sent
-    for _ in range(600):  # After SIGKILL, nobody waits for the program to die.
-        if "running" not in run(OPMEM, "report", tmp_path).stdout:
-            break
-        time.sleep(0.1)
-    else:
-        pytest.fail("the program outlived the signal")
+    # After SIGKILL, nobody waits for the program to die.
+    until(lambda: "running" not in run(OPMEM, "report", tmp_path).stdout)
 
 
 def test_an_earlier_trace_stays_and_is_not_reported_again(tmp_path):

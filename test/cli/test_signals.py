@@ -9,11 +9,10 @@ import shlex
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
-from support import OPMEM, run, write_script
+from support import OPMEM, run, until, write_script
 
 # Answers each signal, and a line with all that came. The wake-up pipe gets a byte for each. A
 # handler would not do: Python runs none for a signal that comes just as it starts to wait.
@@ -70,14 +69,6 @@ def family_of(pid):
     return [pid, *(each for child in children for each in family_of(int(child)))]
 
 
-def until(condition):
-    for _ in range(3000):
-        if condition():
-            return
-        time.sleep(0.02)
-    pytest.fail("it never happened")
-
-
 def is_stopped(pid):
     return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "T"
 
@@ -121,12 +112,14 @@ def test_a_program_that_makes_its_own_group_still_gets_each_once(tmp_path):
 
 
 SAVING = """
-    import sys, time
+    import signal, sys, time
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGRTMAX])
     try:
         print("training", flush=True)
         time.sleep(300)
     except KeyboardInterrupt:
-        time.sleep(0.4)
+        print("saving", flush=True)
+        signal.sigwait([signal.SIGRTMAX])
         print("saved")
         sys.exit(3)
 """
@@ -136,6 +129,8 @@ def test_a_program_saves_after_one_interrupt_of_its_group(tmp_path):
     with started(tmp_path, SAVING) as process:
         assert line_of(process) == "training"
         os.killpg(process.pid, signal.SIGINT)
+        assert line_of(process) == "saving"
+        process.send_signal(signal.SIGRTMAX)  # A second interrupt would be passed on before this.
         assert (line_of(process), process.wait(60)) == ("saved", 3)
 
 
@@ -197,7 +192,8 @@ def test_a_shells_job_control_and_its_terminal_work(wrapper, tmp_path):
     script = write_script(
         tmp_path / "ask.py",
         """
-        import os, pathlib, sys, time
+        import os, pathlib, signal, sys, time
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGRTMAX])
         pathlib.Path(__file__).with_name("pid").write_text(str(os.getpid()))
         print("first?", flush=True)
         print("read", input(), flush=True)
@@ -206,7 +202,9 @@ def test_a_shells_job_control_and_its_terminal_work(wrapper, tmp_path):
             print("training", flush=True)
             time.sleep(300)
         except KeyboardInterrupt:
-            time.sleep(0.4)
+            if len(sys.argv) == 1:
+                print("saving", flush=True)
+                signal.sigwait([signal.SIGRTMAX])
             sys.exit(3)
         """,
     )
@@ -224,7 +222,7 @@ def test_a_shells_job_control_and_its_terminal_work(wrapper, tmp_path):
             shown += os.read(terminal, 1)
 
     try:
-        program = f"{wrapper} {sys.executable} {script}"
+        program = f"{wrapper} {sys.executable} {script} {wrapper}"
         expect(f"{OPMEM} run -o {tmp_path} -- {program}\n", "first?")
         expect("one\n", "read one")
         expect("\x1a", "Stopped")
@@ -232,7 +230,10 @@ def test_a_shells_job_control_and_its_terminal_work(wrapper, tmp_path):
         expect("fg; echo status $?\n", "ask.py")
         expect("two\n", "training")
         # timeout passes the terminal's interrupt on, so beneath it a program gets two even alone.
-        expect("\x03", "opmem: " if wrapper else "status 3")
+        expect("\x03", "opmem: " if wrapper else "saving")
+        if not wrapper:
+            os.kill(family_of(shell)[1], signal.SIGRTMAX)  # It follows any second interrupt.
+            expect("", "status 3")
     finally:
         os.close(terminal)
         os.kill(shell, signal.SIGHUP)

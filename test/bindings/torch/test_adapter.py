@@ -1,17 +1,29 @@
 """The adapter beside the rest of PyTorch."""
 
+import fcntl
 import gzip
 import json
 import os
-import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import opmem
 import pytest
 import torch
-from support import EVERYTHING, REPOSITORY, M, kinds_of, rows_of, run, run_python
+from opmem._torch import library
+from support import (
+    EVERYTHING,
+    REPOSITORY,
+    M,
+    kinds_of,
+    rows_of,
+    run,
+    run_python,
+    until,
+    write_script,
+)
 from torch import nn
 from torch._subclasses import FakeTensorMode
 from torch.profiler import ProfilerActivity, schedule, tensorboard_trace_handler
@@ -191,19 +203,35 @@ def test_with_no_compiler_the_error_says_what_to_install(tmp_path):
 
 
 def test_ranks_that_start_together_compile_once_even_after_a_kill_mid_build(tmp_path):
+    # The suite has compiled the adapter already. This hands that over when the test allows it.
+    cache, go = tmp_path / "cache", tmp_path / "go"
+    script = f"""
+        #!/bin/sh
+        cat >/dev/null
+        echo partial >"$4"
+        flock {go} cp {library.load()._name} "$4"
+    """
+    (compiler := write_script(tmp_path / "c++", script)).chmod(0o755)
+
     def start():
         return subprocess.Popen(
             [sys.executable, "-c", FIRST_USE],
-            env={**os.environ, "OPMEM_CACHE_DIR": str(tmp_path)},
+            env={**os.environ, "OPMEM_CACHE_DIR": str(cache), "CXX": str(compiler)},
             stderr=subprocess.PIPE,
             text=True,
-            start_new_session=True,
         )
 
-    with start() as killed:
-        assert any("compiling the adapter" in line for line in killed.stderr)
-        os.killpg(killed.pid, signal.SIGKILL)
-    ranks = [start() for _ in range(3)]
+    def waiting_for(path):
+        locks = Path("/proc/locks").read_text().splitlines()
+        return sum("->" in line and f":{path.stat().st_ino} " in line for line in locks)
+
+    with open(go, "w") as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        with start() as killed:
+            until(lambda: waiting_for(go) == 1)
+            killed.kill()  # Its compiler goes on.
+        ranks, [lock] = [start() for _ in range(3)], cache.glob("*.lock")
+        until(lambda: (waiting_for(go), waiting_for(lock)) == (2, 2))
     messages = "".join(rank.communicate()[1] for rank in ranks)
     assert [rank.returncode for rank in ranks] == [0, 0, 0], messages
     assert messages.count("compiling the adapter") == 1

@@ -8,13 +8,12 @@ import signal
 import subprocess
 import sys
 import textwrap
-import time
 from pathlib import Path
 
 import opmem
 import pytest
 from sandboxed import DRY_RUN, contents, dry_python, dry_shell
-from support import OPMEM, run
+from support import OPMEM, run, until
 
 CHANGER = Path(__file__).with_name("random_changes.py")
 
@@ -216,10 +215,7 @@ def test_a_killed_run_leaves_no_change_and_no_scratch(work, tmp_path_factory, co
         job.stdout.readline()
         assert list(scratch.iterdir())
         os.killpg(job.pid, signal.SIGKILL)
-    deadline = time.monotonic() + 120
-    while list(scratch.iterdir()):
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
+    until(lambda: not list(scratch.iterdir()))
 
 
 def test_the_next_run_clears_scratch_that_nobody_was_left_to_clear(tmp_path):
