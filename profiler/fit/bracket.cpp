@@ -106,7 +106,7 @@ Bracket bracket(Trial usual, const Runner& run) {
   }
   for (auto each = failed; each != runs.end() && !found.cause; ++each)
     found.cause = cause_in_untried_size(*each, highest);
-  const std::int64_t least_change = std::max<std::int64_t>(range.high / 1000, 1 << 20);
+  const std::int64_t least_change = std::max<std::int64_t>(range.high / 200, 1 << 20);
   // The peak of a job that grows says only how far it ran.
   if (disagree || (range.high - range.low >= least_change && !highest.trial.filling))
     found.range = range;

@@ -7,10 +7,11 @@ import resource
 
 import opmem
 import pytest
+import safetensors.torch
 import torch
 import triton
 import triton.language as tl
-from support import here, kinds_of
+from support import here, kinds_of, run
 from torch import nn
 from torch.nn import functional
 
@@ -27,12 +28,12 @@ def kinds(guessed):
 
 @pytest.fixture
 def at_each_end(monkeypatch):
-    def run(program):
+    def results(program):
         for end in (USUAL, LOW, HIGH):
             monkeypatch.setenv("OPMEM_VIRTUAL_GPU_REQUEST", json.dumps({"guess_end": end}))
             yield program()
 
-    return lambda program: list(run(program))
+    return lambda program: list(results(program))
 
 
 @pytest.mark.parametrize(
@@ -188,6 +189,27 @@ def test_a_loss_that_is_logged_or_checked_decides_nothing(at_each_end, guessed):
     assert kinds(guessed) == {"value"}
 
 
+def test_saves_and_a_scaler_decide_nothing(guessed, tmp_path):
+    model, scaler = nn.Linear(256, 256).cuda(), torch.amp.GradScaler()
+    optimizer = torch.optim.AdamW(model.parameters())
+    scaler.scale(model(unknown()).sum()).backward()
+    scaler.unscale_(optimizer)
+    nn.utils.clip_grad_norm_(model.parameters(), 1, error_if_nonfinite=True)
+    scaler.step(optimizer)
+    torch.save(optimizer.state_dict(), tmp_path / "optimizer")
+    safetensors.torch.save_file(model.state_dict(), tmp_path / "model")
+    assert optimizer.state
+    assert kinds(guessed) == {"value"}
+
+
+def test_the_runtime_that_ctypes_loads_is_the_virtual_one():
+    runtime = ctypes.CDLL(f"libcudart.so.{torch.version.cuda.split('.')[0]}")
+    free, address = torch.cuda.mem_get_info()[0], ctypes.c_void_p()
+    assert runtime.cudaMalloc(ctypes.byref(address), ctypes.c_size_t(1 << 30)) == 0
+    assert torch.cuda.mem_get_info()[0] == free - (1 << 30)
+    assert runtime.cudaFree(address) == 0
+
+
 def mean_score():
     return unknown().mean().item()
 
@@ -256,9 +278,31 @@ def test_a_kernel_changes_only_what_it_was_given(guessed):
     assert guessed
 
 
+EXTENSION = """
+    typedef struct { unsigned x, y, z; } dim3;
+    int cudaLaunchKernel(void*, dim3, dim3, void**, unsigned long, void*);
+    int launch(void* address) {
+        struct { char before[400]; void* address; } options = {.address = address};
+        int count = 4;
+        void* parameters[] = {&count, &options};
+        return cudaLaunchKernel(0, (dim3){1}, (dim3){1}, parameters, 0, 0);
+    }
+"""
+
+
+def test_an_extensions_kernel_changes_what_its_structs_point_to(guessed, tmp_path):
+    run("cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "kernel.so", input=EXTENSION)
+    other, given = (torch.zeros(4, device="cuda") for _ in range(2))
+    ctypes.CDLL(tmp_path / "kernel.so").launch(ctypes.c_void_p(given.data_ptr()))
+    other.tolist()
+    assert not guessed
+    given.tolist()
+    assert guessed
+
+
 def test_a_kernel_with_unknown_arguments_may_change_anything(guessed):
     known = torch.zeros(4, device="cuda")
-    ctypes.CDLL(None).cudaLaunchKernel(None)
+    ctypes.CDLL(None).cudaLaunchKernel(*[None] * 8)
     known.tolist()
     assert guessed
 

@@ -7,7 +7,9 @@
 // memory. The system would refuse them, or a later fork, unless they reserve none.
 #include <dlfcn.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
+#include <fstream>
 #include <map>
 
 #include "exported.h"
@@ -54,6 +56,9 @@ void* alloc_cpu(std::size_t bytes) {
   void* const start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (start == MAP_FAILED) return real(bytes);
+  // If the program does fill it, the system should end this process and not one of the user's.
+  if (bytes / sysconf(_SC_PAGESIZE) > static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)))
+    std::ofstream("/proc/self/oom_score_adj") << 1000;
   const std::lock_guard lock(tables_mutex());
   lasting<HostMappings>().bytes_at.emplace(start, bytes);
   return start;

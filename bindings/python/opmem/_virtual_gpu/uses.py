@@ -16,6 +16,7 @@ import itertools
 import linecache
 import re
 import sys
+import warnings
 from collections.abc import Iterator
 from types import CodeType
 from typing import NamedTuple
@@ -54,7 +55,11 @@ _ONLY_RECORDS = re.compile(
     r"\w*(print|log|write|report|decode|format)\w*|info|debug|warn\w*|error|append|extend|update|"
     r"(add|set)(_\w+)?|dumps?|save|str|repr|len|type|isinstance|tensor|\w*Error"
 )
-_METADATA = re.compile("shape|dtype|device|ndim|dim|size|numel|requires_grad|is_cuda|keys")
+# Other attributes, such as `shape` and `data_ptr`, say nothing of the values.
+_GIVES_VALUES = re.compile(
+    f"{_READS.pattern}|{_KEEPS_VALUE.pattern}|long|double|astype|detach|data|clone|copy|contiguous|"
+    "view|reshape|flatten|ravel|squeeze|unbind|norm|std|median|argmax|clamp|clip|nonzero|values"
+)
 _TESTS = (ast.If, ast.While, ast.IfExp, ast.Assert)
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.Module)
 
@@ -113,7 +118,8 @@ class _Source:
 
     def __init__(self, text: str) -> None:
         self._parents: dict[ast.AST, ast.AST] = {}
-        with contextlib.suppress(SyntaxError, ValueError):
+        with contextlib.suppress(SyntaxError, ValueError), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Python gave them as it compiled the file.
             nodes = ast.walk(ast.parse(text))
             self._parents = {child: node for node in nodes for child in ast.iter_child_nodes(node)}
 
@@ -173,7 +179,7 @@ class _Source:
                 yield Use.SIZE if is_mask else Use.NONE
             case ast.Call() if node is not parent.func:
                 yield from self._of_argument(parent, value, seen)
-            case ast.Attribute() if not _METADATA.fullmatch(parent.attr):
+            case ast.Attribute() if _GIVES_VALUES.fullmatch(parent.attr):
                 onward = value._replace(is_scalar=value.is_scalar or parent.attr == "item")
             case ast.Compare() if not isinstance(parent.ops[0], (ast.Is, ast.IsNot)):
                 onward = _Value(_BOOL, value.is_scalar, is_derived=True)
