@@ -3,15 +3,11 @@
 import contextlib
 import ctypes
 import pickle
-import sys
 
 import opmem
 import pytest
 import torch
 from support import REPOSITORY, M, here, kinds_of
-
-sys.path.append(str(REPOSITORY / "benchmarks"))
-import fragmentation
 
 pytestmark = pytest.mark.gpu
 NAMES_POOLS = torch.__version__ >= "2.8"
@@ -222,7 +218,10 @@ def test_a_longer_batch_is_judged_by_its_peak_and_not_by_the_failed_request(perc
     assert failure.fragmentation == is_cause
 
 
-def test_expandable_segments_mend_every_batch_that_is_called_fragmented():
+def test_expandable_segments_mend_every_batch_that_is_called_fragmented(monkeypatch):
+    monkeypatch.syspath_prepend(REPOSITORY / "benchmarks")
+    import fragmentation
+
     counts = fragmentation.study(range(16))
     assert counts[True, False] == 0
     assert counts[True, True] >= 2
