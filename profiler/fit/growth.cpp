@@ -13,6 +13,7 @@ namespace {
 
 // Growth under 64 KiB a step, such as logged losses, is not mentioned unless it fills the card.
 constexpr std::int64_t kLeastGrowth = 64 << 10;
+constexpr std::int64_t kAssumedSteps = 100'000;
 constexpr std::size_t kMostPoints = 64;
 
 using BytesByStep = std::map<std::int64_t, std::int64_t>;
@@ -80,7 +81,8 @@ struct Forecast {
 
   Trend trend(std::int64_t rate, std::int64_t from_step, std::optional<std::int64_t> end) const {
     const std::int64_t left = room - report.totals(detail::main_device(report)).peak;
-    return {rate, left < 0 ? std::nullopt : std::optional(from_step + 1 + left / rate), end};
+    return {rate, left < 0 ? std::nullopt : std::optional(from_step + 1 + left / rate), end,
+            std::max(kAssumedSteps, result.steps + result.skipped_steps())};
   }
 
   // What grew up to a cut would have grown on through the skipped steps.
@@ -88,10 +90,10 @@ struct Forecast {
     const BytesByStep held = held_between(result, previous_cut, cut.step);
     const std::int64_t rate = rate_of(held);
     if (rate == 0) return std::nullopt;
-    const auto next = std::find_if(result.samples.begin(), result.samples.end(),
-                                   [&](const StepSample& each) { return each.step > cut.step; });
     const std::int64_t halfway = (held.begin()->second + held.rbegin()->second) / 2;
-    const bool ends_with_epoch = next != result.samples.end() && next->bytes < halfway;
+    const bool ends_with_epoch = std::any_of(
+        result.samples.begin(), result.samples.end(),
+        [&](const StepSample& each) { return each.step > cut.step && each.bytes < halfway; });
     return trend(rate, cut.step,
                  ends_with_epoch && cut.skipped != 0 ? cut.step + cut.skipped : job_end());
   }
@@ -151,7 +153,7 @@ std::optional<Trend> find_growth(const Report& report, const ProcessResult& resu
 std::optional<PeakSpread> find_spread(const Report& report, const ProcessResult& result) {
   if (!result.is_stopped() && result.cuts.empty()) return std::nullopt;
   const BytesByStep peaks = step_peaks(report, result);
-  if (peaks.size() < 2 || !result.brought_forward.empty()) return std::nullopt;
+  if (peaks.size() < 2 || !result.phases.empty()) return std::nullopt;
   const auto [low, high] = std::minmax_element(
       peaks.begin(), peaks.end(), [](auto& a, auto& b) { return a.second < b.second; });
   if (high->second - low->second < least_difference(report)) return std::nullopt;

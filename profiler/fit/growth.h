@@ -6,19 +6,17 @@
 
 namespace opmem::fit {
 
-/// The length that a job is taken to have if it does not tell its own.
-inline constexpr std::int64_t kAssumedSteps = 100'000;
-
 /// A figure that rises with each step.
 struct Trend {
   std::int64_t bytes_per_step = 0;
   std::optional<std::int64_t> full_by_step;  ///< Empty if the card is too small already.
   /// The step at which the job ends, or the epoch whose end frees the growth. Empty if unknown.
   std::optional<std::int64_t> last_step;
-  bool is_of_peaks = false;  ///< The steps' peaks rise, though they leave no more alive.
+  std::int64_t assumed_steps = 0;  ///< In place of an unknown `last_step`.
+  bool is_of_peaks = false;        ///< The steps' peaks rise, though they leave no more alive.
   report::Leaks holders = {};
 
-  bool fills_card() const { return full_by_step.value_or(0) <= last_step.value_or(kAssumedSteps); }
+  bool fills_card() const { return full_by_step.value_or(0) <= last_step.value_or(assumed_steps); }
 };
 
 /// The peaks of steps that differ, with no trend.

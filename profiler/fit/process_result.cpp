@@ -25,6 +25,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Cut, step, skipped)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LargestBatch, measured, samples)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CodeBlock, file, first_line, last_line, calls, trains)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OutsideUse, device, bytes, card_bytes, refused)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Shortened, line, host_growth)
 // NOLINTEND
 
 namespace {
@@ -68,11 +69,12 @@ void update(ProcessResult& result, const nlohmann::json& message) {
   field("idle_optimizer", result.idle_optimizer);
   field("samples", result.samples);
   field("largest_batch", result.largest_batch);
-  field("brought_forward", result.brought_forward);
+  field("phases", result.phases);
   field("cuts", result.cuts);
+  field("skipped_epochs", result.skipped_epochs);
   field("shortened", result.shortened);
   field("not_run", result.not_run);
-  field("was_growing", result.was_growing);
+  field("is_unfinished", result.is_unfinished);
   field("failed_in", result.failed_in);
   field("retried_at", result.retried_at);
   field("retried_after", result.retried_after);

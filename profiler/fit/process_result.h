@@ -33,6 +33,12 @@ struct Cut {
   std::int64_t skipped = 0;  ///< 0 if the number is not known.
 };
 
+/// An evaluation that was ended early.
+struct Shortened {
+  std::string line;
+  std::int64_t host_growth = 0;  ///< What its other batches would have added on the host.
+};
+
 struct LargestBatch {
   std::int64_t measured = 0;  ///< There may not be time to measure all of the samples.
   std::int64_t samples = 0;
@@ -81,11 +87,12 @@ struct ProcessResult {
   std::vector<StepSample> samples;
 
   std::optional<LargestBatch> largest_batch;
-  std::vector<Phase> brought_forward;
+  std::vector<Phase> phases;  ///< The evaluations and saves that a known trainer ran.
   std::vector<Cut> cuts;
-  std::vector<std::string> shortened;  ///< The lines of evaluations that were ended early.
+  std::int64_t skipped_epochs = 0;  ///< The last ones of a known trainer, which never began.
+  std::vector<Shortened> shortened;
   std::vector<CodeBlock> not_run;
-  bool was_growing = false;  ///< As it was stopped, in a loop with no steps.
+  bool is_unfinished = false;  ///< It was stopped in work that neither repeated nor ended.
 
   // Of the latest out-of-memory error.
   Phase failed_in = Phase::kStep;

@@ -69,6 +69,7 @@ void set_request(const TrialRequest& request, const std::filesystem::path& resul
       {"results", results.native()},
       {"steps", request.steps},
       {"seconds", request.seconds},
+      {"patience", request.patience},
       {"least_steps", request.least_steps}};
   setenv(virtual_gpu::kRequestVariable, fields.dump().c_str(), 1);
 }

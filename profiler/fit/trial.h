@@ -31,6 +31,7 @@ struct TrialRequest {
   std::int64_t ranks = 0;        ///< 0 leaves it to the command's launcher, if it has one.
   std::int64_t steps = 0;        ///< Stop after exactly this many. With 0, run the whole job.
   double seconds = 0;            ///< How long a process may go on with steps that repeat.
+  double patience = 0;           ///< Seconds to wait for work that may yet end by itself.
   std::int64_t least_steps = 0;  ///< To run before any is skipped.
   Variant variant = Variant::kAsGiven;
   bool keeps_stdout = false;                     ///< The program's output goes to stderr.
@@ -68,7 +69,7 @@ struct Cause {
     kSharedCard,          ///< `number` processes, whose peaks add up to `bytes`.
     kNoStep,              ///< The optimizer from the line `detail` never stepped.
     kTrainingNotReached,  ///< It was stopped at the line `detail`, before any training.
-    kStillGrowing,        ///< As it was stopped at the line `detail`, in a loop with no steps.
+    kUnfinished,  ///< It was stopped at the line `detail`, in work that neither repeated nor ended.
     kNotModelled,  ///< A real card would hold more at `detail`, so the figures are lower bounds.
   };
   Kind kind;

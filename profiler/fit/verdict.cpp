@@ -72,7 +72,7 @@ bool ran_out(const TraceFile& trace) {
 
 // Why what a process ran says nothing of its job.
 std::optional<Cause> cause_in_reach(const ProcessResult& result) {
-  if (result.was_growing) return Cause{Kind::kStillGrowing, result.stopped_at};
+  if (result.is_unfinished) return Cause{Kind::kUnfinished, result.stopped_at};
   if (result.steps != 0 || !result.has_ended) return std::nullopt;
   if (result.has_optimizer) return Cause{Kind::kNoStep, result.idle_optimizer};
   if (std::any_of(result.not_run.begin(), result.not_run.end(), std::mem_fn(&CodeBlock::trains)))

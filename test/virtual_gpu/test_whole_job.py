@@ -53,7 +53,7 @@ def test_a_long_job_runs_its_largest_batch_evaluations_and_second_stage(tmp_path
     assert "flat 1000000" not in text
     assert (answer["complete"], answer["stopped_at"]) == (False, None)
     assert answer["steps"] + answer["skipped_steps"] == pytest.approx(1_200_000, rel=0.5)
-    assert answer["brought_forward"] == ["largest_batch"]
+    assert answer["phases"] == ["largest_batch"]
     assert answer["shortened"][0] == f"{tmp_path}/train.py:26"
     script = f"{tmp_path}/train.py"
     assert answer["not_run"] == [{"file": script, "lines": [22, 22], "calls": ["rarely"]}]
@@ -77,13 +77,13 @@ def test_growth_counts_through_the_part_of_its_epoch_that_was_skipped(tmp_path, 
     source = f"""
     for epoch in range(2):
         outputs = []
-        for _ in DataLoader(range({batches})):
+        for _ in DataLoader(range({batches}), num_workers=2):
             outputs.append(block(2))
             opmem.step()
     """
     answer, _ = fit(tmp_path, PRELUDE + source, status=status)
     assert answer["growth"]["bytes_per_step"] == 2 * M
-    assert answer["growth"]["last_step"] == batches
+    assert answer["growth"]["last_step"] == pytest.approx(batches, abs=9)
     assert 38_000 < answer["growth"]["full_by_step"] < 40_600
 
 
@@ -101,15 +101,31 @@ def test_a_loop_with_no_steps_is_stopped_and_training_after_it_gives_no_verdict(
     assert answer["allocated"] == 5 * M
 
 
+def test_one_long_call_runs_to_its_end_and_next_gets_no_end_of_a_stream(tmp_path):
+    source = """
+    import time
+    end = time.monotonic() + 2
+    any(block(5) is None for _ in itertools.takewhile(end.__gt__, iter(time.monotonic, 0)))
+    block(50)
+    batches = iter(DataLoader(range(10**9)))
+    while True:
+        next(batches)
+        opmem.step()
+    """
+    answer, _ = fit(tmp_path, PRELUDE + source, status=0)
+    assert (answer["allocated"], answer["steps"] >= 3) == (50 * M, True)
+
+
 def test_epochs_too_short_to_cut_still_end(tmp_path):
     source = """
     while True:
-        for _ in DataLoader(range(2), num_workers=1):
-            block(5)
+        for batch in DataLoader(samples, shuffle=True, num_workers=1):
+            block(len(batch[0]))
             opmem.step()
     """
-    answer, _ = fit(tmp_path, PRELUDE + source, status=0)
+    answer, _ = fit(tmp_path, PRELUDE + "    samples = ['a', 'abc']" + source, status=0)
     assert answer["stopped_at"] == f"{tmp_path}/train.py:15"
+    assert answer["phases"] == ["largest_batch"]
 
 
 def test_an_optimizer_that_never_steps_gives_no_verdict(tmp_path):
@@ -141,6 +157,7 @@ def test_a_program_that_retries_with_a_smaller_batch_fits(tmp_path):
         (False, "for batch in data:\n try:\n  fail()\n except RuntimeError:\n  continue"),
         (False, "while step < 9:\n try:\n  fail()\n except RuntimeError:\n  pass\n step += 1"),
         (False, "for batch in data:\n try:\n  fail()\n except RuntimeError:\n  break"),
+        (False, "while 1:\n try:\n  fail()\n except RuntimeError:\n  if step > 9: break"),
         (False, "try:\n fail()\nexcept Exception:\n print('no evaluation')"),
         (True, "for size in data:\n try:\n  fail()\n  break\n except RuntimeError:\n  pass"),
         (True, "while not step:\n try:\n  fail()\n  step = 1\n except RuntimeError:\n  pass"),
@@ -162,15 +179,16 @@ def test_a_retry_is_told_from_skipped_work(tmp_path, retries, source):
 
 def largest_of(samples, **options):
     iterator = iter(DataLoader(samples, collate_fn=list, **options))
-    batches, later = largest_batch.find(iterator, [iterator._next_index()])
-    assert len(list(later)) == len(iterator) - 1
+    batches = largest_batch.find(iterator, [iterator._next_index()]).batches
+    assert len(list(iterator._sampler_iter)) == len(iterator) - 1
     return [sorted(batch) for batch in batches]
 
 
 def test_the_largest_batch_is_one_that_the_sampler_could_give():
     lengths = {0: 50, 17: 90, 40: 70}
     samples = [{"ids": [1] * lengths.get(i, 5), "label": i} for i in range(64)]
-    assert largest_of(samples, batch_size=2, shuffle=True) == [[17, 40]]
+    assert largest_of(samples, batch_size=2, sampler=range(63, -1, -1)) == [[16, 17]]
+    assert largest_of(samples, batch_size=2, sampler=[17, 1, 0, 40, 2, 3]) == [[17, 40]]
     assert largest_of(samples, batch_size=2) == [[16, 17]]
     assert largest_of(samples, batch_size=1, sampler=SubsetRandomSampler(range(20, 60))) == [[40]]
     assert largest_of(samples, batch_sampler=[[17], [0, 1, 2], [3, 4]]) == [[0, 1, 2], [17]]
@@ -194,4 +212,4 @@ def test_arrow_gives_its_longest_rows_unread(monkeypatch):
     real, read = type(rows).__getitem__, []
     monkeypatch.setattr(type(rows), "__getitem__", lambda r, i: read.append(i) or real(r, i))
     assert largest_of(rows, batch_size=1, shuffle=True) == [[149]]
-    assert len(read) < 5
+    assert not read

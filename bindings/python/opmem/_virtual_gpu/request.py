@@ -17,6 +17,7 @@ class Request:
     results: str = ""  # The pipe that takes the process's results.
     steps: int = 0  # Stop after exactly this many. With 0, run the whole job.
     seconds: float = 0  # For the steps that repeat.
+    patience: float = 0  # Seconds to wait for work that may yet end by itself.
     least_steps: int = 0  # To run before any is skipped.
 
 

@@ -30,6 +30,7 @@ constexpr std::int64_t kMaxRanks = 1 << 17;
 constexpr std::int64_t kMaxSteps = 1'000'000'000;
 // With the epochs that follow a cut, and the report, a job that repeats itself takes about 20 s.
 constexpr double kSeconds = 16;
+constexpr double kPatience = 120;
 constexpr std::int64_t kMaxSearched = 1'000'000'000'000;
 constexpr int kCardsInNode = 8;
 constexpr std::chrono::seconds kBetweenLines{5};
@@ -54,6 +55,7 @@ fit::TrialRequest request_of(const FitArguments& arguments, const Command& progr
     request.host_memory = detail::parse_size(*arguments.host_memory, "--host-memory");
   if (arguments.steps) request.steps = whole_number(*arguments.steps, "--steps", 1, kMaxSteps);
   request.seconds = arguments.seconds.value_or(kSeconds);
+  request.patience = kPatience;
   if (arguments.ranks) request.ranks = whole_number(*arguments.ranks, "--ranks", 1, kMaxRanks);
   request.communicators = request.ranks > 1 ? 1 : 0;
   if (arguments.margin) {

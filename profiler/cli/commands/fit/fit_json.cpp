@@ -70,8 +70,8 @@ Json reach_json(const fit::Trial& trial) {
   for (const fit::TraceFile& trace : trial.traces) {
     const fit::ProcessResult& result = trace.result;
     if (result.largest_batch) ran.push_back(name_of(fit::Phase::kLargestBatch));
-    for (const fit::Phase phase : result.brought_forward) ran.push_back(name_of(phase));
-    for (const std::string& line : result.shortened) shortened.push_back(line);
+    for (const fit::Phase phase : result.phases) ran.push_back(name_of(phase));
+    for (const fit::Shortened& each : result.shortened) shortened.push_back(each.line);
     for (const fit::CodeBlock& block : result.not_run) {
       not_run.push_back({{"file", block.file},
                          {"lines", {block.first_line, block.last_line}},
@@ -82,7 +82,7 @@ Json reach_json(const fit::Trial& trial) {
   }
   return {{"complete", trial.is_complete()},
           {"stopped_at", or_null(stopped_at)},
-          {"brought_forward", ran},
+          {"phases", ran},
           {"skipped_steps", skipped},
           {"shortened", shortened},
           {"not_run", not_run},

@@ -146,7 +146,7 @@ std::string growth_fact(const fit::Trend& trend) {
     text += fmt::format("At that rate the card is full by step {}. ", *trend.full_by_step);
     text += trend.last_step ? fmt::format("It grows until step {}", *trend.last_step)
                             : fmt::format("The job's length is unknown, and is taken as {} steps",
-                                          fit::kAssumedSteps);
+                                          trend.assumed_steps);
   }
   return fact(trend.is_of_peaks ? "rising" : "growing", text);
 }
@@ -249,10 +249,11 @@ std::string cause_text(const fit::Cause& cause) {
           "the loop at {} did not end in time, and the training comes after it. "
           "With --steps 3, opmem waits for it",
           printable(cause.detail));
-    case kStillGrowing:
+    case kUnfinished:
       return fmt::format(
-          "the loop at {} did not end in time, and its memory was still growing. "
-          "If it calls opmem.step(), opmem can measure that growth",
+          "the program was still at {} after minutes with no step, and no sign that it would only "
+          "repeat itself. "
+          "With --steps N, opmem waits as long as it takes",
           printable(cause.detail));
     case kSharedCard:
       return fmt::format("{} processes share the card. Each fits, but their peaks add up to {}",

@@ -30,7 +30,7 @@ std::string ran_words(const ProcessResult& result) {
   std::vector<std::string> parts;
   if (result.steps != 0) parts.push_back(steps_words(result.steps));
   if (result.largest_batch) parts.push_back(largest_words(*result.largest_batch));
-  for (const fit::Phase phase : result.brought_forward)
+  for (const fit::Phase phase : result.phases)
     parts.emplace_back(phase == fit::Phase::kSave ? "a save" : "an evaluation");
   const std::string end =
       result.is_stopped() ? "as far as " + report::printable(result.stopped_at) : "to its end";
@@ -41,15 +41,19 @@ std::string skipped_facts(const ProcessResult& result) {
   const std::int64_t steps = result.skipped_steps();
   std::string text;
   if (!result.cuts.empty()) {
+    const std::string epochs =
+        result.skipped_epochs == 0
+            ? ""
+            : fmt::format(". Its last {} epochs never began", result.skipped_epochs);
     text += fact("skipped", (steps != 0 ? steps_words(steps) : "the remaining steps") +
-                                " of the training, as they repeat those that ran");
+                                " of the training" + epochs);
   }
   std::vector<std::string> places;
-  for (const std::string& place : result.shortened) {
+  for (const auto& [place, host_growth] : result.shortened) {
     if (std::count(places.begin(), places.end(), place) != 0) continue;
     places.push_back(place);
     text += fact("skipped", "the rest of the batches at " + report::printable(place) +
-                                ", whose memory had stopped growing");
+                                ", as the card's memory had stopped growing");
   }
   return text;
 }

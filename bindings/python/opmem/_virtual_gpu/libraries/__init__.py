@@ -6,8 +6,11 @@ A file is loaded before its library is imported, and may define any of these:
     go_offline()      Called in the sandbox, so that the library works with no network.
     join_trial(job)   Called under `opmem fit`, to tell `job` of the library's steps and phases.
     PHASES            "evaluation" or "save", by the module and name of a function.
-    longest_samples(dataset, count)
-                      The indices of a dataset's longest samples, if that is quick to tell.
+    RETRYING_FUNCTIONS
+                      Those, by module and name, that try again after running out of memory.
+    WORKER_MODULES    A process that has imported one serves a parent, which must not see it exit.
+    sample_lengths(dataset)
+                      The samples' lengths in each field, if they are known without reading them.
     WEIGHT_MODULES    Modules whose tensors on the CPU are weights, and need no values.
     WEIGHT_FUNCTIONS  The names of functions of which the same holds.
 """

@@ -9,7 +9,7 @@ from typing import Any
 
 from opmem._import_watch import ImportWatch
 from opmem._virtual_gpu.trial.job import Job
-from opmem._virtual_gpu.trial.training import Orders, Training
+from opmem._virtual_gpu.trial.training import Orders, Position, Training
 
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
 PHASES = {
@@ -20,6 +20,11 @@ PHASES = {
         ("loops.prediction_loop", "run", "evaluation"),
         ("trainer.connectors.checkpoint_connector", "dump_checkpoint", "save"),
     )
+}
+RETRYING_FUNCTIONS = {
+    (f"{package}.tuner.batch_size_scaling", f"_run_{search}_scaling")
+    for package in _PACKAGES
+    for search in ("power", "binsearch", "binary")
 }
 
 
@@ -48,7 +53,7 @@ class _Follower:
     def __init__(self, job: Job, fit_loop: Any) -> None:
         self._job, self._trainer, self._loop = job, fit_loop.trainer, fit_loop.epoch_loop
         self._training: Training | None = None
-        self._orders = Orders()
+        self._orders: Orders | None = None
         self._real_end = self._loop.on_advance_end
         self._real_check = self._loop._should_check_val_fx
         self._loop.on_advance_end = self._end_batch
@@ -57,36 +62,37 @@ class _Follower:
     def leave(self) -> None:
         del self._loop.on_advance_end, self._loop._should_check_val_fx
         if self._training is not None:
-            self._training.end()
+            self._training.end(is_complete=sys.exc_info()[0] is None)
 
     def _should_validate(self, *arguments: Any) -> bool:
-        """Also where an epoch is cut, as checkpoints and schedulers need its metrics."""
-        orders = self._orders
-        is_ordered = orders.evaluate or orders.end_epoch or orders.end_training
-        return bool(
-            self._real_check(*arguments) or (is_ordered and self._trainer.enable_validation)
-        )
+        if self._orders is None:  # In the midst of a step.
+            return bool(self._real_check(*arguments))
+        return "evaluation" in self._orders.phases
 
     def _begin(self) -> Training:
         trainer = self._trainer
         total = trainer.estimated_stepping_batches
         length = int(total) - trainer.global_step + 1 if 0 < total < math.inf else None
-        saves = trainer.checkpoint_callback is not None
-        return Training(self._job, length, evaluates=trainer.enable_validation, saves=saves)
+        does = {"evaluation": trainer.enable_validation, "save": trainer.checkpoint_callback}
+        return Training(self._job, length, {phase for phase in does if does[phase]})
+
+    def _position(self, *arguments: Any) -> Position:
+        trainer = self._trainer
+        batches = trainer.num_training_batches - self._loop.batch_progress.current.ready
+        steps = None if math.isinf(batches) else -(-batches // trainer.accumulate_grad_batches)
+        epochs = trainer.max_epochs - trainer.current_epoch - 1 if trainer.max_epochs > 0 else None
+        return Position(steps, epochs, {"evaluation"} if self._real_check(*arguments) else set())
 
     def _end_batch(self, *arguments: Any) -> None:
         trainer, loop = self._trainer, self._loop
         if not loop._should_accumulate():
             self._training = self._training or self._begin()
-            batches = trainer.num_training_batches - loop.batch_progress.current.ready
-            left = None if math.isinf(batches) else -(-batches // trainer.accumulate_grad_batches)
-            evaluates = self._real_check(*arguments)
-            self._orders = self._training.after_step(left, evaluates=evaluates, saves=False)
-        orders = self._orders
+            self._orders = self._training.after_step(self._position(*arguments))
+        orders = self._orders or Orders(set())
         loop.batch_progress.is_last_batch |= orders.end_epoch or orders.end_training
         if orders.end_training:
             trainer.should_stop, trainer.fit_loop.min_epochs, loop.min_steps = True, 0, None
         self._real_end(*arguments)
-        self._orders = Orders()
-        if orders.save:  # Gathering the state is the part of a save that takes memory.
+        self._orders = None
+        if "save" in orders.phases:  # Gathering the state is the part of a save that takes memory.
             trainer._checkpoint_connector.dump_checkpoint()

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import math
 import sys
 from typing import Any
 
 from opmem._import_watch import ImportWatch
 from opmem._virtual_gpu.trial.job import Job
-from opmem._virtual_gpu.trial.training import Training
+from opmem._virtual_gpu.trial.training import Position, Training
 
 WEIGHT_MODULES = {"transformers.core_model_loading", "transformers.initialization"}
 WEIGHT_FUNCTIONS = {"_init_weights", "_load_pretrained_model"}
@@ -58,15 +59,18 @@ def _follow_callbacks(job: Job, name: str) -> None:
     handler.call_event = call_event
 
 
+def _phases(evaluates: bool, saves: bool) -> set[str]:
+    return {name for name, is_due in (("evaluation", evaluates), ("save", saves)) if is_due}
+
+
 class _Follower:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._training: Training | None = None
 
     def on_train_begin(self, args: Any, state: Any, control: Any) -> None:
-        evaluates, saves = args.eval_strategy != "no", args.save_strategy != "no"
-        length = state.max_steps - state.global_step
-        self._training = Training(self._job, length, evaluates=evaluates, saves=saves)
+        phases = _phases(args.eval_strategy != "no", args.save_strategy != "no")
+        self._training = Training(self._job, state.max_steps - state.global_step, phases)
         self._epoch_start = state.global_step
 
     def on_epoch_begin(self, args: Any, state: Any, control: Any) -> None:
@@ -76,20 +80,19 @@ class _Follower:
         if self._training is None:
             return
         # Data with no length has one epoch that never ends.
-        left, part = None, (state.epoch or 0) % 1
+        position = Position(None, None, _phases(control.should_evaluate, control.should_save))
         if state.num_train_epochs < sys.maxsize:
-            taken = state.global_step - self._epoch_start
-            left = max(round(taken / part) - taken, 0) if part else 0
-        orders = self._training.after_step(
-            left, evaluates=control.should_evaluate, saves=control.should_save
-        )
-        control.should_evaluate |= orders.evaluate
-        control.should_save |= orders.save
+            taken, part = state.global_step - self._epoch_start, state.epoch % 1
+            position.steps_left_in_epoch = max(round(taken / part) - taken, 0) if part else 0
+            position.epochs_left = state.num_train_epochs - math.ceil(state.epoch)
+        orders = self._training.after_step(position)
+        control.should_evaluate = "evaluation" in orders.phases
+        control.should_save = "save" in orders.phases
         control.should_epoch_stop |= orders.end_epoch
         control.should_training_stop |= orders.end_training
 
     def on_epoch_end(self, args: Any, state: Any, control: Any) -> None:
-        if self._training is not None and self._training.has_cut:  # Both have run by now.
+        if self._training is not None and self._training.has_cut():  # Both have run by now.
             control.should_evaluate = control.should_save = False
 
     def on_train_end(self, args: Any, state: Any, control: Any) -> None:

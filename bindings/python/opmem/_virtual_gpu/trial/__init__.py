@@ -36,4 +36,4 @@ def _join_torch(job: Job, name: str) -> None:
     private.call_once_cuda_has_started(job.begin)
     if job.is_steered:
         loaders.watch(job, torch)
-        private.call_once_cuda_has_started(functools.partial(watchdog.start, job))
+        private.call_once_cuda_has_started(watchdog.Watchdog(job, torch).start)

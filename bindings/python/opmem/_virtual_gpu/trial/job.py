@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import math
 import os
@@ -14,7 +15,7 @@ from typing import Literal
 
 from opmem import _core
 from opmem._library_code import declare_folders
-from opmem._virtual_gpu import ending, guesses, results
+from opmem._virtual_gpu import ending, guesses, libraries, results
 from opmem._virtual_gpu.request import request
 from opmem._virtual_gpu.trial.steps import Steps
 
@@ -22,7 +23,8 @@ STEADY_STEPS = 3  # The first makes the optimizer's state, and the next let the 
 _STEPS_TO_SEE_GROWTH = 6
 _LEAST_GROWTH = 64 << 10  # Bytes a step. Less is ignored, such as logged losses.
 # The share of its time that a later stage gets, and the epochs that follow a cut.
-_EXTRA_SHARE = 1 / 5
+EXTRA_SHARE = 1 / 5
+_AWAITED_LARGEST_BATCHES = 4
 _EPOCHS_AFTER_CUT = 3
 _MOST_SECONDS_AFTER_CUT = 60
 _REPORT_SECONDS = 0.05
@@ -50,7 +52,6 @@ class Epoch:
     """A DataLoader's pass over its data, as loaders.py sees it."""
 
     drawn_at: int  # The step in which its latest batch was drawn.
-    trains: bool = False
     largest_batch: Literal["", "queued", "running"] = ""
 
 
@@ -62,6 +63,7 @@ class Job:
         self.activity = 0  # Rises with each step, batch and backward pass.
         self.backward_passes = 0
         self.training_epochs = 0
+        self.largest_batches: collections.Counter[int] = collections.Counter()  # By generation.
         self.skipped_steps = 0
         self.is_cut = False
         self.has_ended = False
@@ -103,8 +105,13 @@ class Job:
             self.steps.has_stage_taken(STEADY_STEPS)
             and self.steps.count >= self.least_steps
             and not (self._is_growing and is_short)
-            and not any(epoch.largest_batch for epoch in self.open_epochs())
+            and not self._awaits_largest_batch()
         )
+
+    def _awaits_largest_batch(self) -> bool:
+        """Only for an optimizer's first few: in very short epochs, one is always on its way."""
+        is_early = self.largest_batches[self.steps.generation()] <= _AWAITED_LARGEST_BATCHES
+        return is_early and any(epoch.largest_batch for epoch in self.open_epochs())
 
     def is_out_of_time(self, share_more: float = 0) -> bool:
         return time.monotonic() > self.deadline + share_more * request.seconds
@@ -117,8 +124,9 @@ class Job:
         self.skipped_steps += steps or 0
 
     def stop(self) -> None:
-        """Ends this process. The command goes on, unless a pool may be waiting for its worker."""
+        """Ends this process. The command goes on, unless a parent awaits its answer."""
         is_worker = self.is_fork() or "--multiprocessing-fork" in sys.orig_argv
+        is_worker |= any(names & sys.modules.keys() for names in libraries.each("WORKER_MODULES"))
         place = guesses.place(main_frames())
         ending.end_process(place, status=0, reason="steps" if is_worker else "time")
 
@@ -137,7 +145,7 @@ class Job:
             self.stop()
 
     def _begin_stage(self) -> None:
-        share = 1 if self._stage < 0 else _EXTRA_SHARE
+        share = 1 if self._stage < 0 else EXTRA_SHARE
         end = time.monotonic() + share * request.seconds
         self.deadline = end if self._stage < 0 else max(self.deadline, end)
         self._stage, self._due_since = self.steps.stage, None
@@ -152,7 +160,7 @@ class Job:
         waited = time.monotonic() - when
         if is_in_epoch and self.training_epochs < epochs + _EPOCHS_AFTER_CUT:
             return waited > _MOST_SECONDS_AFTER_CUT
-        return waited > _EXTRA_SHARE * request.seconds
+        return waited > EXTRA_SHARE * request.seconds
 
     def _steps_taken(self) -> int:
         return self.steps.count if self.is_steered else self.steps.fewest()

@@ -2,119 +2,126 @@
 
 from __future__ import annotations
 
-import heapq
+import collections
+import dataclasses
 import itertools
 import numbers
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from opmem._virtual_gpu import libraries, results
+from opmem._virtual_gpu import libraries
 
 _MOST_INDICES = 1_000_000
 _MOST_FIELDS = 4
 # Measuring may take this long, as a sample may be an image to decode. Longer if their sizes differ.
 _SECONDS, _SECONDS_IF_UNEVEN = 2, 8
 
-Extents = dict[tuple[object, ...], int]  # The length of each field of a sample, along each axis.
+Field = tuple[object, ...]  # The way to a part of a sample, and then one of that part's axes.
+Lengths = Mapping[Any, int] | Sequence[int]  # Of one field, by the sample's index.
+
+
+@dataclasses.dataclass
+class Largest:
+    """There are no batches if all samples are alike, or cannot be read ahead."""
+
+    batches: list[Any] = dataclasses.field(default_factory=list)  # As the sampler gives them.
+    measured: int = 0
+    samples: int = 0
 
 
 def is_streamed(iterator: Any) -> bool:
     return bool(iterator._dataset_kind)
 
 
-def find(iterator: Any, earlier: list[Any]) -> tuple[list[Any], Iterator[Any]]:
-    """The indices of the largest batches, and an iterator in place of the loader's own.
-
-    There are none if all samples are alike, or cannot be read ahead.
-    """
-    coming = iterator._sampler_iter
+def find(iterator: Any, earlier: list[Any]) -> Largest:
+    """`earlier` has what the iterator's sampler has given so far."""
     if is_streamed(iterator) or not earlier:
-        return [], coming
-    is_batched = iterator._auto_collation
+        return Largest()
+    is_batched, coming = iterator._auto_collation, iterator._sampler_iter
     ahead = list(itertools.islice(coming, _MOST_INDICES // (len(earlier[0]) if is_batched else 1)))
+    iterator._sampler_iter = itertools.chain(ahead, coming)
     batches = [list(batch) if is_batched else [batch] for batch in earlier + ahead]
     try:
         largest = _largest_of(iterator._dataset, batches, iterator._world_size)
     except Exception:  # The dataset is the program's, and may not expect to be read this way.
-        largest = []
-    return [each if is_batched else each[0] for each in largest], itertools.chain(ahead, coming)
+        return Largest()
+    largest.batches = [each if is_batched else each[0] for each in largest.batches]
+    return largest
 
 
-def _largest_of(dataset: Any, batches: list[list[Any]], ranks: int) -> list[list[Any]]:
+def _largest_of(dataset: Any, batches: list[list[Any]], ranks: int) -> Largest:
     size = len(batches[0])
     indices = list(itertools.chain.from_iterable(batches))
     # Batches of one size may hold any samples, if they are shuffled or shared among ranks.
     is_even = all(len(batch) == size for batch in batches[:-1])
-    is_numbered = is_even and isinstance(indices[0], numbers.Integral)
-    can_mix = is_numbered and (ranks > 1 or indices != sorted(indices))
+    is_numbered = isinstance(indices[0], numbers.Integral)
+    can_mix = is_even and is_numbered and (ranks > 1 or indices != sorted(indices))
     covers_all = can_mix and (len(indices) + size) * ranks >= min(len(dataset), _MOST_INDICES)
     candidates = range(len(dataset)) if covers_all else indices
-    if covers_all or (is_numbered and len(indices) == len(dataset)):
-        shortlists = (each(dataset, size) for each in libraries.each("longest_samples"))
-        candidates = next(filter(None, shortlists), candidates)
-    sizes = _measure(dataset, candidates)
-    uneven = _uneven_fields(sizes.values())
+    known = (lengths_of(dataset) for lengths_of in libraries.each("sample_lengths"))
+    fields, count = next(filter(None, known), None), len(candidates)
+    if fields is None or not is_numbered:
+        fields, count = _measure(dataset, candidates)
+    measured = candidates[:count]
+    uneven = [each for each in fields if len(set(map(each.__getitem__, measured))) > 1]
     if not uneven and is_even:
-        return []
-    results.send(largest_batch={"measured": len(sizes), "samples": len(candidates)})
-    totals = {index: sum(extents.values()) for index, extents in sizes.items()}
-    if can_mix:
-        longest = [max(sizes, key=lambda i: sizes[i].get(field, 0)) for field in uneven]
-        return _mixed(list(dict.fromkeys(longest))[:_MOST_FIELDS], totals, size)
-    padded = max(batches, key=lambda batch: len(batch) * max(totals.get(i, 0) for i in batch))
-    packed = max(batches, key=lambda batch: sum(totals.get(i, 0) for i in batch))
-    return [padded] if packed is padded else [padded, packed]
+        return Largest()
+
+    def packed(batch: list[Any]) -> int:
+        return sum(sum(map(each.__getitem__, batch)) for each in fields or ())
+
+    def padded(batch: list[Any]) -> int:
+        return len(batch) * sum(max(map(each.__getitem__, batch)) for each in fields or ())
+
+    heaviest = max(batches[:-1] or batches if can_mix else batches, key=packed)
+    if not can_mix:
+        widest = max(batches, key=padded)
+        return Largest([widest] + [heaviest] * (heaviest is not widest), count, len(candidates))
+    # All the longest samples together would be far more than any real batch, if none is padded.
+    heaviest = sorted(heaviest, key=lambda index: -packed([index]))
+    longest = list(dict.fromkeys(max(measured, key=each.__getitem__) for each in uneven))
+    groups = [longest[at : at + size] for at in range(0, min(len(longest), _MOST_FIELDS), size)]
+    mixed = [list(dict.fromkeys(group + heaviest))[:size] for group in groups]
+    return Largest([(each * size)[:size] for each in mixed], count, len(candidates))
 
 
-def _mixed(longest: list[int], totals: dict[int, int], size: int) -> list[list[int]]:
-    """Batches with the samples that are longest in some field, filled up with the largest."""
-    largest = heapq.nlargest(size, totals, key=totals.__getitem__)
-    groups = [longest[start : start + size] for start in range(0, len(longest), size)]
-    return [list(dict.fromkeys(group + largest))[:size] for group in groups]
-
-
-def _uneven_fields(sizes: Iterable[Extents]) -> list[tuple[object, ...]]:
-    first, *others = sizes
-    fields = (field for each in others if each != first for field in each)
-    return [f for f in dict.fromkeys(fields) if any(o.get(f) != first.get(f) for o in others)]
-
-
-def _measure(dataset: Any, indices: Iterable[Any]) -> dict[Any, Extents]:
-    sizes: dict[Any, Extents] = {}
-    start, seconds, first = time.monotonic(), _SECONDS, None
+def _measure(dataset: Any, indices: Iterable[Any]) -> tuple[list[Lengths], int]:
+    """The lengths of each field, and how many of the samples there was time for."""
+    fields: dict[Field, dict[Any, int]] = collections.defaultdict(collections.Counter)
+    start, seconds, first, count = time.monotonic(), _SECONDS, None, 0
     for index in indices:
-        extents = sizes[index] = {}
-        _add_extents(dataset[index], (), extents)
-        first = extents if first is None else first
-        seconds = seconds if extents == first else _SECONDS_IF_UNEVEN
+        lengths: dict[Field, int] = collections.defaultdict(int)
+        _add_lengths(dataset[index], (), lengths)
+        for field, length in lengths.items():
+            fields[field][index] = length
+        count += 1
+        first = lengths if first is None else first
+        seconds = seconds if lengths == first else _SECONDS_IF_UNEVEN
         if time.monotonic() > start + seconds:
             break
-    return sizes
+    return list(fields.values()), count
 
 
 def _is_number(value: object) -> bool:
     return isinstance(value, (int, float))
 
 
-def _add_extents(value: Any, field: tuple[object, ...], extents: Extents) -> None:
-    def add(axis: int, length: int) -> None:
-        extents[(*field, axis)] = extents.get((*field, axis), 0) + length
-
+def _add_lengths(value: Any, field: Field, lengths: dict[Field, int]) -> None:
     if _is_number(value) or len(field) > 6:
         return
-    if isinstance(value, (str, bytes)) or (
-        isinstance(value, (list, tuple)) and all(map(_is_number, value[:2] + value[-1:]))
-    ):
-        add(0, len(value))
-    elif isinstance(value, (list, tuple)):
+    is_sequence = isinstance(value, (list, tuple))
+    is_flat = is_sequence and all(map(_is_number, value[:2] + value[-1:]))
+    if is_flat or isinstance(value, (str, bytes)):
+        lengths[(*field, 0)] += len(value)
+    elif is_sequence:
         # A tuple's items are fields. A list's, such as a chat's messages, add up.
         for place, item in enumerate(value):
-            _add_extents(item, (*field, place if isinstance(value, tuple) else "*"), extents)
+            _add_lengths(item, (*field, place if isinstance(value, tuple) else "*"), lengths)
     elif isinstance(shape := getattr(value, "shape", getattr(value, "size", None)), tuple):
         for axis, length in enumerate(shape):
-            add(axis, length)
+            lengths[(*field, axis)] += length
     else:
         members = value if isinstance(value, Mapping) else getattr(value, "__dict__", {})
         for name, member in members.items():
-            _add_extents(member, (*field, name), extents)
+            _add_lengths(member, (*field, name), lengths)

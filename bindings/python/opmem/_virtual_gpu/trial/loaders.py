@@ -2,32 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import itertools
 import math
-import time
+import sys
 import weakref
 from typing import Any
 
-from opmem import _core
 from opmem._virtual_gpu import guesses, results
-from opmem._virtual_gpu.request import request
-from opmem._virtual_gpu.trial import largest_batch
-from opmem._virtual_gpu.trial.job import STEADY_STEPS, Epoch, Job, allocator_figure
+from opmem._virtual_gpu.trial import handlers, largest_batch
+from opmem._virtual_gpu.trial.evaluation import Evaluation
+from opmem._virtual_gpu.trial.job import EXTRA_SHARE, STEADY_STEPS, Epoch, Job
 
-_FEWEST_BATCHES = 8  # Of an evaluation, to see whether it grows.
-_LEAST_GROWTH = 16 << 20  # Over the batches that an evaluation has left.
-_UNKNOWN_LENGTH = 100_000
 _MOST_ACCUMULATION = 4096
-_CHECK_SECONDS = 0.1
 
 
 @dataclasses.dataclass
 class _Data:
-    """What is known of a dataset across its epochs."""
+    """What is known of a dataset and its batch size, across epochs."""
 
-    largest_in_stage: int = -1
+    largest: largest_batch.Largest | None = None
     # How many epochs have begun with no step between them, and after which step.
     epochs: int = 0
     epochs_after: int = 0
@@ -39,139 +35,141 @@ class _Steering:
     def __init__(self, job: Job, data: _Data) -> None:
         self.epoch = Epoch(job.steps.count)
         self.indices: list[Any] = []  # Of the batches that have been asked for.
+        self.is_cut = False
         self._job, self._data = job, data
         self._first_step, self._first_pass = job.steps.count, job.backward_passes
-        self._started = self._checked = math.inf
-        self._held: list[int] = []  # At each batch of an evaluation.
-        self._allocations = 0
-        self._is_cut = False
-        self._largest = range(0)  # Its places among the batches.
+        self._trains = False
+        self._evaluation = Evaluation(job)
+        self._largest: range | None = None  # Its places among the batches, once it is queued.
         self._largest_ends_after = math.inf  # A step.
 
+    def begin(self, iterator: Any) -> None:
+        """Before the workers fetch ahead. A later epoch may train more of the model."""
+        if self._data.largest is not None and self._has_optimizer_state():
+            self._queue_largest(iterator)
+
     def before_batch(self, iterator: Any) -> None:
-        job, epoch = self._job, self.epoch
+        job = self._job
         job.activity += 1
-        epoch.drawn_at = job.steps.count
-        if job.backward_passes > self._first_pass or job.steps.count > self._first_step:
-            job.training_epochs += not epoch.trains
-            epoch.trains = True
+        self.epoch.drawn_at = job.steps.count
+        has_trained = job.backward_passes > self._first_pass and job.steps.optimizers_made > 0
+        if not self._trains and (has_trained or job.steps.count > self._first_step):
+            self._trains = True
+            job.training_epochs += 1
         self._follow_largest(iterator._num_yielded)
-        if self._is_cut:
+        if self.is_cut:
             return
-        if epoch.trains and (job.steps.optimizers_made > 0 or job.steps.count):
+        if self._trains:
             self._steer_training(iterator)
-        else:
-            self._steer_evaluation(iterator)
+        elif self._evaluation.ends_before_batch(iterator._num_yielded, self._left(iterator)):
+            self._end_with(iterator, self._largest_of(iterator).batches)
+
+    def _has_optimizer_state(self) -> bool:
+        """A loop may make a new optimizer for each step, and then never has."""
+        steps = self._job.steps
+        start = max(steps.stage_start, min(steps.latest_made_after, self._first_step + 2))
+        return steps.count - start >= STEADY_STEPS - 1
+
+    def _steer_training(self, iterator: Any) -> None:
+        job = self._job
+        if self._largest is None and self._has_optimizer_state():
+            self._queue_largest(iterator)
+        taken = job.steps.count - self._first_step
+        has_run_largest = self._largest is not None and not self.epoch.largest_batch
+        if (
+            taken
+            and has_run_largest
+            and job.is_out_of_time()
+            and not job.is_in_trainer
+            and job.is_steady()
+        ):
+            left = self._left(iterator)
+            if left != 0:
+                job.cut(left and math.ceil(left * taken / max(iterator._num_yielded, 1)))
+                self._end_with(iterator, [])
+
+    def _largest_of(self, iterator: Any) -> largest_batch.Largest:
+        self._data.largest = self._data.largest or largest_batch.find(iterator, self.indices)
+        return self._data.largest
+
+    def _queue_largest(self, iterator: Any) -> None:
+        """With accumulation it comes twice, so that it also meets the gradients of another."""
+        times = 2 if self._job.backward_passes > self._job.steps.count else 1
+        batches = [batch for batch in self._largest_of(iterator).batches for _ in range(times)]
+        batches = batches[: self._left(iterator)]
+        later = itertools.islice(iterator._sampler_iter, len(batches), None)
+        self._largest = range(len(self.indices), len(self.indices) + len(batches))
+        if batches:
+            iterator._sampler_iter = itertools.chain(batches, later)
+            self.epoch.largest_batch = "queued"
+            self._job.largest_batches[self._job.steps.generation()] += 1
 
     def _follow_largest(self, drawn: int) -> None:
         """A wrapper, such as Accelerate's, may draw one batch ahead."""
-        if not self.epoch.largest_batch or drawn < self._largest.start:
+        if not (self.epoch.largest_batch and self._largest) or drawn < self._largest.start:
             return
+        if self.epoch.largest_batch == "queued" and (found := self._data.largest):
+            results.send(largest_batch={"measured": found.measured, "samples": found.samples})
         self.epoch.largest_batch = "running"
         if drawn >= self._largest.stop:
             self._largest_ends_after = min(self._largest_ends_after, self._job.steps.count)
         if self._job.steps.count > self._largest_ends_after:
             self.epoch.largest_batch = ""
 
-    def _steer_training(self, iterator: Any) -> None:
-        job, steps = self._job, self._job.steps
-        in_stage = steps.count - steps.stage_start
-        if self._data.largest_in_stage != steps.stage and in_stage >= STEADY_STEPS - 1:
-            self._data.largest_in_stage = steps.stage
-            self._bring_largest_forward(iterator, 2 if job.backward_passes > steps.count else 1)
-        taken = steps.count - self._first_step
-        if taken and job.is_out_of_time() and not job.is_in_trainer and job.is_steady():
-            left = self._batches_left(iterator)
-            if left != 0:
-                job.cut(left and math.ceil(left * taken / max(iterator._num_yielded, 1)))
-                self._end_with(iterator, [])
-
-    def _bring_largest_forward(self, iterator: Any, times: int) -> None:
-        """With accumulation it comes twice, so that it also meets the gradients of another."""
-        batches, coming = largest_batch.find(iterator, self.indices)
-        batches = [batch for batch in batches for _ in range(times)]
-        later = itertools.islice(coming, len(batches), None)
-        if self._batches_left(iterator) in range(len(batches)):
-            self._data.largest_in_stage = -1  # The next epoch has room for it.
-            batches = batches[: self._batches_left(iterator)]
-        iterator._sampler_iter = itertools.chain(batches, later)
-        if batches:
-            self._largest = range(len(self.indices), len(self.indices) + len(batches))
-            self._largest_ends_after = math.inf
-            self.epoch.largest_batch = "queued"
-
-    def _steer_evaluation(self, iterator: Any) -> None:
-        """Or any other pass with no steps. It is cut only if it would outlast the time."""
-        job, now, drawn = self._job, time.monotonic(), iterator._num_yielded
-        if drawn == 0:
-            self._allocations = allocator_figure("allocation", "allocated")
-        if not self._held and allocator_figure("allocation", "allocated") == self._allocations:
-            return  # A pass that leaves the card alone prepares data, which must be whole.
-        job.start_clock()
-        if not self._held:
-            self._started = self._checked = now
-        self._held.append(_core.bytes_to_explain())
-        if len(self._held) < _FEWEST_BATCHES or now < self._checked + _CHECK_SECONDS:
-            return
-        self._checked = now
-        results.send(batches=drawn)
-        left = self._batches_left(iterator)
-        left = _UNKNOWN_LENGTH if left is None else left
-        taken = now - self._started
-        to_come = taken / len(self._held) * left
-        is_long = now + to_come > job.deadline and to_come > request.seconds / 10
-        has_had_its_share = job.is_out_of_time() or taken > request.seconds / 5
-        if is_long and has_had_its_share and not self._is_growing(left):
-            job.is_cut = True
-            results.send(shortened=[guesses.place()])
-            self._end_with(iterator, largest_batch.find(iterator, self.indices)[0])
-
-    def _is_growing(self, batches_left: int) -> bool:
-        """Both the highs and the lows must rise: batches of uneven sizes raise only one."""
-        half = len(self._held) // 2
-        early, late = self._held[half // 2 : half], self._held[half:]
-        gain = min(max(late) - max(early), min(late) - min(early))
-        return gain / len(early) * batches_left > _LEAST_GROWTH
-
-    def _batches_left(self, iterator: Any) -> int | None:
+    def _left(self, iterator: Any) -> int | None:
+        """How many batches are still to be asked for, if that is known."""
         try:
-            count = self._count_batches(iterator)
+            if largest_batch.is_streamed(iterator):
+                count = math.ceil(len(iterator._dataset) / (_batch_size(iterator) or 1))
+            else:
+                count = len(iterator._index_sampler)
         except (TypeError, NotImplementedError):
             return None
         # A stream may go on past the length that it gives.
         return max(count - len(self.indices), 0) if iterator._num_yielded <= count else None
 
-    def _count_batches(self, iterator: Any) -> int:
-        if not largest_batch.is_streamed(iterator):
-            return len(iterator._index_sampler)
-        size = getattr(iterator._index_sampler, "batch_size", 1)
-        return math.ceil(len(iterator._dataset) / int(size))
-
     def _end_with(self, iterator: Any, batches: list[Any]) -> None:
-        self._is_cut = True
+        self.is_cut = True
         iterator._sampler_iter = iter(batches)
+
+
+def _batch_size(iterator: Any) -> int | None:
+    return getattr(iterator._index_sampler, "batch_size", None)
 
 
 class _Loaders:
     def __init__(self, job: Job) -> None:
+        self.steerings: weakref.WeakKeyDictionary[Any, _Steering] = weakref.WeakKeyDictionary()
         self._job = job
-        self._steerings: weakref.WeakKeyDictionary[Any, _Steering] = weakref.WeakKeyDictionary()
-        self._data: dict[int, _Data] = {}  # By the dataset's id.
+        self._data: dict[object, _Data] = {}
         self._passes_at_step = (0, 0)
 
-    def steering_of(self, iterator: Any) -> _Steering:
-        if iterator not in self._steerings:
-            self.begin_epoch(iterator)
-        return self._steerings[iterator]
+    def _data_of(self, iterator: Any) -> _Data:
+        """By the dataset's id, as a reference would keep its tensors alive."""
+        dataset = iterator._dataset
+        # A list takes no weak reference, so more than its id must tell it from a later one.
+        ends = (len(dataset), *map(id, dataset[:1])) if isinstance(dataset, (list, tuple)) else ()
+        key = id(dataset), ends, _batch_size(iterator)
+        if key not in self._data:
+            with contextlib.suppress(TypeError):
+                weakref.finalize(dataset, self._data.pop, key, None)
+        return self._data.setdefault(key, _Data())
 
     def begin_epoch(self, iterator: Any) -> None:
-        job, data = self._job, self._data.setdefault(id(iterator._dataset), _Data())
+        job, data = self._job, self._data_of(iterator)
         data.epochs = data.epochs + 1 if data.epochs_after == job.steps.count else 1
         data.epochs_after = job.steps.count
-        if data.epochs > STEADY_STEPS and job.is_out_of_time(share_more=1 / 5):
+        if data.epochs > STEADY_STEPS and job.is_out_of_time(EXTRA_SHARE) and not job.is_in_trainer:
             job.stop()
-        self._steerings[iterator] = _Steering(job, data)
-        job.epochs[iterator] = self._steerings[iterator].epoch
+        steering = self.steerings[iterator] = _Steering(job, data)
+        job.epochs[iterator] = steering.epoch
+        steering.begin(iterator)
+
+    def end_epoch(self, iterator: Any) -> None:
+        self._job.epochs.pop(iterator, None)
+        callers = list(guesses.frames_from(sys._getframe(2)))
+        if self.steerings[iterator].is_cut and handlers.expects_another_item(callers):
+            self._job.stop()
 
     def count_backward(self) -> None:
         job = self._job
@@ -187,30 +185,40 @@ def watch(job: Job, torch: Any) -> None:
 
     loaders = _Loaders(job)
     base = torch.utils.data.dataloader._BaseDataLoaderIter
-    real_next, real_index, real_reset = base.__next__, base._next_index, base._reset
+    real_init, real_reset = base.__init__, base._reset
+    real_next, real_index = base.__next__, base._next_index
     real_backward = torch.autograd._engine_run_backward
 
-    def next_batch(iterator: Any) -> Any:
-        loaders.steering_of(iterator).before_batch(iterator)
-        try:
-            return real_next(iterator)
-        except StopIteration:
-            job.epochs.pop(iterator, None)
-            raise
-
-    def next_index(iterator: Any) -> Any:
-        index = real_index(iterator)
-        loaders.steering_of(iterator).indices.append(index)
-        return index
+    def begin(iterator: Any, loader: Any) -> None:
+        real_init(iterator, loader)
+        if not iterator._num_workers:  # Otherwise a reset follows.
+            loaders.begin_epoch(iterator)
 
     def reset(iterator: Any, *arguments: Any, **named: Any) -> None:
         real_reset(iterator, *arguments, **named)
         loaders.begin_epoch(iterator)
 
+    def next_batch(iterator: Any) -> Any:
+        if iterator not in loaders.steerings:
+            return real_next(iterator)
+        loaders.steerings[iterator].before_batch(iterator)
+        try:
+            return real_next(iterator)
+        except StopIteration:
+            loaders.end_epoch(iterator)
+            raise
+
+    def next_index(iterator: Any) -> Any:
+        index = real_index(iterator)
+        if iterator in loaders.steerings:
+            loaders.steerings[iterator].indices.append(index)
+        return index
+
     def backward(*arguments: Any, **named: Any) -> Any:
         loaders.count_backward()
         return real_backward(*arguments, **named)
 
-    keep_from_compiler(next_batch, next_index, reset, backward)
-    base.__next__, base._next_index, base._reset = next_batch, next_index, reset
+    keep_from_compiler(begin, reset, next_batch, next_index, backward)
+    base.__init__, base._reset = begin, reset
+    base.__next__, base._next_index = next_batch, next_index
     torch.autograd._engine_run_backward = functools.wraps(real_backward)(backward)

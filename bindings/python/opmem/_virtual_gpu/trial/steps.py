@@ -33,6 +33,7 @@ class Steps:
         self.stage = 0  # Rises with each new kind of optimizer, as for a second model.
         self.stage_start = 0
         self.optimizers_made = 0
+        self.latest_made_after = 0  # This many steps.
         self._on_step = on_step
         self._optimizers: weakref.WeakKeyDictionary[Any, _Optimizer] = weakref.WeakKeyDictionary()
         self._kinds: set[tuple[str, int]] = set()
@@ -55,6 +56,10 @@ class Steps:
             for each in self._optimizers.values()
             if each.is_new_kind
         )
+
+    def generation(self) -> int:
+        """Rises with each of the first optimizers."""
+        return min(self.optimizers_made, _MOST_KINDS)
 
     def idle_optimizer(self) -> str:
         return next((each.made_at for each in self._optimizers.values() if not each.steps), "")
@@ -110,6 +115,7 @@ class Steps:
         self._optimizers[optimizer] = _Optimizer(guesses.place(), self.count)
         self._stepped.clear()
         self.optimizers_made += 1
+        self.latest_made_after = self.count
         if self.optimizers_made == 1:
             results.send(has_optimizer=True)
 

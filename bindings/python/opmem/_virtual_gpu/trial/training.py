@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
+import time
 
 from opmem._virtual_gpu import results
-from opmem._virtual_gpu.trial.job import Job
+from opmem._virtual_gpu.request import request
+from opmem._virtual_gpu.trial.job import EXTRA_SHARE, STEADY_STEPS, Job
 
 _STEPS_BETWEEN = 2  # After an evaluation, a save or a cut, as they may leave memory in pieces.
 _MOST_UNSEEN_STEPS = 30  # The trainer's, in which no optimizer stepped.
-_MOST_TRAININGS = 8  # A search may start them without end.
-_numbers = itertools.count(1)
+_MOST_TRAININGS = 8  # That run to their end. A search may start them for ever.
+
+
+@dataclasses.dataclass
+class Position:
+    """Where a trainer is after a step. None stands for unknown."""
+
+    steps_left_in_epoch: int | None
+    epochs_left: int | None
+    phases: set[str]  # Which of "evaluation" and "save" it is about to run by itself.
 
 
 @dataclasses.dataclass
 class Orders:
-    evaluate: bool = False
-    save: bool = False
+    phases: set[str]  # Those to run now.
     end_epoch: bool = False
     end_training: bool = False
 
@@ -25,52 +33,58 @@ class Orders:
 class Training:
     """One call of a trainer. `length` is in steps, and None if it is not known."""
 
-    def __init__(self, job: Job, length: int | None, *, evaluates: bool, saves: bool) -> None:
-        self.has_cut = False
+    _completed = 0
+
+    def __init__(self, job: Job, length: int | None, phases: set[str]) -> None:
         self._job, self._length = job, length
-        self._evaluates, self._saves = evaluates, saves
+        self._to_run = phases
         self._first_step = job.steps.count
         self._steps = self._skipped = self._wait_until = 0
-        self._is_steered = job.is_steered and next(_numbers) <= _MOST_TRAININGS
+        self._first_cut: float | None = None
+        self._is_steered = job.is_steered and Training._completed < _MOST_TRAININGS
         job.is_in_trainer = self._is_steered
         results.send(length=job.steps.count + job.skipped_steps + length if length else 0)
 
-    def after_step(self, left_in_epoch: int | None, *, evaluates: bool, saves: bool) -> Orders:
-        """`evaluates` and `saves` say what the trainer is about to do by itself."""
-        job = self._job
+    def has_cut(self) -> bool:
+        return self._first_cut is not None
+
+    def after_step(self, position: Position) -> Orders:
+        job, phases = self._job, position.phases
         self._steps += 1
-        self._evaluates &= not evaluates or self._steps == 1
-        self._saves &= not saves or self._steps == 1
         if not self._is_steered:
-            return Orders()
+            return Orders(phases)
         if job.steps.count == self._first_step and self._steps >= _MOST_UNSEEN_STEPS:
             job.stop()
-        if not job.is_steady() or job.steps.count - self._first_step < 2:
-            return Orders()
+        is_steady = job.is_steady() and job.steps.count - self._first_step >= STEADY_STEPS
         left = None if self._length is None else self._length - self._steps - self._skipped
-        if self._evaluates or self._saves:
-            return self._bring_forward()
-        if self._steps < self._wait_until or not job.is_out_of_time() or left in (0, 1):
-            return Orders()
-        if not self.has_cut and left_in_epoch and (left is None or left > left_in_epoch):
-            self._cut(left_in_epoch)
-            return Orders(end_epoch=True)
-        self._cut(left)
-        return Orders(end_training=True)
+        is_ending = job.is_out_of_time() and (left is None or left > _STEPS_BETWEEN + 1)
+        if is_steady and (self._to_run or is_ending):
+            phases = self._to_run
+        if (new := phases & self._to_run) and self._steps > 1:
+            results.send(phases=sorted(new))
+            self._to_run = self._to_run - new
+            self._wait_until = self._steps + _STEPS_BETWEEN
+        if is_steady and is_ending and self._steps >= self._wait_until:
+            return self._cut(position, left)
+        return Orders(phases)
 
-    def end(self) -> None:
+    def end(self, is_complete: bool = True) -> None:
+        Training._completed += is_complete and self._steps > STEADY_STEPS
         self._job.is_in_trainer = False
         results.send(length=0)
 
-    def _bring_forward(self) -> Orders:
-        orders = Orders(evaluate=self._evaluates, save=self._saves)
-        results.send(brought_forward=["evaluation"] * orders.evaluate + ["save"] * orders.save)
-        self._evaluates = self._saves = False
+    def _cut(self, position: Position, left: int | None) -> Orders:
+        """While there is time, each later epoch begins: a callback may unfreeze layers in it."""
+        now, in_epoch = time.monotonic(), position.steps_left_in_epoch
+        seconds = request.seconds * (EXTRA_SHARE if left is None else 1)
+        has_time = self._first_cut is None or now < self._first_cut + seconds
+        self._first_cut = self._first_cut or now
+        ends_epoch = has_time and in_epoch is not None and (left is None or left > in_epoch)
+        skipped = in_epoch if ends_epoch else left
+        if skipped != 0:
+            self._job.cut(skipped)
+        if not ends_epoch:
+            results.send(skipped_epochs=position.epochs_left or 0)
+        self._skipped += skipped or 0
         self._wait_until = self._steps + _STEPS_BETWEEN
-        return orders
-
-    def _cut(self, steps: int | None) -> None:
-        self._job.cut(steps)
-        self.has_cut = True
-        self._skipped += steps or 0
-        self._wait_until = self._steps + _STEPS_BETWEEN
+        return Orders(set(), end_epoch=ends_epoch, end_training=not ends_epoch)

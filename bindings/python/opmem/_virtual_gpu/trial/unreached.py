@@ -25,9 +25,7 @@ Counts = dict[int, int]  # How often each line began.
 def report(job: Job) -> None:
     if job.is_fork() or not (job.is_cut or ending.is_stopped()):
         return
-    counts: dict[str, Counts] = {}
-    for file, line, count in _core.counted_lines():
-        counts.setdefault(file, {})[line] = count
+    counts = _counts()
     blocks = [*_after_the_stop(counts)] if ending.is_stopped() else []
     for file, lines in counts.items():
         blocks += [(file, block) for block in _branches(source.statements_of(file), lines, None)]
@@ -39,16 +37,37 @@ def report(job: Job) -> None:
         results.send(not_run=[entry | {"calls": calls[:_MOST_CALLS], "trains": trains}])
 
 
+def have_loops_repeated() -> list[bool]:
+    """For each of the user's loops that the main thread is in, innermost first."""
+    counts = _counts()
+    return [
+        counts.get(file, {}).get(statement.lineno, 0) > 1
+        for file, path in _paths_to_frames()
+        for statement in reversed(path)
+        if isinstance(statement, source.LOOPS)
+    ]
+
+
+def _counts() -> dict[str, Counts]:
+    counts: dict[str, Counts] = {}
+    for file, line, count in _core.counted_lines():
+        counts.setdefault(file, {})[line] = count
+    return counts
+
+
+def _paths_to_frames() -> Iterator[tuple[str, Block]]:
+    for frame in main_frames():
+        file = frame.f_code.co_filename
+        if not is_library_file(file):
+            yield file, source.statements_around(file, frame.f_lineno or 0)
+
+
 def _has_run(block: Block, lines: Counts) -> bool:
     return any(line in lines for line in source.lines_of(block))
 
 
 def _after_the_stop(counts: dict[str, Counts]) -> Iterator[tuple[str, Block]]:
-    for frame in main_frames():
-        file, line = frame.f_code.co_filename, frame.f_lineno or 0
-        if is_library_file(file):
-            continue
-        path = source.statements_around(file, line)
+    for file, path in _paths_to_frames():
         for depth in reversed(range(len(path))):
             if isinstance(path[depth], source.FUNCTIONS):
                 break

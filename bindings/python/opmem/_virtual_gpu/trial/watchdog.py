@@ -3,21 +3,64 @@
 from __future__ import annotations
 
 import _thread
+import functools
 import time
+from typing import Any
 
 from opmem._virtual_gpu import results
 from opmem._virtual_gpu.request import request
+from opmem._virtual_gpu.trial import unreached
 from opmem._virtual_gpu.trial.job import Job, allocator_figure
 
 _TICKS = 40  # In the job's time.
 _LEAST_GROWTH = 1 << 20
-# How many times the job's time it waits inside a batch or a trainer, and while memory grows.
-_PATIENCE, _PATIENCE_WITH_GROWTH = 10, 30
+_TIMES_TO_GIVE_UP = 3  # Of the request's patience.
 
 
-def start(job: Job) -> None:
-    # Not by threading, so that the program neither lists this thread nor waits for it.
-    _thread.start_new_thread(_watch, (job,))
+class Watchdog:
+    def __init__(self, job: Job, torch: Any) -> None:
+        self._job = job
+        self._replays = 0
+        real = torch.cuda.CUDAGraph.replay
+
+        @functools.wraps(real)
+        def replay(graph: Any) -> None:
+            self._replays += 1
+            real(graph)
+
+        torch.cuda.CUDAGraph.replay = replay
+
+    def start(self) -> None:
+        # Not by threading, so that the program neither lists this thread nor waits for it.
+        _thread.start_new_thread(self._watch, ())
+
+    def _watch(self) -> None:
+        job, tick = self._job, max(request.seconds, 1) / _TICKS
+        samples: list[tuple[int, int]] = []  # Bytes now and at most, in each tick with work.
+        activity, work, since = 0, 0, time.monotonic()
+        while True:
+            time.sleep(tick)
+            if job.has_ended:
+                return
+            if activity != job.activity:
+                activity, samples, since = job.activity, [], time.monotonic()
+            if work != (work := allocator_figure("allocation", "allocated") + self._replays):
+                held = (allocator_figure("allocated_bytes", each) for each in ("current", "peak"))
+                samples.append((next(held), next(held)))
+                is_steady = len(samples) >= _TICKS and not _is_growing(samples[-_TICKS:])
+                if is_steady and self._has_seen_enough(len(samples) * tick):
+                    job.stop()
+            if time.monotonic() > since + _TIMES_TO_GIVE_UP * request.patience:
+                results.send(is_unfinished=True)
+                job.stop()
+
+    def _has_seen_enough(self, seconds: float) -> bool:
+        """One long call, such as a diffusion pipeline's, may peak at its very end."""
+        job, repeats = self._job, unreached.have_loops_repeated()
+        is_before_steps = job.steps.optimizers_made > 0 and job.steps.count == 0
+        if job.is_in_trainer or job.open_epochs() or is_before_steps or not all(repeats[-1:]):
+            return any(repeats) and seconds > request.patience
+        return any(repeats)
 
 
 def _is_growing(samples: list[tuple[int, int]]) -> bool:
@@ -25,28 +68,4 @@ def _is_growing(samples: list[tuple[int, int]]) -> bool:
         zip(*half, strict=True) for half in (samples[: _TICKS // 2], samples[_TICKS // 2 :])
     )
     held = min(max(late) - max(early), min(late) - min(early))
-    return max(held, late_peaks[-1] - early_peaks[-1]) >= _LEAST_GROWTH
-
-
-def _watch(job: Job) -> None:
-    samples: list[tuple[int, int]] = []  # Bytes now and at most, in each tick with allocations.
-    activity = allocations = 0
-    while not job.has_ended:
-        time.sleep(max(request.seconds, 1) / _TICKS)
-        if job.has_ended:
-            return
-        if activity != job.activity:
-            activity, samples = job.activity, []
-        if allocations == (allocations := allocator_figure("allocation", "allocated")):
-            continue
-        samples.append(
-            (allocator_figure("allocated_bytes"), allocator_figure("allocated_bytes", "peak"))
-        )
-        is_busy = job.is_in_trainer or job.open_epochs()
-        if len(samples) < _TICKS * (_PATIENCE if is_busy else 1):
-            continue
-        if not _is_growing(samples[-_TICKS:]):
-            job.stop()
-        if len(samples) >= _TICKS * _PATIENCE_WITH_GROWTH:
-            results.send(was_growing=True)
-            job.stop()
+    return bool(max(held, late_peaks[-1] - early_peaks[-1]) >= _LEAST_GROWTH)

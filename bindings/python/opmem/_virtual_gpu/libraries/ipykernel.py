@@ -1,0 +1,3 @@
+"""Jupyter's kernel, which papermill and nbconvert start."""
+
+WORKER_MODULES = {"ipykernel.kernelapp"}
