@@ -24,8 +24,12 @@ Verdict HostNeed::verdict() const {
 
 std::int64_t host_peak(const std::vector<TraceFile>& traces) {
   std::int64_t peak = 0;
-  for (const TraceFile& trace : traces)
-    peak = std::max(peak, trace.report.totals(c10_mem::kCPU).peak);
+  for (const TraceFile& trace : traces) {
+    std::int64_t growth = 0;
+    for (const Shortened& each : trace.result.shortened)
+      growth = std::max(growth, each.host_growth);
+    peak = std::max(peak, trace.report.totals(c10_mem::kCPU).peak + growth);
+  }
   return peak;
 }
 

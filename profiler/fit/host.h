@@ -17,7 +17,8 @@ struct HostNeed {
   Verdict verdict() const;
 };
 
-/// The highest peak of a process's host tensors. Skipped weights count in full.
+/// The highest peak of a process's host tensors. Skipped weights count in full, and so does what
+/// the skipped batches of an evaluation would have gathered.
 std::int64_t host_peak(const std::vector<TraceFile>& traces);
 
 HostNeed host_need(const TrialRequest& request, const Trial& trial);

@@ -64,12 +64,14 @@ def test_an_evaluation_after_a_long_epoch_runs_out(tmp_path):
     source = """
     for _ in DataLoader(range(10**6)):
         opmem.step()
+    on_host = [torch.empty(1 << 18) for _ in DataLoader(range(10**5)) if block(1).dim()]
     with torch.no_grad():
         outputs = [block(10_000) for _ in DataLoader(range(20))]
     """
     answer, _ = fit(tmp_path, PRELUDE + source, status=1)
     assert answer["out_of_memory"]["phase"] == "no_grad"
     assert answer["allocated"] // M == 200_000
+    assert answer["host"] == pytest.approx(100_000 * M, rel=0.05)
 
 
 @pytest.mark.parametrize(("batches", "status"), [(30_000, 0), (50_000, 1)])
