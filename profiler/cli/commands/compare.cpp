@@ -8,6 +8,7 @@
 #include <set>
 
 #include "cli/commands/commands.h"
+#include "query/details.h"
 #include "render/text/summary.h"
 #include "strings/strings.h"
 
@@ -34,7 +35,7 @@ std::string changes(const std::string& title, const Breakdown& before, const Bre
   // One run may lack the option that records these labels.
   for (const Breakdown* side : {&before, &after}) {
     const auto is_label = [](const auto& entry) {
-      return entry.first != "[unknown]" && entry.first != "[preexisting]";
+      return entry.first != report::kUnknown && entry.first != report::kPreexisting;
     };
     if (!side->empty() && std::none_of(side->begin(), side->end(), is_label)) return "";
   }

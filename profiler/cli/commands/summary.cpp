@@ -123,8 +123,7 @@ std::string ranks_side_by_side(const std::vector<Trace>& traces, report::Width w
   }
   if (columns.size() < 2) return "";
 
-  Breakdown ops(largest.begin(), largest.end());
-  std::stable_sort(ops.begin(), ops.end(), [](auto& a, auto& b) { return a.second > b.second; });
+  Breakdown ops = report::largest_first(largest);
   ops.resize(std::min(ops.size(), kMaxOps));
   std::vector<Align> aligns(titles.size(), Align::kRight);
   aligns[0] = Align::kLeft;

@@ -3,8 +3,10 @@
 
 #include <opmem/report.h>
 
+#include <algorithm>
 #include <array>
 #include <functional>
+#include <map>
 
 namespace opmem::report {
 
@@ -15,6 +17,17 @@ inline constexpr const char* kUnknown = "[unknown]";
 /// The keys of MemoryView::by.
 inline constexpr std::array kViewKeys = {"op",   "scope", "module", "line",
                                          "role", "tag",   "shape",  "source"};
+
+/// Sums by key, largest first. Equal ones keep the map's order.
+template <class Key>
+std::vector<std::pair<Key, std::int64_t>> largest_first(const std::map<Key, std::int64_t>& sums) {
+  std::vector<std::pair<Key, std::int64_t>> sorted(sums.begin(), sums.end());
+  std::stable_sort(sorted.begin(), sorted.end(),
+                   [](auto& a, auto& b) { return a.second > b.second; });
+  return sorted;
+}
+
+bool has_warning(const Report& report, std::string_view kind);
 
 /// Where the program was. Lines are "path:number", and any field may be empty.
 struct Place {

@@ -25,10 +25,8 @@ Breakdown MemoryView::by(std::string_view key) const {
     const Attribution& owner = *block.attribution;
     sums[field == kFields.end() ? to_string(owner.role) : owner.*field->second] += block.size;
   }
-  Breakdown breakdown(sums.begin(), sums.end());
-  std::stable_sort(breakdown.begin(), breakdown.end(),
-                   [](const auto& a, const auto& b) { return a.second > b.second; });
-  return breakdown;
+  const auto sorted = report::largest_first(sums);
+  return {sorted.begin(), sorted.end()};
 }
 
 namespace report {

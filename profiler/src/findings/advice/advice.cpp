@@ -31,10 +31,8 @@ std::uint64_t last_failure(const State& state, Id device) {
 
 // The kernel ends a process that takes too much of the CPU's memory, and no allocation fails.
 bool was_killed_at_peak(const Report& report, const DeviceState& held) {
-  const std::vector<Warning> warnings = report.warnings();
   return held.peak.highest.moment.step == report.data().state.process.steps &&
-         std::any_of(warnings.begin(), warnings.end(),
-                     [](const Warning& each) { return each.kind == "no_stop_record"; });
+         has_warning(report, "no_stop_record");
 }
 
 HistoryBuilder::Wanted wanted_of(const Report& report, const SecondPass& pass,

@@ -110,7 +110,7 @@ Selection select_for(const Search& search, std::int64_t budget) {
     selection = cheapest_first(search, std::move(offered), budget);
     reached = peak_of(search, selection).bytes;
   }
-  // A prediction can be a little low, so room is left where there is any.
+  // A prediction can be a little low, so stay slightly under the budget where possible.
   const auto limit = [&] {
     return reached <= budget ? std::max(reached, budget - search.least() / 2)
                              : reached + search.least() - 1;

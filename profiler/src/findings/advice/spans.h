@@ -9,7 +9,7 @@ struct Span {
   std::int64_t size = 0;
   Tick born = 0;
   Tick died = 0;
-  Index life = 0;  // The block that it is, or is another of; 0 for bytes that a fix brings.
+  Index life = 0;  // The block that it is or recomputes; 0 for other bytes that a fix adds.
 };
 
 /// It begins with a span for each of the history's lives, at the same index.
@@ -29,9 +29,9 @@ struct Deaths {
   std::vector<std::pair<Index, Tick>> sooner;
   std::int64_t bytes = 0;
 
-  /// Unless it dies by then already.
+  /// Does nothing if the block dies by then already.
   void add(const Program& program, Index life, Tick tick);
-  /// The blocks of steps that the history leaves out go the way of those from the same origins.
+  /// Also frees the blocks that the same origins made in steps which the history leaves out.
   void add_inherited(const Program& program);
   void operator()(Spans& spans) const;
 };

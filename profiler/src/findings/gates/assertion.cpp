@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <map>
 
+#include "query/details.h"
+
 namespace opmem::detail {
 namespace {
 
@@ -76,19 +78,13 @@ void judge_own(const Assertion& assertion, TotalsByDevice used, Verdict& verdict
   }
 }
 
-bool is_still_running(const Report& report) {
-  const std::vector<Warning> warnings = report.warnings();
-  return std::any_of(warnings.begin(), warnings.end(),
-                     [](const Warning& warning) { return warning.kind == "still_running"; });
-}
-
 void judge_child(const Assertion& assertion, const Report& child, std::size_t index,
                  const TotalsByDevice& used, Verdict& verdict) {
   const std::int64_t pid = child.process().pid;
   const Claim claim{.device = assertion.device, .is_limit = assertion.is_limit, .of_child = true};
   for (const Doubt& doubt : doubts(child, claim)) verdict.doubts.emplace_back(doubt).child = pid;
   // A process that has ended holds nothing.
-  if (assertion.figure == &Totals::net && !is_still_running(child)) return;
+  if (assertion.figure == &Totals::net && !report::has_warning(child, "still_running")) return;
   for (const auto& [device, totals] : used) {
     const std::int64_t bytes = totals.*assertion.figure;
     if (!applies_to(assertion, device) || bytes == 0) continue;

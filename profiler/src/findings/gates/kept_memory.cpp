@@ -89,7 +89,7 @@ class Stacks {
   const std::string& test_file_;
 };
 
-// An op made it on an accelerator, and it is no tensor.
+// A block that an op made on an accelerator, and that is not a tensor.
 bool is_workspace(const replay::State& state, const replay::Block& block) {
   const replay::Origin& origin = state.process.origins[block.origin];
   return origin.device != replay::kCpu && state.process.options.with_tensors && block.tensor == 0 &&

@@ -117,7 +117,7 @@ bool keeps_gaining(const State& state, const replay::Origin& origin, const Gains
     return false;
   if (site.clock_at_most <= gains.setup_end) return false;
 
-  // The site has gone on and gained no more, as a full cache does; or the program has moved on.
+  // The site still allocates but gains no more, as a full cache does, or it no longer allocates.
   const auto has_stopped = [&](std::int64_t since, std::int64_t until) {
     return since * 10 >= until + since && since > 2 * (until / site.most_blocks - 1);
   };

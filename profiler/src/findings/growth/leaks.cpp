@@ -95,7 +95,7 @@ std::optional<Block> unwritten_block(const State& state, std::int64_t rise) {
 
 using replay::analyses::OutsideTensors;
 
-constexpr std::int64_t kLeastRise = std::int64_t{16} << 20;  // Interpreters drift by less.
+constexpr std::int64_t kLeastRise = std::int64_t{16} << 20;  // Python's own RSS drifts by less.
 
 // The rate of one figure of the levels, if it rises by enough to matter.
 std::int64_t rate_of_levels(const std::vector<OutsideTensors::Level>& levels, auto figure,
@@ -153,7 +153,7 @@ std::vector<Recompiled> recompiled_functions(const State& state, bool resident_g
 }
 
 std::optional<CopyOnWrite> copy_on_write(const State& state) {
-  constexpr std::int64_t kLeastCopied = std::int64_t{32} << 20;  // Any Python copies some.
+  constexpr std::int64_t kLeastCopied = std::int64_t{32} << 20;  // Every forked Python copies some.
   const auto& fork = state.analyses.outside_tensors.fork;
   if (!fork || fork->copied < kLeastCopied) return {};
   return CopyOnWrite{fork->first, fork->last, fork->copied};

@@ -6,16 +6,6 @@
 namespace opmem::report {
 namespace {
 
-template <class Key>
-std::vector<Key> by_most_bytes(const std::map<Key, std::int64_t>& bytes) {
-  std::vector<Key> keys;
-  keys.reserve(bytes.size());
-  for (const auto& entry : bytes) keys.push_back(entry.first);
-  std::stable_sort(keys.begin(), keys.end(),
-                   [&](const Key& a, const Key& b) { return bytes.at(a) > bytes.at(b); });
-  return keys;
-}
-
 std::string main_line(const State& state, const std::map<Id, std::int64_t>& bytes_by_origin) {
   constexpr Id kOlder = ~Id{0};
   std::map<std::string, std::int64_t> lines;
@@ -27,7 +17,7 @@ std::string main_line(const State& state, const std::map<Id, std::int64_t>& byte
     const replay::Origin& origin = state.process.origins[id];
     lines[line_of(state, origin.node, origin.place.stack)] += bytes;
   }
-  return lines.empty() ? kUnknown : by_most_bytes(lines).front();
+  return lines.empty() ? kUnknown : largest_first(lines).front().first;
 }
 
 using Why = RetainerFacts::Why;
@@ -158,9 +148,9 @@ void Retainers::add_live_blocks() {
   for (const auto& [path, its] : parts) {
     RetainerFacts& retainer = by_path_[path];
     retainer.line = main_line(state_, its.origins);
-    for (const Id other : by_most_bytes(its.others))
+    for (const auto& [other, bytes] : largest_first(its.others))
       retainer.others.push_back(by_path_[other].path);
-    for (const Id alias : by_most_bytes(its.aliases))
+    for (const auto& [alias, bytes] : largest_first(its.aliases))
       retainer.aliases.push_back(by_path_[alias].path);
     const std::int64_t seen = retainer.bytes - retainer.estimated_bytes;
     if (path == unknown || seen <= 0) {

@@ -91,7 +91,7 @@ class HolderColumns {
     column.width = widest == 0 ? 0 : std::clamp(widest, display_width(column.title), kWidestCell);
   }
 
-  // The heading has the user's line.
+  // The view's heading already shows the user's line.
   void keep_innermost_lines() {
     for (HolderRow& row : rows_) {
       if (!row.library_line.empty()) row.line = row.library_line;
@@ -105,11 +105,11 @@ class HolderColumns {
 
 std::string size_cell(const std::string& text) { return fmt::format("{:>{}}", text, kSizeWidth); }
 
-std::string others_line(std::int64_t bytes, std::int64_t count, std::string_view noun,
+std::string others_line(std::int64_t bytes, std::int64_t count, const std::string& noun,
                         const Unit& unit) {
   if (unit.hides(bytes)) return "";
-  return fmt::format("  and {} {} in {} other {}{}\n", unit(bytes), unit.name(), count, noun,
-                     count == 1 ? "" : "s");
+  return fmt::format("  and {} {} in {}\n", unit(bytes), unit.name(),
+                     counted(count, "other " + noun));
 }
 
 Breakdown library_lines_under(const MemoryView& view, const std::string& line, std::size_t top) {
@@ -119,9 +119,7 @@ Breakdown library_lines_under(const MemoryView& view, const std::string& line, s
     if (owner.line == line && !owner.library_line.empty() && owner.library_line != line)
       sums[owner.library_line] += block.size;
   }
-  Breakdown lines(sums.begin(), sums.end());
-  std::stable_sort(lines.begin(), lines.end(),
-                   [](auto& a, auto& b) { return a.second > b.second; });
+  Breakdown lines = largest_first(sums);
   lines.resize(std::min(lines.size(), top));
   std::erase_if(lines, [&](const auto& each) { return each.second < view.bytes / 100; });
   return lines;

@@ -54,8 +54,8 @@ bool ends_in_one_reference(const Claimed& block) {
   });
 }
 
-// The best path; but the newest item of a pile belongs with the pile, and not with the loop's
-// variable that still names it.
+// The best path. The newest item of a growing list goes to that list, and not to the loop variable
+// that still names it.
 const records::Holds& choose_holder(const Claimed& block, const ById<std::int64_t>& held_alone) {
   constexpr std::int64_t kPile = 2;
   const records::Holds* chosen = block.holds[0];

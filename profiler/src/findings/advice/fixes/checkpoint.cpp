@@ -32,7 +32,7 @@ struct Layer {
 };
 
 struct Family {
-  CheckpointLayers change;    // But for its counts.
+  CheckpointLayers change;    // Without its counts of layers.
   std::vector<Layer> layers;  // In the order of their first calls.
   std::map<Id, std::size_t> places;
   bool is_unsafe = false;
@@ -143,7 +143,7 @@ void find_checkpoints(Search& search) {
     forward_time += call.time;
   }
 
-  // Of a family and those inside its members, the one that gets lowest; at a draw, the outer.
+  // Of nested families, offer the one with the lowest peak. The outer one wins a tie.
   struct Best {
     Fix fix;
     std::int64_t peak;

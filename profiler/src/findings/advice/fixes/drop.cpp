@@ -61,7 +61,7 @@ class Droppable {
  private:
   using Site = std::tuple<Id, Id, std::string_view>;
 
-  // The part of the program that never ran may be all that the block is for.
+  // A block from the setup may be needed only by the part of the program that never ran.
   bool outlives_unfinished_run(Index life) const {
     const bool is_unfinished =
         program_.is_cut_short() || !program_.state.process.note(adapter::kCutShortNote).empty();
@@ -156,7 +156,7 @@ class Droppable {
     return block.died > statements_.end_of(statements_.shared(stack, stack).first, block.born);
   }
 
-  // The same code makes blocks that are read further on: this is a loop's last, or a branch's.
+  // Other blocks from the same code are read more often, so this one may be too, on another branch.
   bool has_fewer_uses(Index life) const {
     const auto others = most_uses_.find(site_of(life));
     return others != most_uses_.end() && program_.uses_of(life).size() < others->second;
@@ -173,7 +173,8 @@ class Droppable {
             program_.name_of(program_.op(program_.life(life).op).outer)};
   }
 
-  // Not what a model, an optimizer or a library keeps for its next call, nor what is read unseen.
+  // False for what a model, an optimizer or a library keeps for its next call, and for memory that
+  // can be read without an op.
   bool is_users_to_drop(Index life) const {
     const History::Life& block = program_.life(life);
     const Role role = block.block.role;

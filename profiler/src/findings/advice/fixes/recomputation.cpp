@@ -3,7 +3,7 @@
 namespace opmem::report::advice {
 namespace {
 
-// From the first of the call's nodes that reads what it saved, to the end of the last.
+// From the first backward node that reads what the call saved, to the end of the last such node.
 std::pair<Tick, Tick> backward_of(const Program& program, const History::ModuleCall& call) {
   std::pair<Tick, Tick> span = {kNever, 0};
   for (const Index op : program.recorded_in(call.begin, call.end)) {
