@@ -5,14 +5,17 @@
 namespace opmem::fit {
 namespace {
 
-// Every rank builds its model and takes a step. A later peak may be the first rank's alone.
+// What every rank allocates, as it builds its model and takes a step. A later peak may be the first
+// rank's alone.
 std::int64_t peak_of_every_rank(const Trial& trial) {
+  const std::int64_t own = trial.host - trial.host_mapped;
+  if (trial.result.steps == 0) return own;
   try {
-    if (trial.result.steps != 0) return trial.report().peak(c10_mem::kCPU, {.step = 1}).bytes;
+    const std::int64_t peak = trial.report().peak(c10_mem::kCPU, {.step = 1}).bytes;
+    return std::clamp<std::int64_t>(peak - trial.result.mapped_files, 0, own);
   } catch (const std::exception&) {
-    // The trace no longer holds that step.
+    return 0;  // The trace no longer holds that step.
   }
-  return trial.host;
 }
 
 }  // namespace
@@ -22,25 +25,31 @@ Verdict HostNeed::verdict() const {
   return least > *limit ? Verdict::kTooLarge : Verdict::kInconclusive;
 }
 
-std::int64_t host_peak(const std::vector<TraceFile>& traces) {
-  std::int64_t peak = 0;
-  for (const TraceFile& trace : traces) {
+void read_host_peak(Trial& trial) {
+  for (const TraceFile& trace : trial.traces) {
+    const ProcessResult& result = trace.result;
+    const std::int64_t peak = trace.report.totals(c10_mem::kCPU).peak;
+    const std::int64_t own =
+        std::min(peak, std::max(result.host_allocated, peak - result.mapped_files));
+    // The system drops a file's pages once they have been copied to the card.
+    const std::int64_t held =
+        result.streams_weights ? std::max(own, result.offloaded_to_cpu) : peak;
     std::int64_t growth = 0;
-    for (const Shortened& each : trace.result.shortened)
-      growth = std::max(growth, each.host_growth);
-    peak = std::max(peak, trace.report.totals(c10_mem::kCPU).peak + growth);
+    for (const Shortened& each : result.shortened) growth = std::max(growth, each.host_growth);
+    if (held + growth <= trial.host) continue;
+    trial.host = held + growth;
+    trial.host_mapped = held - own;
   }
-  return peak;
 }
 
 HostNeed host_need(const TrialRequest& request, const Trial& trial) {
   HostNeed need{.rank_bytes = trial.host, .limit = request.host_memory};
   const std::int64_t asked = std::min<std::int64_t>(request.ranks, request.machine.count);
   need.ranks = std::max({trial.result.host_ranks, asked, std::int64_t{1}});
-  need.most = need.ranks * trial.host;
+  need.most = trial.host + (need.ranks - 1) * (trial.host - trial.host_mapped);
   need.least = trial.host;
   if (need.ranks > 1 && need.verdict() != Verdict::kFits)
-    need.least = std::max(trial.host, need.ranks * peak_of_every_rank(trial));
+    need.least = std::max(trial.host, trial.host_mapped + need.ranks * peak_of_every_rank(trial));
   return need;
 }
 

@@ -17,9 +17,9 @@ struct HostNeed {
   Verdict verdict() const;
 };
 
-/// The highest peak of a process's host tensors. Skipped weights count in full, and so does what
-/// the skipped batches of an evaluation would have gathered.
-std::int64_t host_peak(const std::vector<TraceFile>& traces);
+/// Sets the trial's `host` and `host_mapped`, from the process that holds the most. Skipped weights
+/// count in full, and so does what the skipped batches of an evaluation would have gathered.
+void read_host_peak(Trial& trial);
 
 HostNeed host_need(const TrialRequest& request, const Trial& trial);
 

@@ -57,6 +57,9 @@ void update(ProcessResult& result, const nlohmann::json& message) {
   field("communicators", result.communicators);
   field("torch_version", result.torch_version);
   field("host_ranks", result.host_ranks);
+  field("host_allocated", result.host_allocated);
+  field("mapped_files", result.mapped_files);
+  field("streams_weights", result.streams_weights);
   field("offloaded_to_cpu", result.offloaded_to_cpu);
   field("offloaded_to_disk", result.offloaded_to_disk);
   field("outside", result.outside);

@@ -102,6 +102,7 @@ struct Trial {
   std::int64_t reserved = 0;
   std::int64_t outside = 0;      ///< Taken without torch's allocator. `reserved` includes it.
   std::int64_t host = 0;         ///< The peak of one process's tensors on the host.
+  std::int64_t host_mapped = 0;  ///< Of `host`: mapped files, which the ranks of a host share.
   std::vector<CardPeaks> cards;  ///< Each card that was used, with its highest process's peaks.
   /// The last failed allocation. If the program fits, torch did without it.
   std::optional<OutOfMemoryReport> failure;

@@ -185,7 +185,7 @@ void read_figures(Trial& trial, bool has_run_out) {
 void judge(Trial& trial, const TrialRequest& request, const Ending& ending) {
   trial.cause = cause_in_command(trial, ending);
   const bool has_python = !trial.traces.empty();
-  trial.host = host_peak(trial.traces);
+  read_host_peak(trial);
   std::erase_if(trial.traces, std::not_fn(may_have_used_card));
   if (trial.traces.empty()) {
     if (!trial.cause) trial.cause = Cause{has_python ? Kind::kCardUnused : Kind::kNoPython};

@@ -33,8 +33,8 @@ print("a trial", flush=True)
 CARD = ["--gpu", "t4:2", "--memory", "1100MiB", "--margin", "100MiB"]
 
 
-def fit(folder, source, *options, status, prelude=PRELUDE, words=()):
-    script = write_script(folder / "program.py", prelude + source)
+def fit(folder, source, *options, status, words=()):
+    script = write_script(folder / "program.py", PRELUDE + source)
     command = ["--json", *CARD, *options, "--", sys.executable, script, *words]
     result = run(OPMEM, "fit", *command, status=status, cwd=folder)
     return json.loads(result.stdout), result.stderr
@@ -60,6 +60,7 @@ def test_the_verdict_stands_if_the_low_and_high_guess_agree(tmp_path, guess, sta
     assert bool(answer["guesses"]) == (trials > 1)
     if mib:
         assert answer["allocated"] == mib[1] * M
+        assert "Depending on the guess" in text
     if status == 2:
         assert f"{tmp_path}/program.py:7" in answer["cause"]
 
@@ -114,3 +115,27 @@ opmem.report_alloc(1 << 41, 1 << 30)
     command = [sys.executable, write_script(tmp_path / "program.py", PRELUDE + source)]
     answer = opmem.fit(command, gpu="t4", ranks=ranks, host_memory=host_memory)
     assert (answer.fits, answer.host, answer.host_ranks) == (fits, 3 << 30, ranks)
+
+
+def test_a_device_map_leaves_the_host_only_what_it_offloads(tmp_path):
+    source = """
+import torch, transformers
+
+config = transformers.LlamaConfig(
+    num_hidden_layers=4, hidden_size=1024, intermediate_size=4096, vocab_size=2048
+)
+with torch.device("cuda"):
+    transformers.LlamaForCausalLM(config).save_pretrained("llama", max_shard_size="20MB")
+limits = {0: "150MiB", 1: "100MiB", "cpu": "1GiB"}
+model = transformers.LlamaForCausalLM.from_pretrained("llama", device_map="auto", max_memory=limits)
+model.generate(torch.ones(1, 5, dtype=torch.long).cuda(), max_new_tokens=2)
+print("left", sum(each.nbytes for each in model.parameters() if each.is_meta))
+"""
+    command = [sys.executable, write_script(tmp_path / "program.py", source)]
+    options = ["--json", "--gpu", "t4:2", "--host-memory", "200MiB"]
+    result = run(OPMEM, "fit", *options, "--", *command, cwd=tmp_path)
+    answer, text = json.loads(result.stdout), result.stderr
+    assert f"left {answer['offloaded']}\n" in text
+    assert answer["host"] == answer["offloaded"] > 64 * M
+    assert [card["device"] for card in answer["cards"]] == ["cuda:0", "cuda:1"]
+    assert answer["guesses"] == []

@@ -1,10 +1,12 @@
-// Takes the place of parts of torch's CPU allocator, for two reasons.
+// Takes the place of parts of torch's CPU allocator, for three reasons.
 //
 // Tensors are computed by torch's CPU kernels, whose temporaries a real card would not need. They
 // come from an allocator of their own, so that no profiler takes them for the program's.
 //
 // Skipped weights and copies from the card are never touched, and may be larger than this machine's
 // memory. The system would refuse them, or a later fork, unless they reserve none.
+//
+// A profile counts mapped files as tensors too. `opmem fit` is sent the peak without them.
 #include <dlfcn.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -14,6 +16,7 @@
 
 #include "exported.h"
 #include "machine.h"
+#include "results.h"
 
 #define OPMEM_GET_CPU_ALLOCATOR "_ZN3c1015GetCPUAllocatorEv"
 #define OPMEM_ALLOC_CPU "_ZN3c109alloc_cpuEm"
@@ -26,11 +29,40 @@ constinit thread_local void* lent_allocator = nullptr;
 
 // malloc gives a block of this size a mapping of its own too.
 constexpr std::size_t kLeastMappedBytes = std::size_t{32} << 20;
-constexpr std::uintptr_t kLeastPageBytes = 4096;
+constexpr std::size_t kLeastCountedBytes = std::size_t{64} << 10;
 
-struct HostMappings {
-  std::map<void*, std::size_t> bytes_at;
+struct HostBlock {
+  std::size_t bytes;
+  bool is_mapped;
+  bool is_programs;
 };
+
+struct HostBlocks {
+  std::map<void*, HostBlock> at_address;
+  std::size_t live = 0;
+  std::size_t sent = 0;
+};
+
+void* map_untouched(std::size_t bytes) {
+  void* const start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (start == MAP_FAILED) return nullptr;
+  // If the program does fill it, the system should end this process and not one of the user's.
+  if (bytes / sysconf(_SC_PAGESIZE) > static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)))
+    std::ofstream("/proc/self/oom_score_adj") << 1000;
+  return start;
+}
+
+void add_block(void* address, HostBlock block) {
+  std::unique_lock lock(tables_mutex());
+  auto& blocks = lasting<HostBlocks>();
+  blocks.at_address.insert_or_assign(address, block);
+  if (block.is_programs) blocks.live += block.bytes;
+  if (blocks.live <= blocks.sent + blocks.sent / 200) return;
+  const std::size_t peak = blocks.sent = blocks.live;
+  lock.unlock();
+  send_result("host_allocated", peak);
+}
 
 template <class Function>
 Function* in_c10(const char* name) {
@@ -52,29 +84,26 @@ void* get_cpu_allocator() {
 void* alloc_cpu(std::size_t bytes) asm(OPMEM_ALLOC_CPU);
 void* alloc_cpu(std::size_t bytes) {
   static const auto real = in_c10<void*(std::size_t)>(OPMEM_ALLOC_CPU);
-  if (bytes < kLeastMappedBytes) return real(bytes);
-  void* const start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
-                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (start == MAP_FAILED) return real(bytes);
-  // If the program does fill it, the system should end this process and not one of the user's.
-  if (bytes / sysconf(_SC_PAGESIZE) > static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)))
-    std::ofstream("/proc/self/oom_score_adj") << 1000;
-  const std::lock_guard lock(tables_mutex());
-  lasting<HostMappings>().bytes_at.emplace(start, bytes);
-  return start;
+  void* const mapped = bytes >= kLeastMappedBytes ? map_untouched(bytes) : nullptr;
+  void* const address = mapped != nullptr ? mapped : real(bytes);
+  if (bytes >= kLeastCountedBytes)
+    add_block(address, {bytes, mapped != nullptr, lent_allocator == nullptr});
+  return address;
 }
 
 void free_cpu(void* address) asm(OPMEM_FREE_CPU);
 void free_cpu(void* address) {
   static const auto real = in_c10<void(void*)>(OPMEM_FREE_CPU);
-  if (reinterpret_cast<std::uintptr_t>(address) % kLeastPageBytes == 0) {
-    const std::lock_guard lock(tables_mutex());
-    if (const auto node = lasting<HostMappings>().bytes_at.extract(address)) {
-      munmap(address, node.mapped());
-      return;
-    }
+  std::unique_lock lock(tables_mutex());
+  auto& blocks = lasting<HostBlocks>();
+  const auto node = blocks.at_address.extract(address);
+  if (node && node.mapped().is_programs) blocks.live -= node.mapped().bytes;
+  lock.unlock();
+  if (node && node.mapped().is_mapped) {
+    munmap(address, node.mapped().bytes);
+  } else {
+    real(address);
   }
-  real(address);
 }
 
 OPMEM_END_EXPORTS

@@ -60,6 +60,7 @@ def _prepare_torch(name: str) -> None:
     values.opmem_virtual_gpu_compute_small_tensors()
     uses.watch(values)
     weights.skip_large(values)
+    weights.count_mapped_files()
     ranks.refuse_unsent_objects()
     if ranks.count() or is_trial():
         ranks.meet_nobody(torch)

@@ -19,7 +19,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from types import CodeType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from opmem._virtual_gpu.guesses import frames_from, module_of
 
@@ -131,11 +131,12 @@ class _Source:
             if isinstance(node, (ast.expr, ast.stmt))
             and node.lineno <= line <= (node.end_lineno or 0)
         ]
-        positions = getattr(code, "co_positions", tuple)()  # Python 3.10 has only the line.
+        positions: Any = getattr(code, "co_positions", tuple)()  # Python 3.10 has only the line.
         first, last, left, right = next(itertools.islice(positions, offset // 2, None), [None] * 4)
         if left is None:
             reads = [n for n in nodes if isinstance(n, ast.Call) and _READS.fullmatch(_name_of(n))]
-            return (reads or [n for n in nodes if isinstance(n, ast.stmt)] or [None])[-1]
+            statements = (n for n in reversed(nodes) if isinstance(n, ast.stmt))
+            return reads[-1] if reads else next(statements, None)
         around = (
             node
             for node in reversed(nodes)

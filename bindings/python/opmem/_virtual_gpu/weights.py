@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from opmem._virtual_gpu import libraries
+from opmem._virtual_gpu import libraries, results
 from opmem._virtual_gpu.guesses import frames_from, module_of
 
 _MODULES = {"torch.nn.init"}.union(*libraries.each("WEIGHT_MODULES"))
@@ -51,6 +51,20 @@ def skipped_array(shape: tuple[int, ...], dtype: Any) -> Any:
     blank = ctypes.CDLL(None).opmem_virtual_gpu_blank
     blank(ctypes.c_void_p(tensor.data_ptr()), ctypes.c_size_t(tensor.numel()))
     return tensor.numpy().view(dtype).reshape(shape)
+
+
+def count_mapped_files() -> None:
+    """safetensors and `torch.load(mmap=True)` both map through this function."""
+    real, sizes = torch.UntypedStorage.from_file, {}
+
+    @functools.wraps(real)
+    def from_file(filename: str, *arguments: Any, **named: Any) -> Any:
+        storage = real(filename, *arguments, **named)
+        sizes[filename] = storage.nbytes()
+        results.send(mapped_files=sum(sizes.values()))
+        return storage
+
+    torch.UntypedStorage.from_file = staticmethod(from_file)
 
 
 def skip_large(values: ctypes.PyDLL) -> None:

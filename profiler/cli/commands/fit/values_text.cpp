@@ -25,8 +25,8 @@ std::string cards_text(const std::vector<fit::CardPeaks>& cards) {
 std::string host_text(const fit::HostNeed& host) {
   std::string text = format_bytes(host.rank_bytes) + " of tensors at their peak";
   if (host.ranks > 1) {
-    text += fmt::format(" on rank 0, and {} if a host's {} ranks each hold as much",
-                        format_bytes(host.most), host.ranks);
+    text += fmt::format(" on rank 0, and {} for a host's {} ranks", format_bytes(host.most),
+                        host.ranks);
   }
   return text + (host.limit ? fmt::format(". The host has {}", format_bytes(*host.limit))
                             : ". Give --host-memory to have that judged");

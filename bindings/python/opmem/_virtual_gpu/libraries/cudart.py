@@ -20,4 +20,4 @@ def join_process() -> None:
                 return real(ctypes.CDLL("libcuda.so.1"), name)
         return real(library, name)
 
-    ctypes.CDLL.__getitem__ = find  # type: ignore[method-assign,assignment]
+    ctypes.CDLL.__getitem__ = find  # type: ignore[method-assign]

@@ -8,6 +8,7 @@ import sys
 from typing import Any
 
 from opmem._import_watch import ImportWatch
+from opmem._virtual_gpu import results
 from opmem._virtual_gpu.trial.job import Job
 from opmem._virtual_gpu.trial.training import Position, Training
 
@@ -21,6 +22,22 @@ PHASES = {
 
 def join_process() -> None:
     ImportWatch(["transformers.trainer_pt_utils"], _join_logits_without_copying)
+    ImportWatch(["transformers.modeling_utils"], _notice_streamed_weights)
+
+
+def _notice_streamed_weights(name: str) -> None:
+    """from_pretrained warms the allocator up only if it has a device_map."""
+    module: Any = sys.modules[name]
+    real = getattr(module, "caching_allocator_warmup", None)
+    if real is None:
+        return
+
+    @functools.wraps(real)
+    def warm_up(*arguments: Any, **named: Any) -> Any:
+        results.send(streams_weights=True)
+        return real(*arguments, **named)
+
+    module.caching_allocator_warmup = warm_up
 
 
 def _join_logits_without_copying(name: str) -> None:
