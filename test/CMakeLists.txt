@@ -4,8 +4,26 @@ if(NOT Catch2_FOUND)
   FetchContent_MakeAvailable(Catch2)
 endif()
 add_library(opmem_test_main OBJECT main.cpp)
+target_compile_options(opmem_test_main PRIVATE -O0)
 target_include_directories(opmem_test_main PUBLIC .)
 target_link_libraries(opmem_test_main PUBLIC Catch2::Catch2 Threads::Threads)
+
+# Header-only fmt takes up to half of each unit's time, so a build with tests compiles it once.
+# The instantiations are those that version 9 declares and does not define.
+get_target_property(fmt_headers opmem_fmt INTERFACE_INCLUDE_DIRECTORIES)
+file(STRINGS ${fmt_headers}/fmt/core.h fmt_is_9 REGEX "^#define FMT_VERSION 9....$")
+if(fmt_is_9)
+  file(CONFIGURE OUTPUT fmt_once.cpp CONTENT [[
+    #include <fmt/format-inl.h>
+    namespace fmt::detail {
+    template auto decimal_point_impl(locale_ref) -> char;
+    template auto thousands_sep_impl(locale_ref) -> thousands_sep_result<char>;
+    template auto dragonbox::to_decimal(float) noexcept -> dragonbox::decimal_fp<float>;
+    template auto dragonbox::to_decimal(double) noexcept -> dragonbox::decimal_fp<double>;
+    }]])
+  add_library(fmt_once STATIC ${CMAKE_CURRENT_BINARY_DIR}/fmt_once.cpp)
+  set_target_properties(opmem_fmt PROPERTIES INTERFACE_COMPILE_DEFINITIONS "" INTERFACE_LINK_LIBRARIES fmt_once)
+endif()
 
 function(opmem_test name)
   cmake_parse_arguments(PARSE_ARGV 1 test "" "LAUNCHER" "SOURCES;LINK;ARGUMENTS")
