@@ -1,8 +1,8 @@
 """Runs clang-tidy on every C and C++ file, with the flags that build/dev compiles it with.
 
 Most of clang-tidy's time goes to headers, so the files of a folder that share their flags are
-checked as one unit. The PyTorch adapter and the other files that build/dev does not compile get
-the flags below.
+checked as one unit. Version 22 only parses system headers, where older ones also check them.
+The PyTorch adapter and the other files that build/dev does not compile get the flags below.
 """
 
 import collections
@@ -22,6 +22,9 @@ from opmem._torch import library
 ROOT = Path(__file__).parent.parent.resolve()
 UNITS = ROOT / "build" / "tidy"
 ENTRY_POINTS = ("int main(", "PYBIND11_MODULE(", "LLVMFuzzerTestOneInput(")
+# A member's `{}` lets a designated initializer omit it with no warning from g++, and
+# std::stable_sort calls a function that libstdc++ 12 itself has deprecated.
+FALSE_FINDING = re.compile(r".*redundant-member-init.*\n.*\{\};|\S*/stl_tempbuf.h:.* is deprecated")
 
 
 def kept(flags):
@@ -74,11 +77,14 @@ def units():
 def check(unit):
     path, flags = unit
     own_files = f"^{ROOT}/(benchmarks|bindings|c10_mem|docs|profiler|test)/"
-    command = ["clang-tidy-14", "--quiet", f"--header-filter={own_files}", path, "--", *flags]
+    command = ["clang-tidy-22", "--quiet", f"--header-filter={own_files}", path, "--", *flags]
     result = subprocess.run(command, capture_output=True, text=True)
-    if result.returncode != 0:
-        print(result.stdout or result.stderr, flush=True)
-    return result.returncode == 0
+    findings = [*filter(None, re.split(r"(?m)^(?=(?:\S+: )?error: )", result.stdout))]
+    real = "".join(each for each in findings if not FALSE_FINDING.match(each))
+    is_clean = result.returncode == 0 or (result.returncode == 1 and bool(findings) and not real)
+    if not is_clean:
+        print(real or result.stderr, flush=True)
+    return is_clean
 
 
 if __name__ == "__main__":

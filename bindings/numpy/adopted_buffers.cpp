@@ -70,6 +70,7 @@ void adopt(PyObject* array) noexcept {
   }
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): making an empty map does not throw.
 void release(PyObject* array) noexcept {
   PyObject* const buffer = buffer_of(array);
   if (buffer == nullptr) return;

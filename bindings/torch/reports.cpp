@@ -44,6 +44,7 @@ void report_accelerator_block(const void* address, std::int64_t change, std::siz
 
 }  // namespace
 
+// NOLINTNEXTLINE(bugprone-exception-escape): torch's CUDA indices are all in range.
 std::optional<c10_mem::Device> device_of(c10::Device device) noexcept {
   switch (device.type()) {
     case c10::DeviceType::CPU:

@@ -81,6 +81,7 @@ TEST_CASE("under random load a cache never overlaps blocks or reuses one early")
 
   const opmem::Report report = opmem::testing::measure([&] {
     std::vector<std::jthread> workers;
+    workers.reserve(threads);
     for (unsigned i = 0; i < threads; ++i) {
       workers.emplace_back([&, i] { load(i + 1, cache, streams, claims, held[i]); });
     }

@@ -140,6 +140,7 @@ template <class Body>
 void run_threads(unsigned seed, Body body) {
   for (unsigned wave = 0; wave < 3; ++wave) {
     std::vector<std::jthread> threads;
+    threads.reserve(4);
     for (unsigned i = 0; i < 4; ++i) threads.emplace_back(body, seed * 100 + wave * 10 + i);
   }
 }

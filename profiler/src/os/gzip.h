@@ -9,7 +9,7 @@
 
 #include "os/zstd_reader.h"
 
-struct gzFile_s;
+struct gzFile_s;  // NOLINT(readability-identifier-naming): zlib names it.
 
 namespace opmem::os {
 

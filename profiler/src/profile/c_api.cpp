@@ -55,6 +55,7 @@ struct NamedDevices {
 };
 constinit NamedDevices named;
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the index is checked first.
 std::optional<Device> find_device(int code) noexcept {
   if (code == OPMEM_CPU) return c10_mem::kCPU;
   if (code >= 0 && code < Device::kMaxCudaDevices) return Device::cuda(code);

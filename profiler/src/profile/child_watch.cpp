@@ -37,6 +37,7 @@ class ChildWatch::Impl {
     const std::lock_guard lock(mutex_);
     look(false);
     std::vector<WatchedChild> all;
+    all.reserve(found_.size());
     for (const auto& [pid, child] : found_) all.push_back(child);
     return all;
   }

@@ -39,6 +39,7 @@ bool record::close_tag(Labels& labels, std::uint64_t id) noexcept {
   return true;
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): making an empty map does not throw.
 Tag::Tag(std::string_view name, const TagOptions& options) noexcept {
   record::Thread* const thread = record::this_thread();
   if (thread == nullptr) return;

@@ -32,6 +32,7 @@ void add_span(const std::shared_ptr<FollowedSpan>& span) {
   record::span_changes.fetch_add(1, std::memory_order_release);
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): making an empty map does not throw.
 void remove_span(const std::shared_ptr<FollowedSpan>& span) noexcept {
   const c10_mem::detail::HeapPause pause;
   const std::lock_guard lock(record::spans_mutex);
@@ -117,6 +118,7 @@ detail::TaskSpan::TaskSpan(TaskId task, std::string_view tag, const TagOptions& 
   add_span(span_);
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): making an empty map does not throw.
 bool detail::TaskSpan::is_elsewhere() const noexcept {
   record::Thread* const thread = record::this_thread();
   if (span_ == nullptr || thread == nullptr) return false;

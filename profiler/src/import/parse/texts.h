@@ -18,7 +18,7 @@ class Texts {
  public:
   Texts() { intern(""); }
   Texts(const Texts&) = delete;
-  Texts(Texts&&) = default;
+  Texts(Texts&&) = default;  // NOLINT(performance-noexcept-move-constructor): a deque's can throw.
 
   TextId intern(std::string_view text) {
     if (const auto found = ids_.find(text); found != ids_.end()) return found->second;

@@ -15,6 +15,7 @@ void adapter::export_equations(std::span<const Equation> equations,
   PprofWriter writer(output, kEquationTypes);
   for (const Equation& equation : equations) {
     std::vector<PprofWriter::Frame> stack;
+    stack.reserve(equation.stack.size());
     for (const FrameInfo& frame : equation.stack) {
       stack.push_back(
           {report::printable(frame.function), report::printable(frame.file), frame.line});

@@ -174,6 +174,7 @@ std::string paragraph_text(const GrowthParagraph& paragraph, Width width) {
 
 std::vector<GrowthParagraph> growth_paragraphs(const Leaks& leaks) {
   std::vector<GrowthParagraph> paragraphs;
+  paragraphs.reserve(leaks.devices.size());
   for (const DeviceLeaks& device : leaks.devices)
     paragraphs.push_back(device_paragraph(device, leaks));
   if (leaks.resident) {
