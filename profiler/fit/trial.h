@@ -1,6 +1,7 @@
 // One run of a command on the virtual GPU, and what it shows.
 #pragma once
 
+#include <opmem/detail/doubts.h>
 #include <opmem/report.h>
 
 #include <functional>
@@ -58,7 +59,7 @@ struct Cause {
     kExitStatus,         ///< `number`.
     kNoPython,
     kCardUnused,
-    kDoubtfulTrace,  ///< `detail`, from detail::doubts.
+    kDoubtfulTrace,  ///< For the reason `doubt`.
     kOwnMemoryError,
     kGuessDecides,  ///< It fits with one guess at the lines in `detail`, and not with another.
     kGuessFailed,   ///< The run with another guess of the size at `detail` gave no figure.
@@ -76,6 +77,7 @@ struct Cause {
   std::string detail = {};
   std::int64_t number = 0;
   std::int64_t bytes = 0;
+  std::optional<detail::Doubt> doubt = {};
   bool follows_skip = false;  ///< An error may be due to what opmem skipped.
 };
 

@@ -126,7 +126,7 @@ std::optional<Cause> cause_in_traces(const Trial& trial, const TrialRequest& req
     const bool is_counted = outside_use(trace, card_peak(trace).second).bytes != 0;
     for (const detail::Doubt& doubt : detail::doubts(trace.report, claim)) {
       if (!is_counted || doubt.warning.kind != "cuda_allocator_unseen")
-        return Cause{Kind::kDoubtfulTrace, detail::doubt_text(doubt)};
+        return Cause{.kind = Kind::kDoubtfulTrace, .doubt = doubt};
     }
   }
   if (trial.result.stop == Stop::kOutOfMemory) return Cause{Kind::kOwnMemoryError};

@@ -60,7 +60,7 @@ def test_it_stops_after_whole_cycles_of_every_optimizer_and_runs_no_handler(tmp_
     assert f"torch {answer['torch_version']}" in text
     assert {guess["kind"] for guess in answer["guesses"]} == {"cudnn_benchmark", "time"}
     assert "uses cudnn.benchmark" in text
-    assert "It fits on a virtual a100 for its first 3 steps" in text
+    assert "It fits on a virtual a100, for its first 3 steps" in text
     assert {path.name for path in tmp_path.iterdir()} == {"train.py", "kept"}
 
 

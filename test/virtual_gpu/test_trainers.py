@@ -75,7 +75,7 @@ def test_a_step_of_deepspeed_holds_all_those_of_its_inner_optimizer(tmp_path):
         import deepspeed, torch
         model = torch.nn.Sequential(*[torch.nn.Linear(64, 64) for _ in range(5)])
         config = {
-            "train_micro_batch_size_per_gpu": 1, "bf16": {"enabled": True},
+            "train_micro_batch_size_per_gpu": 1, "bf16": {"enabled": True}, "gradient_clipping": 1,
             "zero_optimization": {"stage": 3, "sub_group_size": 100, "reduce_bucket_size": 10**5},
         }
         optimizer = torch.optim.AdamW(model.parameters())
@@ -87,3 +87,4 @@ def test_a_step_of_deepspeed_holds_all_those_of_its_inner_optimizer(tmp_path):
     """
     answer, text = fit(tmp_path, source, "--ranks", 2, "--steps", 2, status=0)
     assert answer["steps"] == text.count("a step begins") == 2
+    assert answer["guesses"] == []

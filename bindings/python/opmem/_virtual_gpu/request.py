@@ -18,6 +18,7 @@ class Request:
     steps: int = 0  # Stop after exactly this many. With 0, run the whole job.
     seconds: float = 0  # For the steps that repeat.
     patience: float = 0  # Seconds to wait for work that may yet end by itself.
+    guess_end: int = 0  # Not 0 in a run with the low or the high guess.
     least_steps: int = 0  # To run before any is skipped.
 
 

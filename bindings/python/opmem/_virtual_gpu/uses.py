@@ -21,6 +21,7 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
+from opmem._virtual_gpu import libraries
 from opmem._virtual_gpu.guesses import frames_from, module_of
 
 _BOOL, _INTEGER, _FLOAT = range(3)  # As ValueType, in reads.cpp.
@@ -60,6 +61,7 @@ _GIVES_VALUES = re.compile(
     f"{_READS.pattern}|{_KEEPS_VALUE.pattern}|long|double|astype|detach|data|clone|copy|contiguous|"
     "view|reshape|flatten|ravel|squeeze|unbind|norm|std|median|argmax|clamp|clip|nonzero|values"
 )
+_FAULT_CHECKS = {function for each in libraries.each("FAULT_CHECKS") for function in each}
 _TESTS = (ast.If, ast.While, ast.IfExp, ast.Assert)
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.Module)
 
@@ -285,6 +287,8 @@ def _find_use(value_type: int, is_scalar: bool) -> int:
     frames = list(frames_from(sys._getframe().f_back))
     if any(module_of(frame) == "torch._tensor_str" for frame in frames):
         return Use.PRINTING
+    if frames and (module_of(frames[0]), frames[0].f_code.co_name) in _FAULT_CHECKS:
+        return Use.MUST_BE_FALSE
     value = _Value(value_type, is_scalar)
     for depth, frame in enumerate(frames):
         code, line = frame.f_code, frame.f_lineno or 0

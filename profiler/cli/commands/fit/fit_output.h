@@ -16,7 +16,7 @@ std::string cause_text(const fit::Cause& cause);
 /// A labelled line under the headline, or nothing if the text is empty.
 std::string fact(const char* label, const std::string& text);
 
-/// What follows "It fits on a virtual h100", such as " for its first 80 steps".
+/// What follows "It fits on a virtual h100", such as ", for its first 80 steps".
 std::string reach_words(const fit::Trial& trial);
 std::string reach_facts(const fit::TrialRequest& request, const fit::Trial& trial);
 

@@ -239,6 +239,8 @@ std::string cause_text(const fit::Cause& cause) {
       return "the command ran no Python that opmem could join, as with -I, -E or -S";
     case kCardUnused:
       return "the program never used the GPU. fit sees what PyTorch puts on a CUDA device";
+    case kDoubtfulTrace:
+      return cause.doubt ? printable(detail::doubt_text(*cause.doubt)) : "";
     case kOwnMemoryError:
       return "the program raised an out-of-memory error of its own";
     case kNoStep:

@@ -88,9 +88,9 @@ std::string reach_words(const fit::Trial& trial) {
     skipped += result.skipped_steps();
     if (!result.is_stopped()) continue;
     if (trial.traces.size() > 1 && &trace != &trial.traces.front()) return ", as far as it ran";
-    if (result.steps == 0) return " as far as " + report::printable(result.stopped_at);
-    return result.cuts.empty() ? " for its first " + steps_words(result.steps)
-                               : " for the " + steps_words(result.steps) + " that ran";
+    if (result.steps == 0) return ", as far as " + report::printable(result.stopped_at);
+    return result.cuts.empty() ? ", for its first " + steps_words(result.steps)
+                               : ", for the " + steps_words(result.steps) + " that ran";
   }
   if (trial.has_commands_left) return ", as far as it ran";
   if (trial.is_complete()) return ", to its end";

@@ -8,6 +8,7 @@ A file is loaded before its library is imported, and may define any of these:
     PHASES            "evaluation" or "save", by the module and name of a function.
     RETRYING_FUNCTIONS
                       Those, by module and name, that try again after running out of memory.
+    FAULT_CHECKS      Those that read a bool from the card, which is false in a healthy run.
     WORKER_MODULES    A process that has imported one serves a parent, which must not see it exit.
     sample_lengths(dataset)
                       The samples' lengths in each field, if they are known without reading them.

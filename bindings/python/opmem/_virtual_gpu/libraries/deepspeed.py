@@ -9,6 +9,7 @@ from opmem._virtual_gpu.trial.job import Job
 
 _ENGINE = "deepspeed.runtime.engine"
 PHASES = {(_ENGINE, name): "save" for name in ("save_checkpoint", "save_16bit_model")}
+FAULT_CHECKS = {("deepspeed.runtime.utils", "is_invalid_grad_norm")}
 
 
 def join_trial(job: Job) -> None:

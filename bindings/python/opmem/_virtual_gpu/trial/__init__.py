@@ -5,6 +5,7 @@ import sys
 
 from opmem._import_watch import ImportWatch
 from opmem._virtual_gpu import ending, libraries
+from opmem._virtual_gpu.request import request
 from opmem._virtual_gpu.trial import (
     communicators,
     failures,
@@ -36,4 +37,5 @@ def _join_torch(job: Job, name: str) -> None:
     private.call_once_cuda_has_started(job.begin)
     if job.is_steered:
         loaders.watch(job, torch)
+    if job.is_steered or request.guess_end:
         private.call_once_cuda_has_started(watchdog.Watchdog(job, torch).start)

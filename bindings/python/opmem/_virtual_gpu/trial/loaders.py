@@ -176,8 +176,12 @@ class _Loaders:
         job.backward_passes += 1
         if self._passes_at_step[0] != job.steps.count:
             self._passes_at_step = job.steps.count, job.backward_passes
-        is_accumulating = job.backward_passes - self._passes_at_step[1] < _MOST_ACCUMULATION
-        job.activity += job.steps.optimizers_made > 0 and is_accumulating
+        if job.steps.optimizers_made > 0:
+            job.activity += 1
+            is_stuck = job.backward_passes - self._passes_at_step[1] > _MOST_ACCUMULATION
+            if is_stuck and job.is_out_of_time():
+                job.stop()
+            job.start_clock()
 
 
 def watch(job: Job, torch: Any) -> None:

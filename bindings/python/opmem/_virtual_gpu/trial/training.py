@@ -63,7 +63,7 @@ class Training:
         if (new := phases & self._to_run) and self._steps > 1:
             results.send(phases=sorted(new))
             self._to_run = self._to_run - new
-            self._wait_until = self._steps + _STEPS_BETWEEN
+            self._wait()
         if is_steady and is_ending and self._steps >= self._wait_until:
             return self._cut(position, left)
         return Orders(phases)
@@ -72,6 +72,10 @@ class Training:
         Training._completed += is_complete and self._steps > STEADY_STEPS
         self._job.is_in_trainer = False
         results.send(length=0)
+
+    def _wait(self) -> None:
+        """Less if it is late, as when each step takes many seconds."""
+        self._wait_until = self._steps + (1 if self._job.is_out_of_time(1) else _STEPS_BETWEEN)
 
     def _cut(self, position: Position, left: int | None) -> Orders:
         """While there is time, each later epoch begins: a callback may unfreeze layers in it."""
@@ -86,5 +90,5 @@ class Training:
         if not ends_epoch:
             results.send(skipped_epochs=position.epochs_left or 0)
         self._skipped += skipped or 0
-        self._wait_until = self._steps + _STEPS_BETWEEN
+        self._wait()
         return Orders(set(), end_epoch=ends_epoch, end_training=not ends_epoch)

@@ -38,10 +38,15 @@ class Watchdog:
         job, tick = self._job, max(request.seconds, 1) / _TICKS
         samples: list[tuple[int, int]] = []  # Bytes now and at most, in each tick with work.
         activity, work, since = 0, 0, time.monotonic()
+        started = since
         while True:
             time.sleep(tick)
             if job.has_ended:
                 return
+            if self._skips_every_step(started):
+                job.stop()
+            if not job.is_steered:
+                continue
             if activity != job.activity:
                 activity, samples, since = job.activity, [], time.monotonic()
             if work != (work := allocator_figure("allocation", "allocated") + self._replays):
@@ -53,6 +58,12 @@ class Watchdog:
             if time.monotonic() > since + _TIMES_TO_GIVE_UP * request.patience:
                 results.send(is_unfinished=True)
                 job.stop()
+
+    def _skips_every_step(self, started: float) -> bool:
+        """As under `if loss > limit: continue`, in the run with the high guess."""
+        steps = self._job.steps
+        is_late = time.monotonic() > started + request.patience
+        return bool(request.guess_end and steps.optimizers_made and not steps.count and is_late)
 
     def _has_seen_enough(self, seconds: float) -> bool:
         """One long call, such as a diffusion pipeline's, may peak at its very end."""
