@@ -139,3 +139,17 @@ print("left", sum(each.nbytes for each in model.parameters() if each.is_meta))
     assert answer["host"] == answer["offloaded"] > 64 * M
     assert [card["device"] for card in answer["cards"]] == ["cuda:0", "cuda:1"]
     assert answer["guesses"] == []
+
+
+def test_the_guesses_of_the_first_releases_traces_are_listed(tmp_path):
+    source = """
+        import opmem
+        opmem.report_alloc(4096, 8)
+        for number in (1, 2):
+            place = f"train.py:3 (in model.py:{number})"
+            opmem._core.note(f"guess.{number}", f"{place} reads a value")
+            opmem._core.note(f"guess.{number}.place", place)
+    """
+    script = write_script(tmp_path / "program.py", source)
+    text = run(OPMEM, "run", "--", sys.executable, script, cwd=tmp_path).stderr
+    assert "\n  train.py:3 (in model.py:1 and 1 more) reads a value\n" in text
