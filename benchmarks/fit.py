@@ -69,18 +69,28 @@ def fit(options, script, launcher=""):
 
 def speed():
     _, imports, _ = cost_of("-c", IMPORTS)
-    seconds, rss = fit("--gpu h200", "trainer.py")
+    seconds, _ = fit("--gpu h200 --steps 3", "trainer.py")
+    whole, rss = fit("--gpu h200", "trainer.py")
     ratios.show("its imports alone", [imports], " s")
-    ratios.show("time beyond 1.5 times its imports", [seconds - 1.5 * imports], " s", at_most=15)
+    ratios.show("3 steps beyond 1.5 times that", [seconds - 1.5 * imports], " s", at_most=15)
+    ratios.show("the whole job over 3 steps", [whole / seconds], at_most=3)
     ratios.show("host memory", [rss / GIB], " GiB", at_most=2)
 
 
 def sandbox():
     def timed(*flags):
-        command = ["fit", "--gpu", "h200", *flags, "--", sys.executable, EXAMPLES / "trainer.py"]
+        command = [
+            "fit",
+            "--gpu=h200",
+            "--steps=3",
+            *flags,
+            "--",
+            sys.executable,
+            EXAMPLES / "trainer.py",
+        ]
         return lambda: ratios.seconds(lambda: cost_of("-m", "opmem", *command))
 
-    # Without it the script is stopped before its save, so it writes nothing.
+    # The script is stopped before its save, so it writes nothing.
     times = ratios.over_baseline(timed("--no-sandbox"), {"time with the sandbox": timed()}, 3)
     for name, values in times.items():
         ratios.show(name, values, at_most=1.5)

@@ -114,7 +114,7 @@ report::Leaks leaks_on_card(const Report& report) {
 
 std::optional<Trend> find_growth(const Report& report, const ProcessResult& result,
                                  std::int64_t room) {
-  if (result.steps == 0 || (!result.is_stopped() && result.cuts.empty())) return std::nullopt;
+  if (result.steps == 0) return std::nullopt;
   const Forecast forecast{report, result, room};
   const report::Leaks leaks = leaks_on_card(report);
   const std::int64_t reached = result.steps + result.skipped_steps();
@@ -131,9 +131,8 @@ std::optional<Trend> find_growth(const Report& report, const ProcessResult& resu
     if (const std::int64_t rate = rate_of(held_between(result, previous_cut / 2, reached)))
       trends.push_back(forecast.trend(rate, reached, forecast.job_end()));
   }
-  std::erase_if(trends, [](auto& each) {
-    return each.bytes_per_step < kLeastGrowth && !(each.full_by_step && each.fills_card());
-  });
+  std::erase_if(
+      trends, [](auto& each) { return each.bytes_per_step < kLeastGrowth && !each.fills_card(); });
   if (!trends.empty()) {
     const auto filling =
         std::find_if(trends.begin(), trends.end(), std::mem_fn(&Trend::fills_card));
@@ -141,6 +140,7 @@ std::optional<Trend> find_growth(const Report& report, const ProcessResult& resu
     trend.holders = leaks;
     return trend;
   }
+  if (!result.is_stopped() && result.cuts.empty()) return std::nullopt;
   const BytesByStep peaks = step_peaks(report, result);
   const std::int64_t rate = rate_of(peaks);
   if (rate == 0 || peaks.rbegin()->second - peaks.begin()->second < 4 * least_difference(report))

@@ -16,7 +16,9 @@ struct Trend {
   bool is_of_peaks = false;        ///< The steps' peaks rise, though they leave no more alive.
   report::Leaks holders = {};
 
-  bool fills_card() const { return full_by_step.value_or(0) <= last_step.value_or(assumed_steps); }
+  bool fills_card() const {
+    return full_by_step && *full_by_step <= last_step.value_or(assumed_steps);
+  }
 };
 
 /// The peaks of steps that differ, with no trend.
@@ -27,9 +29,10 @@ struct PeakSpread {
   std::int64_t high;
 };
 
-/// These are empty for a process that ran all of its steps. `room` is what torch may take.
+/// `room` is what torch may take.
 std::optional<Trend> find_growth(const Report& report, const ProcessResult& result,
                                  std::int64_t room);
+/// Empty for a process that ran all of its steps.
 std::optional<PeakSpread> find_spread(const Report& report, const ProcessResult& result);
 
 }  // namespace opmem::fit

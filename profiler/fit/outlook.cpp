@@ -44,7 +44,8 @@ Outlook outlook_of(const TrialRequest& request, Verdict verdict, const Trial& sh
   if (verdict == Verdict::kFits) {
     if (!outlook.growth) outlook.spread = find_spread(shown.report(), shown.result);
   } else if (verdict == Verdict::kTooLarge && !shown.filling) {
-    if (!outlook.growth && !shown.is_lower_bound()) outlook.other_cards = cards_for(request, shown);
+    if ((!outlook.growth || shown.is_complete()) && !shown.is_lower_bound())
+      outlook.other_cards = cards_for(request, shown);
     if (shown.allocated != 0 && shown.outside < request.room())
       outlook.budget = budget_for(shown, request.room() - shown.outside);
   }

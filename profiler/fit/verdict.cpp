@@ -133,7 +133,8 @@ std::optional<Cause> cause_in_traces(const Trial& trial, const TrialRequest& req
   for (const TraceFile& trace : trial.traces) {
     if (auto cause = cause_in_reach(trace.result)) return cause;
   }
-  if (auto shared = cause_in_sharing(trial, request)) return shared;
+  auto shared = cause_in_sharing(trial, request);
+  if (shared && request.variant != Variant::kUnlimited) return shared;
   for (const TraceFile& trace : trial.traces) {
     const std::string& line = trace.result.not_modelled;
     if (!line.empty())

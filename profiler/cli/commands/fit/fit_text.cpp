@@ -24,7 +24,7 @@ std::string card_words(const Answer& answer) {
 std::string headline(const Answer& answer) {
   const Trial& trial = answer.trial;
   const std::int64_t room = answer.request.room();
-  const bool grows = answer.outlook.growth.has_value();
+  const bool grows = answer.outlook.growth && !answer.shown().is_complete();
   const std::string subject =
       answer.search ? fmt::format("{}={}", answer.search->range.name, answer.search->value) : "it";
   if (trial.cause) {
@@ -140,8 +140,12 @@ std::string other_cards_words(const fit::OtherCards& cards) {
 std::string growth_fact(const fit::Trend& trend) {
   std::string text = fmt::format("{}by {} a step. ", trend.is_of_peaks ? "the peak rises " : "",
                                  format_bytes(trend.bytes_per_step));
-  if (!trend.full_by_step) {
-    text += "A larger card would only fill later";
+  if (trend.full_by_step && trend.last_step && !trend.fills_card()) {
+    text += fmt::format("It ends at step {}, and the card has room until step {}", *trend.last_step,
+                        *trend.full_by_step - 1);
+  } else if (!trend.full_by_step) {
+    text += trend.last_step ? fmt::format("It grows until step {}", *trend.last_step)
+                            : "A larger card would only fill later";
   } else {
     text += fmt::format("At that rate the card is full by step {}. ", *trend.full_by_step);
     text += trend.last_step ? fmt::format("It grows until step {}", *trend.last_step)

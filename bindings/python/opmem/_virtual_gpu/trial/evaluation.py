@@ -54,7 +54,7 @@ class Evaluation:
         gain = _gain_per_batch(self._on_card)
         if not (is_long and has_had_its_share) or gain * batches > _LEAST_GROWTH:
             return False
-        job.is_cut = True
+        job.note_skip()
         on_host = max(_gain_per_batch(self._anywhere) - gain, 0) * (left or 0)
         results.send(shortened=[{"line": guesses.place(), "host_growth": int(on_host)}])
         return True

@@ -116,10 +116,15 @@ class Job:
     def is_out_of_time(self, share_more: float = 0) -> bool:
         return time.monotonic() > self.deadline + share_more * request.seconds
 
+    def note_skip(self) -> None:
+        """So that advice does not take what the skipped part reads for unused."""
+        self.is_cut = True
+        _core.record_cut_short()
+
     def cut(self, steps: int | None) -> None:
         """Records that the program is made to skip that many steps, or an unknown number."""
         self._sample()
-        self.is_cut = True
+        self.note_skip()
         results.send(cuts=[{"step": self.steps.count + self.skipped_steps, "skipped": steps or 0}])
         self.skipped_steps += steps or 0
 
