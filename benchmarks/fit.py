@@ -79,15 +79,8 @@ def speed():
 
 def sandbox():
     def timed(*flags):
-        command = [
-            "fit",
-            "--gpu=h200",
-            "--steps=3",
-            *flags,
-            "--",
-            sys.executable,
-            EXAMPLES / "trainer.py",
-        ]
+        script = EXAMPLES / "trainer.py"
+        command = ["fit", "--gpu=h200", "--steps=3", *flags, "--", sys.executable, script]
         return lambda: ratios.seconds(lambda: cost_of("-m", "opmem", *command))
 
     # The script is stopped before its save, so it writes nothing.

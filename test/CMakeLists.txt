@@ -16,6 +16,7 @@ if(fmt_is_9)
   file(CONFIGURE OUTPUT fmt_once.cpp CONTENT [[
     #include <fmt/format-inl.h>
     namespace fmt::detail {
+    template auto locale_ref::get<std::locale>() const -> std::locale;
     template auto decimal_point_impl(locale_ref) -> char;
     template auto thousands_sep_impl(locale_ref) -> thousands_sep_result<char>;
     template auto dragonbox::to_decimal(float) noexcept -> dragonbox::decimal_fp<float>;

@@ -151,7 +151,7 @@ def test_html_shows_the_tables_figures(results, tmp_path, open_page):
     results.export(path := tmp_path / "memory.html")
     page = open_page(path)
     assert page.get_attribute("h1", "title") == f"{results.peak().bytes} bytes"
-    assert page.inner_text("h1") in results.key_averages().table().splitlines()[-1]
+    assert page.inner_text("h1") == opmem._core.format_bytes(results.peak().bytes)
     assert page.locator("#ops tbody tr").count() == len(results.key_averages())
     assert page.locator(".warning").count() == len(results.warnings)
     assert page.locator("#growth tbody tr").count() == len(results.growth())
