@@ -112,7 +112,7 @@ def timm_inference(name, pixels, batch):
     import timm
 
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.benchmark = True
-    model = timm.create_model(name, global_pool="fast").cuda().eval()
+    model = timm.create_model(name).cuda().eval()
     with torch.inference_mode():
         images = torch.randn(int(batch), 3, int(pixels), int(pixels), device="cuda")
         for _ in range(2):
