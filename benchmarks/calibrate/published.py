@@ -58,6 +58,8 @@ def compare_outcomes(chosen):
     for row in chosen:
         answer = measure.answer(row.program, **row.machine)
         published, verdict = "ran" if row.ran else "failed", verdict_of(answer)
+        if row.program in rows.NOT_FOR_MEMORY:
+            published = "failed, not for memory"
         counts[published, verdict] += 1
         remark = ", a miss" if answer.fits not in (None, row.ran) else ""
         sizes = (f"{size / 2**30:.2f}" for size in (answer.allocated, answer.reserved))
@@ -66,8 +68,8 @@ def compare_outcomes(chosen):
     for (published, verdict), count in sorted(counts.items()):
         print_row(published, verdict, str(count))
     false_fits = counts["failed", "fits"]
-    inconclusive = counts["ran", "inconclusive"] + counts["failed", "inconclusive"]
-    print(f'\n{false_fits} that failed got a plain "fits". The target is none.')
+    inconclusive = sum(count for key, count in counts.items() if key[1] == "inconclusive")
+    print(f'\n{false_fits} that ran out of memory got a plain "fits". The target is none.')
     print(f"{inconclusive} of {len(chosen)} are inconclusive. The target is at most a fifth.")
     return false_fits == 0 and 5 * inconclusive <= len(chosen)
 

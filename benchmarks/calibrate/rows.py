@@ -129,4 +129,11 @@ EARLIER_MISSES = [
     Outcome("timm_inference convnextv2_base 288 512", {"card": "rtx4090"}, ran=True),
 ]
 
+# timm steps down after any error. These two stopped at the same batch on a card of 96 GB too, so
+# memory was not the cause. That was noticed after their first run, and they stay in the table.
+NOT_FOR_MEMORY = {
+    "timm_inference sam2_hiera_tiny 896 96",
+    "timm_inference vitamin_xlarge_384 384 96",
+}
+
 OUTCOMES = LIMITS + TIMM_LIMITS + EARLIER_MISSES
