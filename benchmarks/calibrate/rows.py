@@ -130,7 +130,7 @@ EARLIER_MISSES = [
 ]
 
 # timm steps down after any error. These two stopped at the same batch on a card of 96 GB too, so
-# memory was not the cause. That was noticed after their first run, and they stay in the table.
+# memory was not the cause. That was noticed after the first had run, and both stay in the table.
 NOT_FOR_MEMORY = {
     "timm_inference sam2_hiera_tiny 896 96",
     "timm_inference vitamin_xlarge_384 384 96",
