@@ -35,7 +35,10 @@ def test_commands_print_what_the_page_shows(page, reader):
         assert shown, f"{command} shows nothing"
         rest = map(wording, printed)
         for line in shown:
-            assert wording(line) in rest, "\n".join([command, f"lacks: {line}", *printed])
+            words = wording(line.removesuffix(" ..."))
+            length = len(words) if line.endswith(" ...") else None
+            is_there = any(each[:length] == words for each in rest)
+            assert is_there, "\n".join([command, f"lacks: {line}", *printed])
 
 
 def anchors(page):
