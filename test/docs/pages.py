@@ -2,6 +2,7 @@
 
 A `diff` block edits the file that its first line names. In a `console` block, a line that begins
 with `$ ` is run, and the lines after it are among those that it prints. `...` stands for the rest.
+A `python tested` block must run to its end.
 
 usage: python pages.py PAGE    prints all that each of the page's commands prints
 """
@@ -9,6 +10,7 @@ usage: python pages.py PAGE    prints all that each of the page's commands print
 import contextlib
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -61,6 +63,9 @@ class Reader:
             if block.info == "diff":
                 apply_diff(block.content, self._folder)
                 diffs.append(block.content)
+            elif block.info == "python tested":
+                command = f"python -c {shlex.quote(block.content)} && echo finished"
+                yield command, ["finished"], output_of(command, self._folder).splitlines()
             elif block.info == "console":
                 for part in re.split(r"^\$ ", block.content, flags=re.MULTILINE)[1:]:
                     command, *shown = part.splitlines()
