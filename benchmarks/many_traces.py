@@ -36,5 +36,5 @@ if __name__ == "__main__":
         ratios.show("peak RSS", [memory], " MiB", at_most=190)  # 200 MB
         time, memory, _ = measure(OPMEM, "export", job, "-o", page)
         print(f"opmem export: {time:.1f} s of CPU, {memory:.0f} MiB")
-        ratios.show("the page", [page.stat().st_size / 1e6], " MB", at_most=10)
+        ratios.show("the page", [page.stat().st_size / 2**20], " MiB", at_most=9.5)
     ratios.finish()

@@ -65,7 +65,7 @@ def lengthen(path):
     add_steps(21, GIGABYTE * 20 // (len(pickle.dumps(snapshot)) - before))
     with path.open("wb") as file:
         pickle.dump(snapshot, file)
-    print(f"{path.stat().st_size / GIGABYTE:.2f} GB, {len(trace):,} events")
+    print(f"{path.stat().st_size / 2**30:.2f} GiB, {len(trace):,} events")
 
 
 def measure(*command):

@@ -51,10 +51,21 @@ std::string deciding_lines(const Trial& trial) {
   return report::join(lines, ", ");
 }
 
+bool is_fault_of_program(const Trial& failed) {
+  using enum Cause::Kind;
+  const Cause::Kind kind = failed.cause.value_or(Cause{kException}).kind;
+  return kind == kException || kind == kExitStatus || kind == kSignal || kind == kNoStep ||
+         kind == kCardUnused || kind == kUnfinished;
+}
+
 // A branch that leads to an error or past every step is not one that the real job takes. A size
 // that could not be tried leaves its side of the verdict open.
 std::optional<Cause> cause_in_untried_size(const EndRun& failed, const EndRun& highest) {
-  if (failed.end != (highest.is_too_large() ? GuessEnd::kLow : GuessEnd::kHigh)) return {};
+  if (!highest.is_too_large() && !is_fault_of_program(failed.trial)) return failed.trial.cause;
+  const GuessEnd open_end = highest.is_too_large() ? GuessEnd::kLow : GuessEnd::kHigh;
+  const bool is_also_open_end =
+      failed.end == GuessEnd::kUsual && !varies_at(open_end, highest.trial);
+  if (failed.end != open_end && !is_also_open_end) return {};
   const std::vector<Guess> guesses = guesses_differing_at(failed.end, highest.trial);
   if (guesses.empty() || guesses.front().kind == GuessKind::kBranch) return {};
   return Cause{Cause::Kind::kGuessFailed, guesses.front().line};
@@ -90,6 +101,13 @@ Bracket bracket(Trial usual, const Runner& run) {
   const EndRun& highest = runs.front();
   Bracket found{highest.end, highest.trial, highest.unlimited, {}, {}};
   if (failed == runs.begin()) return found;
+
+  const auto by_host = [](const EndRun& a, const EndRun& b) {
+    return a.shown().host < b.shown().host;
+  };
+  const auto [least_host, most_host] = std::minmax_element(runs.begin(), failed, by_host);
+  if (run.host_verdict(least_host->shown()) != run.host_verdict(most_host->shown()))
+    found.cause = Cause{Cause::Kind::kGuessDecides, deciding_lines(most_host->trial)};
 
   PeakRange range{highest.shown().allocated, highest.shown().allocated};
   for (const EndRun& each : std::span(runs.begin(), failed)) {

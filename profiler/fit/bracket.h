@@ -27,6 +27,7 @@ struct Runner {
   std::function<Trial(virtual_gpu::GuessEnd)> as_given;
   /// Empty if that run gives no figure.
   std::function<std::optional<Trial>(virtual_gpu::GuessEnd, const Trial& failed)> unlimited;
+  std::function<Verdict(const Trial&)> host_verdict;
 };
 
 /// Runs each end at which `usual` would have guessed otherwise, and again with no limit each that

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "outside.h"
 #include "search.h"
 #include "timed_engines.h"
 
@@ -42,12 +43,16 @@ bool fits_with(const Margin& margin, const Answer& answer, const Listener& liste
   TrialRequest request = answer.request;
   request.margin = margin;
   const auto fills_card = [&](const TraceFile& trace) {
-    const auto growth =
-        trace.growth ? find_growth(trace.report, trace.result, request.room()) : std::nullopt;
+    const auto growth = trace.growth ? find_growth(trace.report, trace.result,
+                                                   request.room() - answer.trial.outside)
+                                     : std::nullopt;
     return growth && growth->fills_card();
   };
   if (std::any_of(answer.trial.traces.begin(), answer.trial.traces.end(), fills_card)) return false;
-  if (answer.trial.reserved <= request.room()) return true;
+  std::int64_t together = 0;  // Processes may share the card.
+  for (const TraceFile& trace : answer.trial.traces)
+    together += reserved_on(trace, answer.trial.device) + margin.context;
+  if (together - margin.context <= request.room()) return true;
   return announced_trial(request, {Variant::kHighMargin, {}}, listener).verdict == Verdict::kFits;
 }
 
@@ -73,7 +78,8 @@ Answer examined(Answer answer, const Listener& listener) {
       {[&](auto end) {
          return announced_trial(at(end), {Variant::kAsGiven, {}}, listener);
        },
-       [&](auto end, const Trial& failed) { return run_unlimited(at(end), failed, listener); }});
+       [&](auto end, const Trial& failed) { return run_unlimited(at(end), failed, listener); },
+       [&](const Trial& trial) { return host_need(request, trial).verdict(); }});
   answer.trial = std::move(found.trial);
   answer.unlimited = std::move(found.unlimited);
   answer.range = found.range;
@@ -83,10 +89,12 @@ Answer examined(Answer answer, const Listener& listener) {
   if (!found.cause) found.cause = cause_in_tight_fit(request, answer.trial);
   if (answer.trial.verdict == Verdict::kFits && !found.cause && request.high_margin)
     answer.fits_high_margin = fits_with(*request.high_margin, answer, listener);
-  if (answer.trial.has_run_out() && !found.cause && !is_expandable_set() &&
+  if (answer.trial.has_run_out() && !found.cause && !answer.trial.result.is_expandable &&
       shown.allocated + shown.outside <= request.room() && shown.allocated != 0) {
     answer.expandable = announced_trial(request, {Variant::kExpandable, {}}, listener);
     found.cause = cause_in_loose_failure(request, *answer.expandable);
+    // The program may set the allocator's options itself, in place of ours.
+    if (!answer.expandable->result.is_expandable) answer.expandable.reset();
   }
   answer.outlook = outlook_of(request, answer.trial.verdict, shown);
   answer.host = host_need(request, shown);
@@ -103,43 +111,69 @@ Answer examined(Answer answer, const Listener& listener) {
   return answer;
 }
 
-// The largest value must fit whichever way the guesses go.
-Trial at_high_guess(TrialRequest request, Trial usual, std::int64_t value,
-                    const Listener& listener) {
-  request.guess_end = virtual_gpu::GuessEnd::kHigh;
-  if (usual.verdict != Verdict::kFits || !varies_at(request.guess_end, usual)) return usual;
-  Trial high = announced_trial(request, {Variant::kAsGiven, value}, listener);
-  const bool needs_more =
-      high.verdict == Verdict::kTooLarge || (high.has_figures() && high.reserved > usual.reserved);
-  return needs_more ? high : usual;
+// One value of a search. The largest must fit whichever way the guesses go.
+struct Attempt {
+  Trial usual;
+  Trial heaviest;
+  bool is_too_large = false;
+  bool may_fit = false;  // It counts as too large only because it is inconclusive.
+
+  bool has_failed() const { return !is_too_large && !heaviest.has_figures(); }
+};
+
+Attempt attempt(TrialRequest request, const Progress& progress, const Listener& listener) {
+  const Trial usual = announced_trial(request, progress, listener);
+  Attempt tried{usual, usual};
+  for (const auto end : {virtual_gpu::GuessEnd::kHigh, virtual_gpu::GuessEnd::kLow}) {
+    const auto is_branch = [](const Guess& guess) {
+      return guess.kind == virtual_gpu::GuessKind::kBranch;
+    };
+    const std::vector<Guess> guesses = guesses_of(usual);
+    // A lower size needs no more memory, but the other side of a branch may.
+    const bool may_need_more = end == virtual_gpu::GuessEnd::kHigh
+                                   ? varies_at(end, usual)
+                                   : std::any_of(guesses.begin(), guesses.end(), is_branch);
+    if (tried.heaviest.verdict != Verdict::kFits || !may_need_more) continue;
+    request.guess_end = end;
+    Trial other = announced_trial(request, progress, listener);
+    tried.may_fit = other.verdict == Verdict::kTooLarge;
+    if (tried.may_fit || (other.has_figures() && other.reserved > tried.heaviest.reserved))
+      tried.heaviest = std::move(other);
+  }
+  const Verdict of_host = host_need(request, tried.heaviest).verdict();
+  const bool is_too_large =
+      tried.heaviest.verdict == Verdict::kTooLarge || of_host == Verdict::kTooLarge;
+  tried.may_fit |= !is_too_large && (of_host == Verdict::kInconclusive ||
+                                     cause_in_tight_fit(request, tried.heaviest));
+  tried.is_too_large = is_too_large || tried.may_fit;
+  return tried;
 }
 
-Answer search_up_to(std::int64_t high, const TrialRequest& request, const Range& range,
-                    const Listener& listener) {
+// Each value runs for `seconds`, or for the request's if it fails after a skip.
+Answer search_up_to(std::int64_t high, double seconds, const TrialRequest& request,
+                    const Range& range, const Listener& listener) {
   Answer answer{request, {}};
   Answer::Search found{range};
   LargestSearch search(range.low, high, request.room());
   while (const std::optional<std::int64_t> value = search.next()) {
-    TrialRequest one = request;
-    one.command = range.command_for(*value, request.command);
-    Trial trial = announced_trial(one, {Variant::kAsGiven, value}, listener);
-    const Trial usual = trial;
-    trial = at_high_guess(one, std::move(trial), *value, listener);
-    const bool is_tight = cause_in_tight_fit(one, trial).has_value();
-    const bool is_too_large = is_tight || trial.verdict == Verdict::kTooLarge ||
-                              host_need(one, trial).verdict() != Verdict::kFits;
-    const bool has_failed = !is_too_large && !trial.has_figures();
-    if (is_too_large) {
+    TrialRequest whole = request;
+    whole.command = range.command_for(*value, request.command);
+    TrialRequest brief = whole;
+    brief.seconds = seconds;
+    Attempt tried = attempt(brief, {Variant::kAsGiven, value}, listener);
+    if (seconds < request.seconds && tried.usual.cause && tried.usual.cause->follows_skip)
+      tried = attempt(whole, {Variant::kAsGiven, value, true}, listener);
+    if (tried.is_too_large) {
       search.does_not_fit(*value);
-      found.may_next_fit = is_tight;
+      found.may_next_fit = tried.may_fit;
       if (found.largest) continue;
-    } else if (!has_failed) {
-      search.fits(*value, trial.allocated, trial.reserved);
+    } else if (!tried.has_failed()) {
+      search.fits(*value, tried.heaviest.allocated, tried.heaviest.reserved);
       found.largest = value;
     }
-    answer = {std::move(one), usual};
+    answer = {std::move(whole), tried.usual};
     found.value = *value;
-    if (has_failed) break;
+    if (tried.has_failed()) break;
   }
   answer.search = std::move(found);
   return answer;
@@ -161,18 +195,18 @@ Answer check(const TrialRequest& request, const Listener& listener) {
 }
 
 Answer find_largest(const TrialRequest& request, const Range& range, const Listener& listener) {
-  TrialRequest brief = request;
-  brief.seconds = std::min(request.seconds, kSearchSeconds);
-  Answer answer = search_up_to(range.high, brief, range, listener);
-  answer.request.seconds = request.seconds;
-  const std::int64_t value = answer.search.value_or(Answer::Search{}).value;
-  const bool has_fitted = answer.trial.has_figures() && answer.trial.verdict != Verdict::kTooLarge;
-  if (has_fitted && request.steps == 0 && !answer.trial.is_complete()) {
-    answer.trial = announced_trial(answer.request, {Variant::kAsGiven, value, true}, listener);
-    if (answer.trial.verdict == Verdict::kTooLarge && value > range.low) {
-      answer = search_up_to(value - 1, request, range, listener);
-    } else if (answer.trial.verdict == Verdict::kTooLarge || !answer.trial.has_figures()) {
-      answer.search = {range, value};
+  const double seconds = std::min(request.seconds, kSearchSeconds);
+  Answer answer = search_up_to(range.high, seconds, request, range, listener);
+  const Answer::Search found = answer.search.value_or(Answer::Search{});
+  if (found.largest == found.value && request.steps == 0 && !answer.trial.is_complete()) {
+    const Attempt proof = attempt(answer.request, {Variant::kAsGiven, found.value, true}, listener);
+    answer.trial = proof.usual;
+    if (proof.is_too_large && found.value > range.low) {
+      answer = search_up_to(found.value - 1, request.seconds, request, range, listener);
+      if (answer.search && answer.search->largest == found.value - 1)
+        answer.search->may_next_fit = proof.may_fit;
+    } else if (proof.is_too_large || proof.has_failed()) {
+      answer.search = {range, found.value};
     }
   }
   return examined(std::move(answer), listener);

@@ -9,7 +9,7 @@ namespace {
 // rank's alone.
 std::int64_t peak_of_every_rank(const Trial& trial) {
   const std::int64_t own = trial.host - trial.host_mapped;
-  if (trial.result.steps == 0) return own;
+  if (trial.result.steps == 0 || trial.traces.empty()) return own;
   try {
     const std::int64_t peak = trial.report().peak(c10_mem::kCPU, {.step = 1}).bytes;
     return std::clamp<std::int64_t>(peak - trial.result.mapped_files, 0, own);

@@ -50,6 +50,7 @@ void update(ProcessResult& result, const nlohmann::json& message) {
     if (message.contains(name)) take(message[name], value);
   };
   field("command", result.command);
+  field("is_expandable", result.is_expandable);
   field("has_ended", result.has_ended);
   field("stop", result.stop);
   field("stopped_at", result.stopped_at);

@@ -64,7 +64,8 @@ struct OutsideUse {
 struct ProcessResult {
   /// A checksum of its arguments, folder and environment. 0 until it uses the card.
   std::int64_t command = 0;
-  bool has_ended = false;  ///< By itself or by a stop, and not by a kill.
+  bool is_expandable = false;  ///< torch's allocator has expandable_segments.
+  bool has_ended = false;      ///< By itself or by a stop, and not by a kill.
   Stop stop = Stop::kNone;
   /// The program's line. After kOutOfMemory, that of an `except` around it, if there is one. After
   /// kRefused, a sentence.

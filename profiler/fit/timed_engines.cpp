@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "bracket.h"
+#include "query/details.h"
 
 namespace opmem::fit {
 namespace {
@@ -17,9 +18,15 @@ std::int64_t peak_without_search(const Trial& trial) {
     const auto peak_in = [&](std::int64_t step) {
       return trial.report().peak(trial.device, {.step = step}).bytes;
     };
-    if (peak_in(1) >= trial.allocated) return peak_in(2);
+    if (report::run_of(trial.report()).steps < 2 || peak_in(1) < trial.allocated)
+      return trial.allocated;
+    std::int64_t later = peak_in(2);
+    for (const auto& point : report::curve_of(trial.report(), trial.device).points) {
+      if (point.step > 2) later = std::max(later, point.bytes);
+    }
+    return later;
   } catch (const std::exception&) {
-    // The job had no second step, or the trace no longer holds it.
+    // The trace no longer holds those steps.
   }
   return trial.allocated;
 }
@@ -41,7 +48,7 @@ std::optional<Cause> cause_if_timed(const Trial& trial, Cause::Kind kind) {
 
 std::optional<Cause> cause_in_tight_fit(const TrialRequest& request, const Trial& trial) {
   const std::int64_t workspace = trial.result.cudnn_workspace;
-  if (trial.verdict != Verdict::kFits || is_expandable_set() ||
+  if (trial.verdict != Verdict::kFits || trial.result.is_expandable ||
       workspace < request.room() / kLeastShare)
     return std::nullopt;
   const std::optional<Cause> cause = cause_if_timed(trial, Cause::Kind::kTimedEnginesMayFail);

@@ -10,7 +10,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cstring>
 #include <nlohmann/json.hpp>
 
 #include "profile/run_settings.h"
@@ -116,13 +115,6 @@ void read_traces(Trial& trial, const ResultPipe& pipe) {
 }
 
 }  // namespace
-
-bool is_expandable_set() {
-  return std::any_of(kAllocatorVariables.begin(), kAllocatorVariables.end(), [](const char* name) {
-    const char* const value = std::getenv(name);
-    return value != nullptr && std::strstr(value, kExpandableOption) != nullptr;
-  });
-}
 
 bool Trial::is_complete() const {
   return has_figures() && !result.is_stopped() && !has_commands_left &&

@@ -128,9 +128,6 @@ struct Trial {
   bool has_figures() const { return verdict == Verdict::kFits || filling || is_lower_bound(); }
 };
 
-/// Whether the environment already asks for expandable segments.
-bool is_expandable_set();
-
 /// Throws sandbox::Unavailable, and supervisor::Interrupted.
 /// `on_news` gets the result so far of each process that is running.
 Trial run_trial(const TrialRequest& request,

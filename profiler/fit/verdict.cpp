@@ -192,8 +192,10 @@ void judge(Trial& trial, const TrialRequest& request, const Ending& ending) {
     if (!trial.cause) trial.cause = Cause{has_python ? Kind::kCardUnused : Kind::kNoPython};
     return;
   }
-  for (TraceFile& trace : trial.traces)
-    trace.growth = find_growth(trace.report, trace.result, request.room_of(trace.result));
+  for (TraceFile& trace : trial.traces) {
+    const std::int64_t outside = outside_use(trace, card_peak(trace).second).bytes;
+    trace.growth = find_growth(trace.report, trace.result, request.room_of(trace.result) - outside);
+  }
   const auto fills_card = [&](const TraceFile& trace) {
     return request.variant != Variant::kUnlimited && trace.growth && trace.growth->fills_card();
   };

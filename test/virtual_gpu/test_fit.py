@@ -48,6 +48,7 @@ def test_it_stops_after_whole_cycles_of_every_optimizer_and_runs_no_handler(tmp_
         "cards": [{"device": "cuda:0", **peaks}],
         "host": opmem.load(trace).totals("cpu").peak,
         "host_ranks": 1,
+        "host_total": answer["host"],
         "ranks": 1,
         "steps": 3,
         "stopped_at": f"{tmp_path}/train.py:21",

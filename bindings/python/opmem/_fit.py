@@ -41,11 +41,10 @@ def _flags(options: dict[str, object]) -> Iterator[str]:
                 yield f"{flag}={value}"
 
 
-def _run(words: list[str]) -> tuple[bytes, str]:
-    """Its output and its last line of errors. A notebook shows only what reaches sys.stderr."""
+def _run(words: list[str]) -> bytes:
+    """Its output. A notebook shows only what reaches sys.stderr."""
     import subprocess  # Here, as every process under `opmem run` imports this module.
 
-    last = ""
     with (
         tempfile.TemporaryFile() as output,
         subprocess.Popen(
@@ -60,12 +59,11 @@ def _run(words: list[str]) -> tuple[bytes, str]:
         try:
             for line in process.stderr or ():
                 sys.stderr.write(line)
-                last = line
         except BaseException:
             process.terminate()
             raise
         output.seek(0)
-        return output.read(), last.strip().removeprefix("opmem: ")
+        return output.read()
 
 
 def fit(
@@ -90,7 +88,7 @@ def fit(
         raise TypeError('command is a list of words, such as ["python", "train.py"]')
     with tempfile.NamedTemporaryFile("r", errors="replace") as screen:
         words = ["fit", "--json", f"--screen={screen.name}", *_flags(options), "--"]
-        printed, trouble = _run([*words, *map(str, command)])
+        printed = _run([*words, *map(str, command)])
         if not printed:
-            raise Error(trouble or "opmem fit was interrupted")
+            raise Error(screen.read() or "opmem fit was interrupted")
         return FitAnswer(screen.read().strip("\n"), **json.loads(printed))

@@ -71,7 +71,7 @@ std::size_t left_on(const Memory& memory, int position, std::size_t limit = capa
   return limit - std::min(taken, limit);
 }
 
-// What is lent shows in no query, so a program that sizes itself by the card does as it did.
+// Memory queries leave out the extra capacity, so a program that sizes itself is unchanged.
 bool has_room(const Memory& memory, int position, std::size_t bytes) {
   return bytes <= left_on(memory, position, capacity() + setting("extra_bytes"));
 }

@@ -199,9 +199,7 @@ int print_answer(const fit::Answer& answer, const FitArguments& arguments) {
   return answer.trial.verdict == Verdict::kFits ? 0 : kOverLimit;
 }
 
-}  // namespace
-
-int fit_command(const FitArguments& arguments, const Command& program) {
+int answer_or_throw(const FitArguments& arguments, const Command& program) {
   fit::TrialRequest request = request_of(arguments, program);
   std::optional<fit::Range> range;
   if (arguments.largest) range = range_of(*arguments.largest, program);
@@ -214,6 +212,23 @@ int fit_command(const FitArguments& arguments, const Command& program) {
         arguments);
   } catch (const supervisor::Interrupted& interrupted) {
     exit_like({128 + interrupted.signal, interrupted.signal});
+  }
+}
+
+}  // namespace
+
+int fit_command(const FitArguments& arguments, const Command& program) {
+  const auto keep_error = [&](const std::string& text) {
+    if (arguments.screen_file) std::ofstream(*arguments.screen_file) << text;
+  };
+  try {
+    return answer_or_throw(arguments, program);
+  } catch (const sandbox::Unavailable& error) {
+    keep_error(unavailable_text(error));
+    throw;
+  } catch (const std::exception& error) {
+    keep_error(error.what());
+    throw;
   }
 }
 

@@ -18,7 +18,7 @@ struct FitArguments {
   std::optional<std::string> steps;
   std::optional<std::string> largest;
   std::optional<std::string> folder;
-  /// For opmem.fit(), which keeps the screen apart from the program's output.
+  /// For opmem.fit(), which keeps the screen, or an error, apart from the program's output.
   std::optional<std::string> screen_file;
   std::optional<double> seconds;  ///< For tests, which cannot wait for the usual time.
   SandboxArguments sandbox;

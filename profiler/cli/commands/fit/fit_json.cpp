@@ -47,7 +47,7 @@ Json failure_json(const fit::Trial& trial) {
         {"op", failure.op},
         {"phase", name_of(trial.result.failed_in)},
         {"recovered", !trial.has_run_out()},
-        {"after_steps", trial.result.steps},
+        {"after_steps", trial.result.steps + trial.result.skipped_steps()},
         {"caught_at", or_null(has_handler ? trial.result.stopped_at : trial.result.retried_at)}};
   });
 }
@@ -138,6 +138,8 @@ std::string answer_json(const fit::Answer& answer) {
       {"outside", shown.outside},
       {"host", shown.host},
       {"host_ranks", answer.host.ranks},
+      {"host_total", answer.host.most},
+      {"host_memory", or_null(answer.host.limit)},
       {"offloaded", shown.result.offloaded_to_cpu + shown.result.offloaded_to_disk},
       {"cards", list_of(shown.cards, card)},
       {"ranks", std::max<std::int64_t>(shown.result.ranks, 1)},

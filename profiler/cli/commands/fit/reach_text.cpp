@@ -44,7 +44,7 @@ std::string skipped_facts(const ProcessResult& result) {
     const std::string epochs =
         result.skipped_epochs == 0
             ? ""
-            : fmt::format(". Its last {} epochs never began", result.skipped_epochs);
+            : fmt::format(". {} of its epochs never began", result.skipped_epochs);
     text += fact("skipped", (steps != 0 ? steps_words(steps) : "the remaining steps") +
                                 " of the training" + epochs);
   }

@@ -22,7 +22,7 @@ struct WarningEffect {
   std::vector<std::string_view> kinds;
 };
 
-/// docs/gates.md has the same table. A kind that is not here affects all claims.
+/// docs/coverage.md has the same table. A kind that is not here affects all claims.
 const std::vector<WarningEffect>& warning_effects();
 
 }  // namespace opmem::report

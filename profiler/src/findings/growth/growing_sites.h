@@ -1,4 +1,4 @@
-// The sites whose live bytes keep rising. docs/growth.md states the rules.
+// The sites whose live bytes keep rising. docs/leaks.md states the rules.
 #pragma once
 
 #include <opmem/report.h>

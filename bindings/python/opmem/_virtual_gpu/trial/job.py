@@ -87,7 +87,9 @@ class Job:
             declare_folders()
             _core.start_counting_lines()
             command = repr((sys.orig_argv, os.getcwd(), sorted(os.environ.items())))
-            results.send(command=_checksum(command))
+            settings = (os.environ.get(f"PYTORCH_{part}ALLOC_CONF", "") for part in ("", "CUDA_"))
+            is_expandable = "expandable_segments:True" in "".join(settings).replace(" ", "")
+            results.send(command=_checksum(command), is_expandable=is_expandable)
 
     def is_fork(self) -> bool:
         return os.getpid() != self._process
