@@ -133,7 +133,8 @@ print("left", sum(each.nbytes for each in model.parameters() if each.is_meta))
 """
     command = [sys.executable, write_script(tmp_path / "program.py", source)]
     options = ["--json", "--gpu", "t4:2", "--host-memory", "200MiB"]
-    result = run(OPMEM, "fit", *options, "--", *command, cwd=tmp_path)
+    offline = {"USE_HUB_KERNELS": "NO"}
+    result = run(OPMEM, "fit", *options, "--", *command, cwd=tmp_path, env=offline)
     answer, text = json.loads(result.stdout), result.stderr
     assert f"left {answer['offloaded']}\n" in text
     assert answer["host"] == answer["offloaded"] > 64 * M

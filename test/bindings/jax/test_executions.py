@@ -68,7 +68,8 @@ def test_an_eager_op_has_the_line_of_this_call_and_not_of_the_first():
     with opmem.profile(with_stack=True) as prof:
         y, line = x @ x, here()
     assert prof.live().by("line")[line] == y.nbytes
-    assert not any("/opmem/" in frame for block in prof.live().blocks for frame in block.stack)
+    package = opmem.__path__[0]
+    assert not any(package in frame for block in prof.live().blocks for frame in block.stack)
 
 
 def test_loops_branches_and_grad_keep_their_lines_and_named_scopes():

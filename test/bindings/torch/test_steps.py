@@ -108,7 +108,7 @@ def test_calls_of_a_compiled_function_are_steps_and_its_compilations_count(tmp_p
     assert steps_of(prof, tmp_path) == 8
     assert [site.bytes_per_step for site in prof.growth()] == [ROW]
     text = run(OPMEM, "check", tmp_path / "run.opmem", "--max-growth", "0", status=1).stdout
-    assert "scale  8 compilations" in text
+    assert "scale 8 compilations" in " ".join(text.split())
 
 
 def test_the_many_members_of_a_dict_are_one_row():
