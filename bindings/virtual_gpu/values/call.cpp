@@ -42,8 +42,10 @@ struct Computation {
 
   void run() {
     std::vector<at::Tensor> values;
+    values.reserve(inputs.size());
     for (const Snapshot& input : inputs) values.push_back(input.get());
     std::vector<at::Tensor> made;
+    made.reserve(targets.size());
     for (const std::size_t index : targets) made.push_back(values[index] = values[index].clone());
     torch::jit::Stack stack;
     auto next = values.begin();
@@ -175,6 +177,7 @@ bool Call::compute(std::span<const at::Tensor> results) {
 
 bool Call::defer(std::span<const at::Tensor> results) {
   std::vector<at::Tensor> outputs;
+  outputs.reserve(targets_.size() + results.size());
   for (const Target& target : targets_) outputs.push_back(target.tensor);
   for (const at::Tensor& result : results)
     outputs.push_back(is_result(result) ? result : at::Tensor());
@@ -185,7 +188,7 @@ bool Call::defer(std::span<const at::Tensor> results) {
   if (!reads_card_ && is_making_weights()) return false;
 
   const auto computation = std::make_shared<Computation>(Computation{op_});
-  const at::Tensor place = at::empty({0});
+  at::Tensor place = at::empty({0});
   Cost cost;
   computation->arguments =
       host_arguments(op_, arguments_, [&](const at::Tensor& tensor, std::size_t index) {

@@ -92,10 +92,10 @@ Snapshot snapshot_of(const at::Tensor& tensor) {
     const std::shared_ptr<DeferredBytes> storage = whole_storage(tensor);
     return {[storage, view = View(tensor)] { return view.in(storage->get()); }, storage->cost};
   }
-  const at::Tensor copy = counted_copy(on_host(tensor));
+  at::Tensor copy = counted_copy(on_host(tensor));
   if (tensor.unsafeGetTensorImpl()->is_wrapped_number())
     copy.unsafeGetTensorImpl()->set_wrapped_number(true);
-  return {[copy] { return copy; }};
+  return {[kept = std::move(copy)] { return kept; }};
 }
 
 at::Tensor values_of(const at::Tensor& tensor) {

@@ -136,6 +136,7 @@ class ProgressPrinter {
   }
 
   void starting(const fit::Progress& progress) {
+    batches_ = 0;
     if (progress.value && progress.is_proof) {
       fmt::print(stderr, "opmem: running the whole job with {}={}\n", name_, *progress.value);
     } else if (progress.value) {
