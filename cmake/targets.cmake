@@ -35,7 +35,9 @@ function(opmem_join_folders target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${OPMEM_UNITY_BUILD} UNITY_BUILD_MODE GROUP)
   foreach(source IN LISTS ARGN)
     cmake_path(GET source PARENT_PATH folder)
-    string(REGEX REPLACE "(/src/(import|replay|trace|findings/advice)|/cli)/[a-z_0-9]+$" "\\1" folder ${folder})  # With their layers.
+    # These folders are joined with those inside them.
+    string(REGEX REPLACE "(/profiler/src/(findings|import|render|replay|trace))/.+$" "\\1" folder ${folder})
+    string(REGEX REPLACE "(/profiler/cli)/[a-z]+$" "\\1" folder ${folder})
     cmake_path(GET folder FILENAME group)
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
   endforeach()
