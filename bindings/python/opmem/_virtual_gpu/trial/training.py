@@ -10,6 +10,7 @@ from opmem._virtual_gpu.request import request
 from opmem._virtual_gpu.trial.job import EXTRA_SHARE, STEADY_STEPS, Job
 
 _STEPS_BETWEEN = 2  # After an evaluation, a save or a cut, as they may leave memory in pieces.
+_SHARE_SAVED = 1 / 4  # Of the job's time, as no evaluation or save has to be waited for.
 _MOST_UNSEEN_STEPS = 30  # The trainer's, in which no optimizer stepped.
 _MOST_TRAININGS = 8  # That run to their end. A search may start them for ever.
 
@@ -57,7 +58,9 @@ class Training:
             job.stop()
         is_steady = job.is_steady() and job.steps.count - self._first_step >= STEADY_STEPS
         left = None if self._length is None else self._length - self._steps - self._skipped
-        is_ending = job.is_out_of_time() and (left is None or left > _STEPS_BETWEEN + 1)
+        is_ending = job.is_out_of_time(-_SHARE_SAVED) and (
+            left is None or left > _STEPS_BETWEEN + 1
+        )
         if is_steady and (self._to_run or is_ending):
             phases = self._to_run
         if (new := phases & self._to_run) and self._steps > 1:
