@@ -69,6 +69,7 @@ void set_request(const TrialRequest& request, const std::filesystem::path& resul
       {"steps", request.steps},
       {"seconds", request.seconds},
       {"patience", request.patience},
+      {"has_real_writes", !request.sandbox || !request.sandbox->writable.empty()},
       {"least_steps", request.least_steps}};
   setenv(virtual_gpu::kRequestVariable, fields.dump().c_str(), 1);
 }

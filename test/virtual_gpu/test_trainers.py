@@ -37,6 +37,22 @@ def test_hugging_faces_trainer_runs_all_its_phases_among_real_checkpoints(tmp_pa
     assert re.search(r"would have overwritten out/model.safetensors.*; removed out/check", text)
 
 
+def test_no_save_is_brought_forward_among_checkpoints_that_it_could_remove(tmp_path):
+    source = """
+        import transformers
+        model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=1, n_embd=48))
+        options = transformers.TrainingArguments("out", save_steps=9000, save_total_limit=1)
+        data = [{"input_ids": [1], "labels": [1]}] * 80_000
+        transformers.Trainer(model, options, train_dataset=data).train()
+    """
+    (tmp_path / "out/checkpoint-1").mkdir(parents=True)
+    (tmp_path / "out/checkpoint-1/optimizer.pt").write_text("real")
+    before = contents(tmp_path / "out")
+    answer, _ = fit(tmp_path, source, "--allow-write", "out", status=0)
+    assert answer["phases"] == []
+    assert contents(tmp_path / "out") == before
+
+
 def test_lightning_validates_beside_the_optimizers_state_and_reaches_its_test(tmp_path):
     source = """
         import lightning, torch

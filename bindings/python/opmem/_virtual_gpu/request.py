@@ -19,6 +19,7 @@ class Request:
     seconds: float = 0  # For the steps that repeat.
     patience: float = 0  # Seconds to wait for work that may yet end by itself.
     guess_end: int = 0  # Not 0 in a run with the low or the high guess.
+    has_real_writes: bool = False  # Some of what the program writes reaches the real files.
     least_steps: int = 0  # To run before any is skipped.
 
 

@@ -38,7 +38,8 @@ class Training:
 
     def __init__(self, job: Job, length: int | None, phases: set[str]) -> None:
         self._job, self._length = job, length
-        self._to_run = phases
+        # A save that the job would not make yet could rotate real checkpoints away.
+        self._to_run = phases - {"save"} if request.has_real_writes else phases
         self._first_step = job.steps.count
         self._steps = self._skipped = self._wait_until = 0
         self._first_cut: float | None = None
