@@ -191,6 +191,8 @@ void add_trial_options(CLI::App* command, FitArguments* arguments) {
   add_optional(*command, "--ranks", arguments->ranks,
                "Simulate rank 0 of this many (default: from torchrun's arguments)")
       ->type_name("N");
+  command->add_flag("--all-samples", arguments->measures_all,
+                    "Read every sample to find the largest batch, however long that takes");
   add_sandbox_options(*command, arguments->sandbox);
   command
       ->add_option_function<double>("--seconds",

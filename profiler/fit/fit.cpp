@@ -4,6 +4,7 @@
 
 #include "search.h"
 #include "verdict/outside.h"
+#include "verdict/stages.h"
 #include "verdict/timed_engines.h"
 
 namespace opmem::fit {
@@ -201,7 +202,17 @@ Answer examined(Answer answer, const Listener& listener) {
     overrule(answer, of_host,
              Cause{Cause::Kind::kSharedHost, "", answer.host.ranks, answer.host.rank_bytes});
   }
+  if (answer.trial.verdict == Verdict::kFits) doubt_unmeasured_samples(answer);
   return answer;
+}
+
+void doubt_unmeasured_samples(Answer& answer) {
+  for (const TraceFile* const trace : all_traces(answer.shown())) {
+    if (const std::optional<Measuring> samples = trace->result.unmeasured) {
+      return overrule(answer, Verdict::kInconclusive,
+                      Cause{.kind = Cause::Kind::kUnmeasuredSamples, .samples = *samples});
+    }
+  }
 }
 
 Command Range::command_for(std::int64_t value, Command command) const {

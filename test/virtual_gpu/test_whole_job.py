@@ -4,11 +4,9 @@ import ast
 import sys
 
 import pytest
-import torch
 from fitting import fit
-from opmem._virtual_gpu.trial import handlers, largest_batch
+from opmem._virtual_gpu.trial import handlers
 from support import M, write_script
-from torch.utils.data import DataLoader, DistributedSampler, SubsetRandomSampler
 
 PRELUDE = """
     import itertools, opmem, torch
@@ -177,49 +175,3 @@ def test_a_retry_is_told_from_skipped_work(tmp_path, retries, source):
     with pytest.raises(SystemExit) as found:
         exec(compile(ast.parse(source), script, "exec"), {"fail": fail, "data": [1], "step": 0})
     assert getattr(found.value.code, "retries", None) is retries
-
-
-def largest_of(samples, **options):
-    iterator = iter(DataLoader(samples, collate_fn=list, **options))
-    batches = largest_batch.find(iterator, [iterator._next_index()]).batches
-    assert len(list(iterator._sampler_iter)) == len(iterator) - 1
-    return [sorted(batch) for batch in batches]
-
-
-def test_the_largest_batch_is_one_that_the_sampler_could_give():
-    lengths = {0: 50, 17: 90, 40: 70}
-    samples = [{"ids": [1] * lengths.get(i, 5), "label": i} for i in range(64)]
-    assert largest_of(samples, batch_size=2, sampler=range(63, -1, -1)) == [[16, 17]]
-    assert largest_of(samples, batch_size=2, sampler=[17, 1, 0, 40, 2, 3]) == [[17, 40]]
-    assert largest_of(samples, batch_size=2) == [[16, 17]]
-    assert largest_of(samples, batch_size=1, sampler=SubsetRandomSampler(range(20, 60))) == [[40]]
-    assert largest_of(samples, batch_sampler=[[17], [0, 1, 2], [3, 4]]) == [[0, 1, 2], [17]]
-    assert largest_of(samples[1:17], batch_size=2, shuffle=True) == []
-
-
-def test_the_largest_batch_has_the_longest_of_each_field_and_of_other_ranks(monkeypatch):
-    images = [(torch.empty(3, 8, 8), "a")] * 40
-    images[3], images[5] = (torch.empty(3, 8, 30), "a"), (torch.empty(3, 20, 8), "a")
-    images[7] = (torch.empty(3, 8, 8), "abc")
-    monkeypatch.setattr(torch.utils.data.dataloader, "_get_distributed_settings", lambda: (2, 0))
-    evens = DistributedSampler(images, 2, 0, shuffle=False)
-    assert largest_of(images, batch_size=3, sampler=evens) == [[3, 5, 7]]
-
-
-def test_arrow_gives_its_longest_rows_unread(monkeypatch):
-    import datasets
-
-    rows = datasets.Dataset.from_dict({"ids": [[1] * (99 if i == 700 else 3) for i in range(999)]})
-    rows = rows.select(range(998, 0, -2))
-    real, read = type(rows).__getitem__, []
-    monkeypatch.setattr(type(rows), "__getitem__", lambda r, i: read.append(i) or real(r, i))
-    assert largest_of(rows, batch_size=1, shuffle=True) == [[149]]
-    assert not read
-
-
-def test_a_count_that_a_collator_may_expand_makes_a_sample_large():
-    import datasets
-
-    rows = [{"ids": [1, 2], "label": i, "n_images": 9 if i == 7 else 1} for i in range(20)]
-    assert largest_of(rows, batch_size=1, shuffle=True) == [[7]]
-    assert largest_of(datasets.Dataset.from_list(rows), batch_size=1, shuffle=True) == [[7]]

@@ -33,6 +33,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MissingCall, call, library, line, way_round, 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepSample, step, bytes, stage, seconds, requested)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Cut, step, skipped)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LargestBatch, measured, samples)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Measuring, measured, samples, seconds_left)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CodeBlock, file, first_line, last_line, calls, trains)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LinesRun, file, lines)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Visit, name, value)
@@ -120,6 +121,8 @@ void update(ProcessResult& result, const nlohmann::json& message) {
   field("buffered", result.buffered);
   field("buffer_room", result.buffer_room);
   field("largest_batch", result.largest_batch);
+  field("measuring", result.measuring);
+  field("unmeasured", result.unmeasured);
   field("phases", result.phases);
   field("cuts", result.cuts);
   field("skipped_epochs", result.skipped_epochs);

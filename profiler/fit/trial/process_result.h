@@ -48,6 +48,13 @@ struct LargestBatch {
   std::int64_t samples = 0;
 };
 
+/// How far the reading of a dataset for its samples' sizes has come.
+struct Measuring {
+  std::int64_t measured = 0;
+  std::int64_t samples = 0;
+  double seconds_left = 0;
+};
+
 /// Lines of the user's code.
 struct CodeBlock {
   std::string file;
@@ -129,7 +136,9 @@ struct ProcessResult {
   std::int64_t buffer_room = 0;  ///< What those will have added once they have.
 
   std::optional<LargestBatch> largest_batch;
-  std::vector<Phase> phases;  ///< The evaluations and saves that a known trainer ran.
+  Measuring measuring;  ///< While that goes on for long. Otherwise it has no samples.
+  std::optional<Measuring> unmeasured;  ///< The samples differ in size, and it would take too long.
+  std::vector<Phase> phases;            ///< The evaluations and saves that a known trainer ran.
   std::vector<Cut> cuts;
   std::int64_t skipped_epochs = 0;  ///< The last ones of a known trainer, which never began.
   std::vector<Shortened> shortened;

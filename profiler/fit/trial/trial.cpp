@@ -87,6 +87,8 @@ nlohmann::json fields_of(const TrialRequest& request) {
           {"has_real_writes", request.has_real_writes()},
           {"looks_ahead", request.looks_ahead},
           {"has_whole_evaluations", request.has_whole_evaluations},
+          {"measures_all", request.measures_all},
+          {"shared_folder", request.shared_folder ? request.shared_folder->path().native() : ""},
           {"least_steps", request.least_steps}};
 }
 

@@ -50,7 +50,10 @@ struct TrialRequest {
   std::int64_t last_new_step = 0;
   bool looks_ahead = false;            ///< Set the program's counters forward, and then stop.
   bool has_whole_evaluations = false;  ///< Shorten only one that would outlast the patience.
-  bool is_silent = false;              ///< The program gets no input, and its output is dropped.
+  bool measures_all = false;           ///< Read every sample for its size, however long that takes.
+  /// Where a trial leaves what the later ones need not find again.
+  std::shared_ptr<const sandbox::ScratchFolder> shared_folder = {};
+  bool is_silent = false;  ///< The program gets no input, and its output is dropped.
   /// With these, trials fork from the end of the program's imports. Those have no `effects`.
   std::shared_ptr<ForkServers> fork_servers = {};
 
@@ -93,6 +96,7 @@ struct Cause {
     kTrainingNotReached,  ///< It was stopped at the line `detail`, before any training.
     kUnfinished,  ///< It was stopped at the line `detail`, in work that neither repeated nor ended.
     kPartialOutputs,     ///< The evaluation at `detail` was too long, and its outputs matter.
+    kUnmeasuredSamples,  ///< They differ in size, and `samples` says how many were read.
     kEngineNotReady,     ///< The program went on after its serving engine failed to start.
     kTrainsAfterEngine,  ///< It was stopped at the line `detail`, as its serving engine was ready.
     kNotModelled,  ///< A real card would hold more at `detail`, so the figures are lower bounds.
@@ -105,6 +109,7 @@ struct Cause {
   bool follows_skip = false;  ///< An error may be due to what opmem skipped.
   Change change = {};
   std::optional<MissingCall> missing = {};
+  Measuring samples = {};
 
   bool is_failure() const {
     using enum Kind;

@@ -83,6 +83,7 @@ const Answer& PlanTrials::check_unchanged() {
     answer = check(alone, listener_for(alone));
   }
   answer.request.fork_servers = nullptr;
+  if (answer.trial.has_run_out()) doubt_unmeasured_samples(answer);  // No plan could be proved.
   const ProcessResult& failed = answer.trial.result;
   if (failed.steps > kStepsPastLateFailure && failed.failed_in == Phase::kStep)
     unchanged_.least_steps = failed.steps + kStepsPastLateFailure;

@@ -74,6 +74,8 @@ fit::TrialRequest request_of(const FitArguments& arguments, const fit::Command& 
     int& cards = request.machine.count;  // Of equal nodes, as large as can be.
     for (cards = kCardsInNode; request.ranks % cards != 0;) --cards;
   }
+  request.measures_all = arguments.measures_all;
+  request.shared_folder = std::make_shared<sandbox::ScratchFolder>();
   request.keeps_stdout = arguments.as_json;
   if (arguments.changes.empty()) return request;
   return fit::with_changes(request, fit::parse_changes(report::join(arguments.changes, ",")));
@@ -88,6 +90,7 @@ std::string command_line(const std::string& subcommand, const FitArguments& argu
                                     {"--ranks", arguments.ranks}}) {
     if (value) line += fmt::format(" {} {}", flag, shell_word(*value));
   }
+  if (arguments.measures_all) line += " --all-samples";
   if (arguments.sandbox.allows_network) line += " --allow-network";
   if (arguments.sandbox.is_off) line += " --no-sandbox";
   std::string words;

@@ -24,6 +24,7 @@ struct FitArguments {
   std::optional<std::string> screen_file;
   std::optional<double> seconds;  ///< For tests, which cannot wait for the usual time.
   SandboxArguments sandbox;
+  bool measures_all = false;
   bool as_json = false;
 };
 

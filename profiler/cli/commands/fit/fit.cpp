@@ -73,9 +73,15 @@ class ProgressPrinter {
   // A line of its own, as the program's progress bar may have begun one.
   void running(const fit::ProcessResult& result) {
     const auto now = std::chrono::steady_clock::now();
-    if (result.steps + result.batches == 0) last_line_ = now;
+    const fit::Measuring& measuring = result.measuring;
+    if (result.steps + result.batches + measuring.samples == 0) last_line_ = now;
     if (now < last_line_ + kBetweenLines) return;
     last_line_ = now;
+    if (measuring.samples != 0) {
+      return fmt::print(stderr,
+                        "\nopmem: looking for the largest sample: {} of {} read, about {} left\n",
+                        measuring.measured, measuring.samples, time_words(measuring.seconds_left));
+    }
     const bool evaluates = std::exchange(batches_, result.batches) != result.batches;
     fmt::print(stderr, "\nopmem: still running, {}\n",
                evaluates ? fmt::format("at batch {} of an evaluation", result.batches)

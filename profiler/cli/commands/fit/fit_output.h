@@ -25,9 +25,13 @@ std::string edits_text(const std::vector<fit::ChangeResult>& changes, report::Wi
 /// A labelled line under the headline, or nothing if the text is empty.
 std::string fact(const char* label, const std::string& text);
 
-/// What follows "It fits on a virtual h100", such as ", for its first 80 steps".
+/// Such as "40 s" or "3 hours".
+std::string time_words(double seconds);
+
 /// The latest value of each counter, as in "epoch=89 and step=499".
 std::string visits_words(const std::vector<fit::Visit>& visits);
+
+/// What follows "It fits on a virtual h100", such as ", for its first 80 steps".
 std::string reach_words(const fit::Trial& trial);
 std::string reach_facts(const fit::TrialRequest& request, const fit::Trial& trial);
 

@@ -352,6 +352,11 @@ std::string cause_text(const fit::Cause& cause) {
           "the evaluation at {} is too long to run whole, and what is made of its outputs on the "
           "card grows with them. With --steps N, nothing is skipped",
           printable(cause.detail));
+    case kUnmeasuredSamples:
+      return fmt::format(
+          "the samples differ in size, and only {} of {} were read, so a far larger batch may "
+          "come. --all-samples reads them all, in about {}",
+          cause.samples.measured, cause.samples.samples, time_words(cause.samples.seconds_left));
     case kEngineNotReady:
       return "vLLM's engine failed to start, and the program went on without it";
     case kTrainsAfterEngine:

@@ -101,6 +101,12 @@ std::string not_run_facts(const ProcessResult& result) {
 
 }  // namespace
 
+std::string time_words(double seconds) {
+  if (seconds < 120) return fmt::format("{:.0f} s", seconds);
+  return seconds < 7200 ? fmt::format("{:.0f} minutes", seconds / 60)
+                        : fmt::format("{:.0f} hours", seconds / 3600);
+}
+
 std::string visits_words(const std::vector<fit::Visit>& visits) {
   std::map<std::string, std::int64_t> latest;
   for (const auto& [name, value] : visits) latest[name] = value;

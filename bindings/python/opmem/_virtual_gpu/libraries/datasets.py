@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from opmem._virtual_gpu.trial.largest_batch import is_count
+from opmem._virtual_gpu.trial.sample_sizes import is_count
 
 
 def sample_lengths(dataset: Any) -> list[list[int]] | None:

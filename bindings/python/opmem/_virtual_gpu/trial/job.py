@@ -105,6 +105,11 @@ class Job:
         self._process, self.has_ended = os.getpid(), False
         self.least_steps = request.least_steps
 
+    def allow_delay(self, seconds: float) -> None:
+        """For work of opmem's own, which is neither the job's time nor a sign that it hangs."""
+        self.activity += 1
+        self.deadline += seconds
+
     def start_clock(self) -> None:
         self.deadline = min(self.deadline, time.monotonic() + request.seconds)
 

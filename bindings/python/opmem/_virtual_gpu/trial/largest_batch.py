@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-import collections
 import dataclasses
 import itertools
 import numbers
-import re
-import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from opmem._virtual_gpu import libraries
+from opmem._virtual_gpu.trial.sample_sizes import Reader
 
 _MOST_INDICES = 1_000_000
 _MOST_FIELDS = 4
-# Measuring may take this long, as a sample may be an image to decode. Longer if their sizes differ.
-_SECONDS, _SECONDS_IF_UNEVEN = 2, 8
 
-Field = tuple[object, ...]  # The way to a part of a sample, and then one of that part's axes.
 Lengths = Mapping[Any, int] | Sequence[int]  # Of one field, by the sample's index.
 
 
@@ -32,25 +27,22 @@ class Largest:
     repeats: int = 1  # How often the sampler gives each batch in a row.
 
 
-def is_count(name: object) -> bool:
-    """Whether a sample's number may be one that a collator expands, such as `n_images`."""
-    return bool(re.search(r"(^|_)(n|num|count|len|length|size|width|height)(_|$)", str(name)))
-
-
 def is_streamed(iterator: Any) -> bool:
     return bool(iterator._dataset_kind)
 
 
-def find(iterator: Any, earlier: list[Any]) -> Largest:
+def find(iterator: Any, earlier: list[Any], reader: Reader) -> Largest:
     """`earlier` has what the iterator's sampler has given so far."""
     if is_streamed(iterator) or not earlier:
         return Largest()
     is_batched, coming = iterator._auto_collation, iterator._sampler_iter
-    ahead = list(itertools.islice(coming, _MOST_INDICES // (len(earlier[0]) if is_batched else 1)))
+    most = _MOST_INDICES // (len(earlier[0]) if is_batched else 1)
+    ahead = list(itertools.islice(coming, most))
     iterator._sampler_iter = itertools.chain(ahead, coming)
     batches = [list(batch) if is_batched else [batch] for batch in earlier + ahead]
     try:
-        largest = _largest_of(iterator._dataset, batches, iterator._world_size)
+        has_others = iterator._world_size > 1 or len(ahead) == most
+        largest = _largest_of(iterator, batches, has_others, reader)
         largest.repeats = sum(1 for _ in itertools.takewhile(batches[0].__eq__, batches))
     except Exception:  # The dataset is the program's, and may not expect to be read this way.
         return Largest()
@@ -58,20 +50,27 @@ def find(iterator: Any, earlier: list[Any]) -> Largest:
     return largest
 
 
-def _largest_of(dataset: Any, batches: list[list[Any]], ranks: int) -> Largest:
-    size = len(batches[0])
+def _largest_of(
+    iterator: Any, batches: list[list[Any]], has_others: bool, reader: Reader
+) -> Largest:
+    """`has_others` says that the job has more batches than these, on other ranks or later."""
+    dataset, ranks, size = iterator._dataset, iterator._world_size, len(batches[0])
     indices = list(itertools.chain.from_iterable(batches))
-    # Batches of one size may hold any samples, if they are shuffled or shared among ranks.
+    # Batches of one size may hold any samples, if they are shuffled or only some are known.
     is_even = all(len(batch) == size for batch in batches[:-1])
     is_numbered = isinstance(indices[0], numbers.Integral)
-    can_mix = is_even and is_numbered and (ranks > 1 or indices != sorted(indices))
+    can_mix = is_even and is_numbered and (has_others or indices != sorted(indices))
     covers_all = can_mix and (len(indices) + size) * ranks >= min(len(dataset), _MOST_INDICES)
-    candidates = range(len(dataset)) if covers_all else indices
+    candidates = range(len(dataset)) if covers_all else list(dict.fromkeys(indices))
     known = (lengths_of(dataset) for lengths_of in libraries.each("sample_lengths"))
-    fields, count = next(filter(None, known), None), len(candidates)
+    fields: list[Lengths] | None = next(filter(None, known), None)
+    measured = candidates
     if fields is None or not is_numbered:
-        fields, count = _measure(dataset, candidates)
-    measured = candidates[:count]
+        table = reader.measure(dataset, candidates)
+        allowed = candidates if covers_all else set(candidates)
+        fields = list(table.fields.values())
+        measured = [index for index in table.indices if index in allowed]
+    count = len(measured)
     uneven = [each for each in fields if len(set(map(each.__getitem__, measured))) > 1]
     if not uneven and is_even:
         return Largest()
@@ -92,46 +91,3 @@ def _largest_of(dataset: Any, batches: list[list[Any]], ranks: int) -> Largest:
     groups = [longest[at : at + size] for at in range(0, min(len(longest), _MOST_FIELDS), size)]
     mixed = [list(dict.fromkeys(group + heaviest))[:size] for group in groups]
     return Largest([(each * size)[:size] for each in mixed], count, len(candidates))
-
-
-def _measure(dataset: Any, indices: Iterable[Any]) -> tuple[list[Lengths], int]:
-    """The lengths of each field, and how many of the samples there was time for."""
-    fields: dict[Field, dict[Any, int]] = collections.defaultdict(collections.Counter)
-    start, seconds, first, count = time.monotonic(), _SECONDS, None, 0
-    for index in indices:
-        lengths: dict[Field, int] = collections.defaultdict(int)
-        _add_lengths(dataset[index], (), lengths)
-        for field, length in lengths.items():
-            fields[field][index] = length
-        count += 1
-        first = lengths if first is None else first
-        seconds = seconds if lengths == first else _SECONDS_IF_UNEVEN
-        if time.monotonic() > start + seconds:
-            break
-    return list(fields.values()), count
-
-
-def _is_number(value: object) -> bool:
-    return isinstance(value, (int, float))
-
-
-def _add_lengths(value: Any, field: Field, lengths: dict[Field, int]) -> None:
-    if _is_number(value) or len(field) > 6:
-        return
-    is_sequence = isinstance(value, (list, tuple))
-    is_flat = is_sequence and all(map(_is_number, value[:2] + value[-1:]))
-    if is_flat or isinstance(value, (str, bytes)):
-        lengths[(*field, 0)] += len(value)
-    elif is_sequence:
-        # A tuple's items are fields. A list's, such as a chat's messages, add up.
-        for place, item in enumerate(value):
-            _add_lengths(item, (*field, place if isinstance(value, tuple) else "*"), lengths)
-    elif isinstance(shape := getattr(value, "shape", getattr(value, "size", None)), tuple):
-        for axis, length in enumerate(shape):
-            lengths[(*field, axis)] += length
-    else:
-        members = value if isinstance(value, Mapping) else getattr(value, "__dict__", {})
-        for name, member in members.items():
-            if type(member) is int and is_count(name):
-                lengths[(*field, name)] += member
-            _add_lengths(member, (*field, name), lengths)

@@ -13,7 +13,7 @@ from typing import Any
 
 from opmem._virtual_gpu import ending, guesses, results
 from opmem._virtual_gpu.request import request
-from opmem._virtual_gpu.trial import handlers, largest_batch
+from opmem._virtual_gpu.trial import handlers, largest_batch, sample_sizes
 from opmem._virtual_gpu.trial.evaluation import Evaluation
 from opmem._virtual_gpu.trial.job import EXTRA_SHARE, STEADY_STEPS, Epoch, Job
 
@@ -33,11 +33,12 @@ class _Data:
 class _Steering:
     """Of one epoch. It does not hold the loader's iterator, whose death ends the workers."""
 
-    def __init__(self, job: Job, data: _Data) -> None:
+    def __init__(self, job: Job, data: _Data, loader: Any) -> None:
         self.epoch = Epoch(job.steps.count)
         self.indices: list[Any] = []  # Of the batches that have been asked for.
         self.is_cut = False
         self._job, self._data = job, data
+        self._reader = sample_sizes.Reader(loader, job.allow_delay)
         self._first_step, self._first_pass = job.steps.count, job.backward_passes
         self._trains = False
         self.evaluation = Evaluation(job)
@@ -98,7 +99,8 @@ class _Steering:
                 self._end_with(iterator, [])
 
     def _largest_of(self, iterator: Any) -> largest_batch.Largest:
-        self._data.largest = self._data.largest or largest_batch.find(iterator, self.indices)
+        if self._data.largest is None:
+            self._data.largest = largest_batch.find(iterator, self.indices, self._reader)
         return self._data.largest
 
     def _queue_largest(self, iterator: Any) -> None:
@@ -175,13 +177,15 @@ class _Loaders:
                 weakref.finalize(dataset, self._data.pop, key, None)
         return self._data.setdefault(key, _Data())
 
-    def begin_epoch(self, iterator: Any) -> None:
+    def begin_epoch(self, iterator: Any, loader: Any) -> None:
+        if loader.collate_fn is sample_sizes.sizes_of_each:
+            return
         job, data = self._job, self._data_of(iterator)
         data.epochs = data.epochs + 1 if data.epochs_after == job.steps.count else 1
         data.epochs_after = job.steps.count
         if data.epochs > STEADY_STEPS and job.is_out_of_time(EXTRA_SHARE) and not job.is_in_trainer:
             job.stop()
-        steering = self.steerings[iterator] = _Steering(job, data)
+        steering = self.steerings[iterator] = _Steering(job, data, loader)
         job.epochs[iterator] = steering.epoch
         steering.begin(iterator)
 
@@ -219,11 +223,11 @@ def watch(job: Job, torch: Any) -> None:
     def begin(iterator: Any, loader: Any) -> None:
         real_init(iterator, loader)
         if not iterator._num_workers:  # Otherwise a reset follows.
-            loaders.begin_epoch(iterator)
+            loaders.begin_epoch(iterator, loader)
 
-    def reset(iterator: Any, *arguments: Any, **named: Any) -> None:
-        real_reset(iterator, *arguments, **named)
-        loaders.begin_epoch(iterator)
+    def reset(iterator: Any, loader: Any, *arguments: Any, **named: Any) -> None:
+        real_reset(iterator, loader, *arguments, **named)
+        loaders.begin_epoch(iterator, loader)
 
     def next_batch(iterator: Any) -> Any:
         if iterator not in loaders.steerings:
