@@ -262,3 +262,67 @@ def test_a_deque_grows_only_to_its_maxlen(tmp_path, most, status):
     """
     answer, _ = fit(tmp_path, PRELUDE + source, status=status)
     assert answer["growth"]["last_step"] == pytest.approx(most, abs=2)
+
+
+BUFFERS = """
+    class Ring:
+        def __init__(self, capacity):
+            self.items, self.next, self.capacity = [], 0, capacity
+
+        def add(self, item):
+            if self.next >= len(self.items):
+                self.items.append(item)
+            else:
+                self.items[self.next] = item
+            self.next = (self.next + 1) % self.capacity
+
+    class Pool:
+        def __init__(self, size):
+            self.images, self.count, self.size = [], 0, size
+
+        def add(self, image):
+            if self.count < self.size:
+                self.count += 1
+                self.images.append(image)
+
+    ring, pool, queue, window, rollout, most = Ring(7000), Pool(7000), [], [], [], 7000
+    while True:
+        ring.add(block(2))
+        pool.add(block(2))
+        queue.append(block(2))
+        if len(queue) > most:
+            queue.pop(0)
+        window.append(block(2))
+        window = window[-most:]
+        rollout.append(block(2))
+        if len(rollout) == most:
+            rollout = []
+        time.sleep(0.002)
+        opmem.step()
+"""
+
+
+def test_a_list_grows_only_to_the_length_that_the_program_holds_it_to(tmp_path):
+    answer, _ = fit(tmp_path, PRELUDE + BUFFERS, status=0)
+    assert answer["growth"]["last_step"] == pytest.approx(7000, abs=2)
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "kept.append(block(2))\n        if len(kept) > most:\n            print('warm')",
+        "kept.extend([block(2), block(2)])\n        if len(kept) > most:\n            kept.pop()",
+        "if len(kept) < most:\n            kept.append(block(2))\n"
+        "        else:\n            kept.append(block(1))",
+    ],
+)
+def test_a_length_that_limits_nothing_does_not_end_the_growth(tmp_path, statements):
+    source = f"""
+    kept, most = [], 7000
+    while True:
+        {statements}
+        time.sleep(0.002)
+        opmem.step()
+    """
+    answer, _ = fit(tmp_path, PRELUDE + source, status=1)
+    assert answer["growth"]["last_step"] is None

@@ -44,10 +44,15 @@ def statements_around(file: str, line: int) -> list[ast.stmt]:
     return path
 
 
+def block_of(file: str, path: list[ast.stmt]) -> list[ast.stmt]:
+    """The one that has the path's last statement."""
+    outer = blocks_of(path[-2]) if len(path) > 1 else [statements_of(file)]
+    return next(block for block in outer if path[-1] in block)
+
+
 def statements_after(file: str, path: list[ast.stmt]) -> list[ast.stmt]:
     """Those that follow the path's last statement in its block."""
-    outer = blocks_of(path[-2]) if len(path) > 1 else [statements_of(file)]
-    siblings = next(block for block in outer if path[-1] in block)
+    siblings = block_of(file, path)
     return siblings[siblings.index(path[-1]) + 1 :]
 
 
