@@ -347,3 +347,22 @@ def test_zeros_take_no_disk_and_read_back(tmp_path):
         print(os.stat("copy").st_size, blocks * 512 >> 20)
     """
     assert dry_python(tmp_path, source).stdout.split() == [str(6 + (1 << 28)), "0"]
+
+
+def test_inspect_finds_a_module_through_links_and_realpath_follows_a_changed_one(work):
+    source = """
+    import inspect, os, sys
+    os.mkdir("real")
+    open("real/target.py", "w").write("import sys; frame = sys._getframe()")
+    os.symlink("real", "linked")
+    os.symlink("target.py", "real/alias.py")
+    sys.path.insert(0, os.path.abspath("linked"))
+    import alias
+    assert inspect.getmodule(alias.frame) is alias
+    assert inspect.modulesbyfile[os.path.abspath("real/target.py")] == "alias"
+    assert os.path.realpath("linked/a") == os.path.abspath("real/a")
+    os.remove("linked")
+    os.symlink("ckpt-1", "linked")
+    print(os.path.relpath(os.path.realpath("linked/a")))
+    """
+    assert dry_python(work, source).stdout == "ckpt-1/a\n"

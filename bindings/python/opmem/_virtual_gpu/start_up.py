@@ -8,7 +8,16 @@ from typing import Any
 from opmem import _core, _sandbox
 from opmem._cache import cache_folder
 from opmem._import_watch import ImportWatch
-from opmem._virtual_gpu import connections, ending, guesses, libraries, missing, ranks, results
+from opmem._virtual_gpu import (
+    connections,
+    ending,
+    guesses,
+    libraries,
+    missing,
+    quick_inspect,
+    ranks,
+    results,
+)
 from opmem._virtual_gpu.ranks import checkpoints, objects, peers, splits
 from opmem._virtual_gpu.request import amend, is_trial, request
 
@@ -23,6 +32,7 @@ def watch() -> None:
     for join_process in libraries.each("join_process"):
         join_process()
     if _sandbox.is_around():
+        quick_inspect.remember_folders()
         connections.watch()
         for go_offline in libraries.each("go_offline"):
             go_offline()
