@@ -13,6 +13,18 @@ bool is_overruled(const StepSamples& samples, StepKind kind) {
                      [](const auto& count) { return count.load(std::memory_order_relaxed) != 0; });
 }
 
+void rest_if_flat(StepSamples& samples, std::int64_t resident, std::int64_t now) {
+  constexpr std::int64_t kLeastChange = 128 << 10;
+  constexpr int kFlatSamples = 4;
+  constexpr std::int64_t kRestNs = 10'000'000;
+  const std::int64_t before = samples.resident.exchange(resident, std::memory_order_relaxed);
+  if (std::abs(resident - before) >= kLeastChange) {
+    samples.flat_samples.store(0, std::memory_order_relaxed);
+  } else if (samples.flat_samples.fetch_add(1, std::memory_order_relaxed) + 1 >= kFlatSamples) {
+    samples.next_step_ns.store(now + kRestNs, std::memory_order_relaxed);
+  }
+}
+
 }  // namespace
 
 void sample_step(Log& log, StepKind kind) {
@@ -24,6 +36,7 @@ void sample_step(Log& log, StepKind kind) {
       samples.steps[static_cast<std::size_t>(kind)].fetch_add(1, std::memory_order_relaxed) + 1;
   const std::uint64_t spacing = std::max<std::uint64_t>(std::bit_floor(step) / kPerDoubling, 1);
   if (step % spacing != 0 || !log.options().profile_memory || is_overruled(samples, kind) ||
+      log.now() < samples.next_step_ns.load(std::memory_order_relaxed) ||
       samples.spent_ns.load(std::memory_order_relaxed) > kCreditNs + log.now() / kShare) {
     return;
   }
@@ -33,6 +46,7 @@ void sample_step(Log& log, StepKind kind) {
     const std::int64_t programs = *anonymous - log.recording().sink.own_bytes();
     log.write<trace::Kind::kResident>(programs,
                                       os::malloc_bytes().value_or(os::MallocBytes{}).retained);
+    rest_if_flat(samples, programs, log.now());
     walk_if_resident_grows(log, programs);
   }
   samples.spent_ns.fetch_add(os::thread_cpu_ns() - start, std::memory_order_relaxed);
