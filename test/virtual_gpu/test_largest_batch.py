@@ -1,14 +1,15 @@
 """`opmem fit` finds a job's largest batch by reading its samples."""
 
+import itertools
 import json
 import sys
 
 import pytest
 import torch
 from fitting import fit
-from opmem._virtual_gpu.trial import largest_batch, sample_sizes
+from opmem._virtual_gpu.trial import largest_batch, sample_sizes, streams
 from support import OPMEM, M, run
-from torch.utils.data import DataLoader, DistributedSampler, SubsetRandomSampler
+from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, SubsetRandomSampler
 
 # Each sample takes as many MiB on the card as it is long.
 CLIPS = """
@@ -139,3 +140,63 @@ def test_all_samples_reads_on_where_the_first_ones_are_alike(monkeypatch):
     assert largest_of(samples, batch_size=1, shuffle=True) == []
     monkeypatch.setattr(sample_sizes.request, "measures_all", True)
     assert largest_of(samples, batch_size=1, shuffle=True) == [[70]]
+
+
+STREAM = """
+    import itertools, opmem, torch
+    from torch.utils.data import DataLoader, IterableDataset
+
+    class Texts(IterableDataset):
+        lengths = (LENGTH for i in itertools.count())  # It can be read only once.
+
+        def __iter__(self):
+            return ({"ids": torch.zeros(length)} for length in self.lengths)
+
+    for step, batch in zip(range(10**6), DataLoader(Texts())):
+        length = batch.pop("ids").numel()
+        print("step", step, length)
+        torch.empty(length << 20, dtype=torch.uint8, device="cuda")
+        opmem.step()
+"""
+
+
+def test_a_streams_largest_batch_comes_early_and_the_programs_place_in_it_stays(tmp_path):
+    source = STREAM.replace("LENGTH", "900 if i % 400 == 399 else 10 + i % 50")
+    answer, text = fit(tmp_path, source, status=0, seconds=0)
+    assert (answer["allocated"] // M, answer["phases"]) == (900, ["largest_batch"])
+    assert "step 2 900\nstep 3 13\n" in text
+    assert "the largest of its stream's first " in text
+
+
+@pytest.mark.parametrize(("limit", "doubts"), [(8, 0), (10**9, 1)])
+def test_a_stream_with_no_upper_limit_is_doubted(monkeypatch, limit, doubts):
+    class Texts(IterableDataset):
+        def __iter__(self):
+            return (torch.zeros(min(i & -i, limit)) for i in itertools.count(1))
+
+    sent = []
+    monkeypatch.setattr(sample_sizes, "_SECONDS_IF_UNEVEN", 0.5)
+    monkeypatch.setattr(streams.request, "patience", 6)
+    monkeypatch.setattr(streams.results, "send", lambda **fields: sent.extend(fields))
+    streams.largest_batches(Texts(), sample_sizes.Reader(DataLoader(Texts())))
+    assert sent.count("unmeasured") == doubts
+
+
+def test_reading_a_stream_leaves_the_programs_place_in_an_open_file(tmp_path):
+    class Lines(IterableDataset):
+        def __iter__(self):
+            return iter(file.readline, b"")
+
+    (tmp_path / "lines").write_text("a\nb\na long one\nc\n")
+    with open(tmp_path / "lines", "rb", buffering=0) as file:
+        file.readline()
+        reader = sample_sizes.Reader(DataLoader(Lines()))
+        assert streams.largest_batches(Lines(), reader) == ([[b"a long one\n"]], 3, True)
+        assert file.readline() == b"b\n"
+
+
+def test_a_stream_that_uses_the_card_runs_as_it_is(tmp_path):
+    source = STREAM.replace("LENGTH", "len(torch.ones(5, device='cuda') * 2)")
+    answer, text = fit(tmp_path, source, status=0, seconds=0)
+    assert (answer["allocated"] // M, answer["phases"]) == (5, [])
+    assert "Error" not in text

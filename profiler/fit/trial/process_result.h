@@ -45,13 +45,13 @@ struct Shortened {
 
 struct LargestBatch {
   std::int64_t measured = 0;  ///< There may not be time to measure all of the samples.
-  std::int64_t samples = 0;
+  std::int64_t samples = 0;   ///< As in Measuring.
 };
 
 /// How far the reading of a dataset for its samples' sizes has come.
 struct Measuring {
   std::int64_t measured = 0;
-  std::int64_t samples = 0;
+  std::int64_t samples = 0;  ///< 0 for a stream, of which `measured` counts batches.
   double seconds_left = 0;
 };
 
@@ -136,7 +136,7 @@ struct ProcessResult {
   std::int64_t buffer_room = 0;  ///< What those will have added once they have.
 
   std::optional<LargestBatch> largest_batch;
-  Measuring measuring;  ///< While that goes on for long. Otherwise it has no samples.
+  Measuring measuring;                  ///< While that goes on for long. Otherwise it is all 0.
   std::optional<Measuring> unmeasured;  ///< The samples differ in size, and it would take too long.
   std::vector<Phase> phases;            ///< The evaluations and saves that a known trainer ran.
   std::vector<Cut> cuts;

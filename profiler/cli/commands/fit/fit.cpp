@@ -74,13 +74,17 @@ class ProgressPrinter {
   void running(const fit::ProcessResult& result) {
     const auto now = std::chrono::steady_clock::now();
     const fit::Measuring& measuring = result.measuring;
-    if (result.steps + result.batches + measuring.samples == 0) last_line_ = now;
+    if (result.steps + result.batches + measuring.measured == 0) last_line_ = now;
     if (now < last_line_ + kBetweenLines) return;
     last_line_ = now;
     if (measuring.samples != 0) {
       return fmt::print(stderr,
                         "\nopmem: looking for the largest sample: {} of {} read, about {} left\n",
                         measuring.measured, measuring.samples, time_words(measuring.seconds_left));
+    }
+    if (measuring.measured != 0) {
+      return fmt::print(stderr, "\nopmem: looking for the stream's largest batch: {} read\n",
+                        measuring.measured);
     }
     const bool evaluates = std::exchange(batches_, result.batches) != result.batches;
     fmt::print(stderr, "\nopmem: still running, {}\n",

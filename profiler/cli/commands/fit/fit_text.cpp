@@ -353,6 +353,12 @@ std::string cause_text(const fit::Cause& cause) {
           "card grows with them. With --steps N, nothing is skipped",
           printable(cause.detail));
     case kUnmeasuredSamples:
+      if (cause.samples.samples == 0) {
+        return fmt::format(
+            "the stream's batches differ in size, and its first {} show no upper limit, so a far "
+            "larger one may come. Truncate the samples, or add --all-samples if the stream ends",
+            cause.samples.measured);
+      }
       return fmt::format(
           "the samples differ in size, and only {} of {} were read, so a far larger batch may "
           "come. --all-samples reads them all, in about {}",

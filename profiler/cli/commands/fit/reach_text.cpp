@@ -23,6 +23,8 @@ std::string with_and(std::vector<std::string> items) {
 
 std::string largest_words(const fit::LargestBatch& batch) {
   if (batch.measured == batch.samples) return "the largest batch";
+  if (batch.samples == 0)
+    return fmt::format("the largest of its stream's first {} batches", batch.measured);
   return fmt::format("the largest batch from {} of its {} samples", batch.measured, batch.samples);
 }
 

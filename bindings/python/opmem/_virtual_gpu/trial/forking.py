@@ -7,7 +7,6 @@ cannot serve, it runs the first trial itself.
 from __future__ import annotations
 
 import builtins
-import contextlib
 import json
 import os
 import sys
@@ -20,7 +19,7 @@ from opmem import _sandbox, _walks
 from opmem._library_code import is_library_file
 from opmem._virtual_gpu import libraries, ranks, results
 from opmem._virtual_gpu.request import amend, request
-from opmem._virtual_gpu.trial import late_imports
+from opmem._virtual_gpu.trial import late_imports, open_files
 from opmem._virtual_gpu.trial.job import Job, allocator_figure
 
 # A process that has sent any other field has begun the job.
@@ -96,15 +95,6 @@ def _has_built_part_of_job() -> bool:
     return any(issubclass(kind, classes) for kind in kinds.values())
 
 
-def _file_positions() -> dict[int, int]:
-    """Forks share them."""
-    positions = {}
-    for number in set(map(int, os.listdir("/proc/self/fd"))) - {1, 2}:
-        with contextlib.suppress(OSError):
-            positions[number] = os.lseek(number, 0, os.SEEK_CUR)
-    return positions
-
-
 def _serve(job: Job, path: Path) -> None:
     """Returns only in a trial's process."""
     import random
@@ -113,7 +103,7 @@ def _serve(job: Job, path: Path) -> None:
     _import_for_trials(late_imports.read_list(imports))  # Those of an earlier server's trials.
     sys.stdout.flush()
     sys.stderr.flush()
-    positions, random_state = _file_positions(), random.getstate()
+    positions, random_state = open_files.positions(), random.getstate()
     job.has_ended = True
     _sandbox.keep(path)
     order: dict[str, Any] = {}
@@ -129,8 +119,7 @@ def _serve(job: Job, path: Path) -> None:
             os.waitpid(child, 0)
             if names:
                 _import_for_trials(names)
-            for number, position in positions.items():
-                os.lseek(number, position, os.SEEK_SET)
+            open_files.return_to(positions)
     random.setstate(random_state)
     late_imports.list_at_exit(imports)
     _become_trial(job, order)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import itertools
 import numbers
@@ -9,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from opmem._virtual_gpu import libraries
+from opmem._virtual_gpu.trial import streams
 from opmem._virtual_gpu.trial.sample_sizes import Reader
 
 _MOST_INDICES = 1_000_000
@@ -19,12 +21,13 @@ Lengths = Mapping[Any, int] | Sequence[int]  # Of one field, by the sample's ind
 
 @dataclasses.dataclass
 class Largest:
-    """There are no batches if all samples are alike, or cannot be read ahead."""
+    """There are no batches if all samples are alike, or cannot be read."""
 
     batches: list[Any] = dataclasses.field(default_factory=list)  # As the sampler gives them.
     measured: int = 0
-    samples: int = 0
+    samples: int = 0  # 0 for a stream whose end was not reached. A stream's are its batches.
     repeats: int = 1  # How often the sampler gives each batch in a row.
+    collated: list[Any] = dataclasses.field(default_factory=list)  # A stream's, for each of them.
 
 
 def is_streamed(iterator: Any) -> bool:
@@ -33,7 +36,13 @@ def is_streamed(iterator: Any) -> bool:
 
 def find(iterator: Any, earlier: list[Any], reader: Reader) -> Largest:
     """`earlier` has what the iterator's sampler has given so far."""
-    if is_streamed(iterator) or not earlier:
+    if not earlier:
+        return Largest()
+    if is_streamed(iterator):
+        with contextlib.suppress(Exception):  # It may not work in a worker, as if it uses the card.
+            collated, count, has_ended = streams.largest_batches(iterator._dataset, reader)
+            indices = earlier[:1] * len(collated)
+            return Largest(indices, count, count * has_ended, collated=collated)
         return Largest()
     is_batched, coming = iterator._auto_collation, iterator._sampler_iter
     most = _MOST_INDICES // (len(earlier[0]) if is_batched else 1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import dataclasses
 import functools
 import itertools
@@ -44,6 +45,7 @@ class _Steering:
         self.evaluation = Evaluation(job)
         self._largest: range | None = None  # Its places among the batches, once it is queued.
         self._largest_ends_after = math.inf  # A step.
+        self._replacements: dict[int, Any] = {}  # A stream's largest batches, by their places.
 
     def begin(self, iterator: Any) -> None:
         """Before the workers fetch ahead. A later epoch may train more of the model."""
@@ -66,7 +68,13 @@ class _Steering:
         if self._trains:
             self._steer_training(iterator)
         elif self.evaluation.ends_before_batch(iterator._num_yielded, self._left(iterator)):
-            self._end_with(iterator, self._largest_of(iterator).batches)
+            largest = self._largest_of(iterator)
+            self._replacements = dict(enumerate(largest.collated, len(self.indices)))
+            self._end_with(iterator, largest.batches)
+
+    def batch_at(self, place: int, drawn: Any) -> Any:
+        """A copy, since the program may change a batch that comes again."""
+        return copy.deepcopy(self._replacements[place]) if place in self._replacements else drawn
 
     def _has_optimizer_state(self) -> bool:
         """A loop may make a new optimizer for each step, and then never has."""
@@ -114,6 +122,8 @@ class _Steering:
         batches = batches[: self._left(iterator)]
         later = itertools.islice(iterator._sampler_iter, len(batches), None)
         self._largest = range(len(self.indices), len(self.indices) + len(batches))
+        collated = [batch for batch in largest.collated for _ in range(times)]
+        self._replacements = dict(zip(self._largest, collated, strict=False))
         if batches:
             iterator._sampler_iter = itertools.chain(batches, later)
             self.epoch.largest_batch = "queued"
@@ -178,7 +188,7 @@ class _Loaders:
         return self._data.setdefault(key, _Data())
 
     def begin_epoch(self, iterator: Any, loader: Any) -> None:
-        if loader.collate_fn is sample_sizes.sizes_of_each:
+        if loader in sample_sizes.Reader.own_loaders:
             return
         job, data = self._job, self._data_of(iterator)
         data.epochs = data.epochs + 1 if data.epochs_after == job.steps.count else 1
@@ -233,9 +243,10 @@ def watch(job: Job, torch: Any) -> None:
         if iterator not in loaders.steerings:
             return real_next(iterator)
         loaders.check_outputs()
-        loaders.steerings[iterator].before_batch(iterator)
+        steering = loaders.steerings[iterator]
+        steering.before_batch(iterator)
         try:
-            return real_next(iterator)
+            return steering.batch_at(iterator._num_yielded, real_next(iterator))
         except StopIteration:
             loaders.end_epoch(iterator)
             raise

@@ -11,13 +11,15 @@ import os
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from opmem import _sandbox
 from opmem._virtual_gpu import results
 from opmem._virtual_gpu.request import request
+from opmem._virtual_gpu.trial import open_files
 
 # The first look takes this long. Longer if the sizes differ.
 _SECONDS, _SECONDS_IF_UNEVEN = 2, 8
@@ -25,7 +27,7 @@ _TIMES_PATIENCE = 2  # The most that reading the others may take, unless the use
 _REPORT_SECONDS = 1
 _SAMPLES_FOR_WORKER = 16
 _SAMPLES_TO_COMPARE = 4
-_NAME = "name"  # In place of an axis: a file's path, an id or a label.
+_NAME = "name"  # In place of an axis.
 _LONGEST_NAME = 255
 
 Field = tuple[object, ...]  # The way to a part of a sample, and then one of that part's axes.
@@ -35,6 +37,11 @@ Sizes = dict[Field, int]
 def is_count(name: object) -> bool:
     """Whether a sample's number may be one that a collator expands, such as `n_images`."""
     return bool(re.search(r"(^|_)(n|num|count|len|length|size|width|height)(_|$)", str(name)))
+
+
+def is_name(text: str | bytes) -> bool:
+    """Such as a file's path, an id or a label, whose length seldom reaches the card."""
+    return isinstance(text, str) and len(text) <= _LONGEST_NAME and " " not in text
 
 
 def _is_number(value: object) -> bool:
@@ -47,8 +54,7 @@ def _add_sizes(value: Any, field: Field, sizes: Sizes) -> None:
     is_sequence = isinstance(value, (list, tuple))
     is_flat = is_sequence and all(map(_is_number, value[:2] + value[-1:]))
     if is_flat or isinstance(value, (str, bytes)):
-        is_name = isinstance(value, str) and len(value) <= _LONGEST_NAME and " " not in value
-        sizes[(*field, _NAME if is_name else 0)] += len(value)
+        sizes[(*field, _NAME if is_name(value) else 0)] += len(value)
     elif is_sequence:
         # A tuple's items are fields. A list's, such as a chat's messages, add up.
         for place, item in enumerate(value):
@@ -70,8 +76,7 @@ def _sizes_of(sample: Any) -> Sizes:
     return sizes
 
 
-def sizes_of_each(samples: list[Any]) -> list[Sizes]:
-    """The collator of the loader that measures."""
+def _sizes_of_each(samples: list[Any]) -> list[Sizes]:
     return list(map(_sizes_of, samples))
 
 
@@ -85,7 +90,7 @@ class Table:
         default_factory=lambda: collections.defaultdict(collections.Counter)
     )
     first: Sizes | None = None
-    is_uneven: bool = False  # In more than names, whose lengths seldom reach the card.
+    is_uneven: bool = False  # In more than names.
 
     def add(self, index: Any, sizes: Sizes) -> None:
         for field, length in sizes.items():
@@ -99,45 +104,88 @@ class Table:
         return {field: each[index] for field, each in self.fields.items() if index in each}
 
 
+class Clock:
+    """Times a reading, and tells of one that goes on after the first look."""
+
+    def __init__(self, on_delay: Callable[[float], None]) -> None:
+        self._on_delay = on_delay
+        self._began = time.monotonic()
+        self._reported = self._began + _SECONDS_IF_UNEVEN
+
+    def seconds(self) -> float:
+        return time.monotonic() - self._began
+
+    def has_looked(self, is_uneven: bool) -> bool:
+        return self.seconds() >= (_SECONDS_IF_UNEVEN if is_uneven else _SECONDS)
+
+    def report(self, measured: int, samples: int, seconds_left: float) -> None:
+        if (delay := time.monotonic() - self._reported) > _REPORT_SECONDS:
+            self._reported += delay
+            self._on_delay(delay)
+            results.send(measuring=_progress(measured, samples, seconds_left))
+
+    def stop(self) -> None:
+        if self.has_looked(True):
+            results.send(measuring=_progress(0, 0, 0))
+
+
 class Reader:
-    """Reads in the program's process at first, and then with as many workers as its loader has."""
+    """Reads with the workers and settings of the program's loader."""
+
+    own_loaders: ClassVar[weakref.WeakSet[Any]] = weakref.WeakSet()
 
     def __init__(self, loader: Any, on_delay: Callable[[float], None] = lambda _: None) -> None:
         """`on_delay` gets the seconds that pass beyond the first look."""
-        names = ("num_workers", "worker_init_fn", "multiprocessing_context")
-        self._options = {name: getattr(loader, name) for name in names}
-        self._on_delay = on_delay
+        self.on_delay = on_delay
+        workers = ("num_workers", "worker_init_fn", "multiprocessing_context")
+        self._options = {name: getattr(loader, name) for name in workers}
+        batches = ("batch_size", "drop_last", "collate_fn")
+        self._batching = {name: getattr(loader, name) for name in batches}
 
     def measure(self, dataset: Any, indices: Sequence[Any]) -> Table:
         """All of them if their sizes differ, since a few may be far longer than the others."""
         table = self._recall(dataset) or Table()
         count = known = sum(index in table.indices for index in indices) if table.indices else 0
         unread = (index for index in _spread(indices) if index not in table.indices)
-        began = time.monotonic()
-        reported = end_of_look = began + _SECONDS_IF_UNEVEN
-        seconds_left = 0.0
+        clock, seconds_left = Clock(self.on_delay), 0.0
         for index, sizes in self._read(dataset, unread):
             table.add(index, sizes)
-            count, now = count + 1, time.monotonic()
-            if now < (end_of_look if table.is_uneven else began + _SECONDS):
+            count += 1
+            if not clock.has_looked(table.is_uneven):
                 continue
-            seconds_left = (now - began) / (count - known) * (len(indices) - count)
+            seconds_left = clock.seconds() / (count - known) * (len(indices) - count)
             can_wait = table.is_uneven and seconds_left <= _TIMES_PATIENCE * request.patience
             if not (can_wait or request.measures_all):
                 break
-            if now > reported + _REPORT_SECONDS:
-                self._on_delay(now - reported)
-                results.send(measuring=_progress(count, len(indices), seconds_left))
-                reported = now
-        if reported > end_of_look:
-            results.send(measuring=_progress(0, 0, 0))
+            clock.report(count, len(indices), seconds_left)
+        clock.stop()
         if table.is_uneven and count < len(indices):
             results.send(unmeasured=_progress(count, len(indices), seconds_left))
-        if time.monotonic() > end_of_look:
+        if clock.has_looked(True):
             _remember(dataset, table)
         return table
 
+    def stream(self, dataset: Any) -> Generator[Any]:
+        """Its collated batches. A worker reads them, so the program's place in it stays."""
+        options = {"timeout": request.patience, **self._batching}
+        if self._options["num_workers"]:
+            yield from self._iterate(dataset, **options, **self._options)
+            return
+        positions = open_files.reading_positions()
+        batches = self._iterate(dataset, num_workers=1, multiprocessing_context="fork", **options)
+        try:
+            yield from batches
+        finally:
+            batches._shutdown_workers()
+            open_files.return_to(positions)
+
+    def _iterate(self, dataset: Any, **options: Any) -> Any:
+        loader = sys.modules["torch"].utils.data.DataLoader(dataset, **options)
+        Reader.own_loaders.add(loader)
+        return loader._get_iterator()  # Not by `__iter__`, which a change wraps.
+
     def _read(self, dataset: Any, indices: Iterator[Any]) -> Iterator[tuple[Any, Sizes]]:
+        """In this process at first, which is often enough."""
         has_workers = self._options["num_workers"] > 0
         end = time.monotonic() + (_SECONDS if has_workers else math.inf)
         for index in indices:
@@ -156,14 +204,12 @@ class Reader:
         yield from self._read_in_workers(dataset, indices)
 
     def _read_in_workers(self, dataset: Any, indices: Iterator[Any]) -> Iterator[tuple[Any, Sizes]]:
-        torch = sys.modules["torch"]
         chunks = iter(lambda: list(itertools.islice(indices, _SAMPLES_FOR_WORKER)), [])
         asked, awaited = itertools.tee(chunks)
-        loader = torch.utils.data.DataLoader(
-            dataset, batch_sampler=asked, collate_fn=sizes_of_each, **self._options
+        read = self._iterate(
+            dataset, batch_sampler=asked, collate_fn=_sizes_of_each, **self._options
         )
-        # Not by `__iter__`, which a change wraps.
-        for chunk, sizes in zip(awaited, loader._get_iterator(), strict=True):
+        for chunk, sizes in zip(awaited, read, strict=True):
             yield from zip(chunk, sizes, strict=True)
 
     def _recall(self, dataset: Any) -> Table | None:
