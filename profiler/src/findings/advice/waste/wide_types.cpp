@@ -85,7 +85,7 @@ void find_wide_weights(Suspects& suspects) {
     const Index op = widening_of(suspects, widened.front());
     const Place place = place_of(program.state, 0, program.stack_of(op));
     waste.line = suspects.line_of_op(op);
-    waste.library_line = place.library_line;
+    waste.library_line = place.line.empty() ? "" : place.library_line;
     waste.name = place.library_function;
     // With no cast, the 16-bit weights stay, and nothing is beside them.
     for (const Index life : widened) {
