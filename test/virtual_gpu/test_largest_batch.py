@@ -1,15 +1,15 @@
 """`opmem fit` finds a job's largest batch by reading its samples."""
 
-import itertools
 import json
 import sys
 
 import pytest
 import torch
 from fitting import fit
-from opmem._virtual_gpu.trial import largest_batch, sample_sizes, streams
+from opmem._virtual_gpu.trial.data import largest_batch, reading
+from opmem._virtual_gpu.trial.data import samples as measuring
 from support import OPMEM, M, run
-from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, SubsetRandomSampler
+from torch.utils.data import DataLoader, DistributedSampler, SubsetRandomSampler
 
 # Each sample takes as many MiB on the card as it is long.
 CLIPS = """
@@ -38,8 +38,8 @@ CLIPS = """
 
 
 def largest_of(samples, **options):
-    loader = DataLoader(samples, collate_fn=list, **options)
-    iterator, reader = iter(loader), sample_sizes.Reader(loader)
+    loader = DataLoader(samples, **{"collate_fn": list, **options})
+    iterator, reader = iter(loader), reading.Reader(loader)
     batches = largest_batch.find(iterator, [iterator._next_index()], reader).batches
     assert len(list(iterator._sampler_iter)) == len(iterator) - 1
     return [sorted(batch) for batch in batches]
@@ -92,25 +92,25 @@ def test_a_long_sequence_of_batches_may_have_its_largest_beyond_those_read_ahead
 
 def test_a_first_look_at_sorted_samples_sees_the_whole_range():
     for count in (1, 2, 21, 1000, 1024):
-        assert sorted(sample_sizes._spread(range(count))) == list(range(count))
-    first = list(sample_sizes._spread(range(1000)))[:20]
+        assert sorted(measuring.spread(range(count))) == list(range(count))
+    first = list(measuring.spread(range(1000)))[:20]
     assert (first[0], {index // 200 for index in first}) == (999, {0, 1, 2, 3, 4})
 
 
 @pytest.mark.parametrize(("text", "is_uneven"), [("cats/{}.jpg", False), ("{} cats", True)])
 def test_a_path_does_not_make_samples_differ(text, is_uneven):
     samples = [(torch.empty(3), text.format(i)) for i in range(20)]
-    table = sample_sizes.Reader(DataLoader(samples)).measure(samples, range(20))
+    table = measuring.measure(samples, range(20), reading.Reader(DataLoader(samples)))
     assert table.is_uneven == is_uneven
 
 
 def test_sizes_are_reused_only_for_the_same_samples(monkeypatch, tmp_path):
-    monkeypatch.setattr(sample_sizes.request, "shared_folder", str(tmp_path))
+    monkeypatch.setattr(reading.request, "shared_folder", str(tmp_path))
     short, long = ([[0] * min(i, limit) for i in range(50)] for limit in (20, 40))
-    reader = sample_sizes.Reader(DataLoader(short))
-    sample_sizes._remember(short, reader.measure(short, range(50)))
-    assert reader._recall(short).sizes_at(49) == {(0,): 20}
-    assert reader.measure(long, range(50)).sizes_at(49) == {(0,): 40}
+    reader = reading.Reader(DataLoader(short))
+    reading.remember("list-50", measuring.measure(short, range(50), reader))
+    assert measuring._recall(short, reader).sizes_at(49) == {("list",): 20}
+    assert measuring.measure(long, range(50), reader).sizes_at(49) == {("list",): 40}
 
 
 def test_one_long_sample_among_many_slow_ones_is_found_and_they_are_read_once(tmp_path):
@@ -135,68 +135,67 @@ def test_uneven_samples_that_take_too_long_to_read_give_no_verdict_and_no_plan(t
 
 
 def test_all_samples_reads_on_where_the_first_ones_are_alike(monkeypatch):
-    monkeypatch.setattr(sample_sizes, "_SECONDS", 0)
+    monkeypatch.setattr(reading, "_SECONDS", 0)
     samples = [[0] * (9 if i == 70 else 1) for i in range(100)]
     assert largest_of(samples, batch_size=1, shuffle=True) == []
-    monkeypatch.setattr(sample_sizes.request, "measures_all", True)
+    monkeypatch.setattr(reading.request, "measures_all", True)
     assert largest_of(samples, batch_size=1, shuffle=True) == [[70]]
 
 
-STREAM = """
-    import itertools, opmem, torch
-    from torch.utils.data import DataLoader, IterableDataset
+def test_what_a_collator_loads_makes_a_sample_large():
+    import datasets
 
-    class Texts(IterableDataset):
-        lengths = (LENGTH for i in itertools.count())  # It can be read only once.
+    def load(rows):
+        return torch.zeros(len(rows), 90 if rows[0]["path"] == "clips/7.wav" else 5)
 
-        def __iter__(self):
-            return ({"ids": torch.zeros(length)} for length in self.lengths)
+    rows = [{"path": f"clips/{i}.wav", "text": "two words"} for i in range(20)]
+    for dataset in (rows, datasets.Dataset.from_list(rows)):
+        assert largest_of(dataset, batch_size=1, shuffle=True, collate_fn=load) == [[7]]
 
-    for step, batch in zip(range(10**6), DataLoader(Texts())):
-        length = batch.pop("ids").numel()
-        print("step", step, length)
-        torch.empty(length << 20, dtype=torch.uint8, device="cuda")
-        opmem.step()
+
+class OpenedAtFirstUse:
+    is_open = False
+
+    def __len__(self):
+        return 300
+
+    def __getitem__(self, index):
+        self.is_open = True
+        if index == 299:
+            raise OSError("a broken file")
+        return [0] * (9 if index == 70 else 1)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_only_workers_read_if_there_are_any_and_a_broken_sample_hides_no_other(workers):
+    dataset = OpenedAtFirstUse()
+    reader = reading.Reader(DataLoader(dataset, num_workers=workers))
+    table = measuring.measure(dataset, range(300), reader)
+    assert (len(table.indices), table.sizes_at(70)) == (299, {("list",): 9})
+    assert dataset.is_open == (workers == 0)
+
+
+LISTS = """
+    import random, time, opmem, torch
+
+    texts = ["a b" + "c" * (i % 5) for i in range(200_000)]
+    texts[190_001] = "a " * 100
+    tags = [[0] * len(text) for text in texts]
+    weights = [torch.ones(n % 2 + 1, n).squeeze(0) for n in range(2, 40)]
+
+    def run(batch, labels):
+        assert list(map(len, batch)) == list(map(len, labels))
+        assert [each.shape[-1] for each in weights] == list(range(2, 40))
+        torch.empty(sum(map(len, batch)) << 20, dtype=torch.uint8, device="cuda")
+        time.sleep(0.002)
+
+    for i in range(0, len(texts), 4):
+        run(texts[i : i + 4], tags[i : i + 4])
 """
 
 
-def test_a_streams_largest_batch_comes_early_and_the_programs_place_in_it_stays(tmp_path):
-    source = STREAM.replace("LENGTH", "900 if i % 400 == 399 else 10 + i % 50")
-    answer, text = fit(tmp_path, source, status=0, seconds=0)
-    assert (answer["allocated"] // M, answer["phases"]) == (900, ["largest_batch"])
-    assert "step 2 900\nstep 3 13\n" in text
-    assert "the largest of its stream's first " in text
-
-
-@pytest.mark.parametrize(("limit", "doubts"), [(8, 0), (10**9, 1)])
-def test_a_stream_with_no_upper_limit_is_doubted(monkeypatch, limit, doubts):
-    class Texts(IterableDataset):
-        def __iter__(self):
-            return (torch.zeros(min(i & -i, limit)) for i in itertools.count(1))
-
-    sent = []
-    monkeypatch.setattr(sample_sizes, "_SECONDS_IF_UNEVEN", 0.5)
-    monkeypatch.setattr(streams.request, "patience", 6)
-    monkeypatch.setattr(streams.results, "send", lambda **fields: sent.extend(fields))
-    streams.largest_batches(Texts(), sample_sizes.Reader(DataLoader(Texts())))
-    assert sent.count("unmeasured") == doubts
-
-
-def test_reading_a_stream_leaves_the_programs_place_in_an_open_file(tmp_path):
-    class Lines(IterableDataset):
-        def __iter__(self):
-            return iter(file.readline, b"")
-
-    (tmp_path / "lines").write_text("a\nb\na long one\nc\n")
-    with open(tmp_path / "lines", "rb", buffering=0) as file:
-        file.readline()
-        reader = sample_sizes.Reader(DataLoader(Lines()))
-        assert streams.largest_batches(Lines(), reader) == ([[b"a long one\n"]], 3, True)
-        assert file.readline() == b"b\n"
-
-
-def test_a_stream_that_uses_the_card_runs_as_it_is(tmp_path):
-    source = STREAM.replace("LENGTH", "len(torch.ones(5, device='cuda') * 2)")
-    answer, text = fit(tmp_path, source, status=0, seconds=0)
-    assert (answer["allocated"] // M, answer["phases"]) == (5, [])
-    assert "Error" not in text
+@pytest.mark.parametrize("step", ["opmem.step()", "pass"])
+def test_a_loop_over_a_list_gets_its_largest_sample_once_in_a_batch(tmp_path, step):
+    answer, _ = fit(tmp_path, f"{LISTS}        {step}", status=0)
+    assert 200 + 3 * 3 <= answer["allocated"] // M <= 200 + 3 * 7
+    assert answer["phases"] == ["largest_batch"]

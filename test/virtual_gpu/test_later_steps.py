@@ -280,10 +280,10 @@ BUFFERS = """
         def __init__(self, size):
             self.images, self.count, self.size = [], 0, size
 
-        def add(self, image):
-            if self.count < self.size:
-                self.count += 1
-                self.images.append(image)
+        def add(pool, image):
+            if pool.count < pool.size:
+                pool.count += 1
+                pool.images.append(image)
 
     ring, pool, queue, window, rollout, most = Ring(7000), Pool(7000), [], [], [], 7000
     while True:
@@ -326,3 +326,17 @@ def test_a_length_that_limits_nothing_does_not_end_the_growth(tmp_path, statemen
     """
     answer, _ = fit(tmp_path, PRELUDE + source, status=1)
     assert answer["growth"]["last_step"] is None
+
+
+@pytest.mark.parametrize(("episodes", "mib", "status"), [(100, 2, 0), (5000, 0.5, 1)])
+def test_growth_ends_with_the_loops_that_the_program_is_in(tmp_path, episodes, mib, status):
+    source = f"""
+    kept = []
+    for episode in range({episodes}):
+        for turn in range(200):
+            kept.append(torch.empty(int({mib} * 2**20), dtype=torch.uint8, device="cuda"))
+            time.sleep(0.002)
+            opmem.step()
+    """
+    answer, _ = fit(tmp_path, PRELUDE + source, status=status)
+    assert answer["growth"]["last_step"] == episodes * 200

@@ -128,7 +128,7 @@ struct ProcessResult {
 
   std::int64_t steps = 0;
   std::int64_t batches = 0;  ///< Of the latest evaluation.
-  std::int64_t length = 0;   ///< The last step of a trainer that is running, or 0.
+  std::int64_t length = 0;   ///< The last step of a trainer or a loop that is running, or 0.
   bool has_optimizer = false;
   std::string idle_optimizer;  ///< The line that made an optimizer which took no step.
   std::vector<StepSample> samples;
@@ -136,9 +136,11 @@ struct ProcessResult {
   std::int64_t buffer_room = 0;  ///< What those will have added once they have.
 
   std::optional<LargestBatch> largest_batch;
-  Measuring measuring;                  ///< While that goes on for long. Otherwise it is all 0.
-  std::optional<Measuring> unmeasured;  ///< The samples differ in size, and it would take too long.
-  std::vector<Phase> phases;            ///< The evaluations and saves that a known trainer ran.
+  Measuring measuring;  ///< While that goes on for long. Otherwise it is all 0.
+  /// The samples differ in size, and not all were read. If all of this rank's stream was, the other
+  /// ranks' were not.
+  std::optional<Measuring> unmeasured;
+  std::vector<Phase> phases;  ///< The evaluations and saves that a known trainer ran.
   std::vector<Cut> cuts;
   std::int64_t skipped_epochs = 0;  ///< The last ones of a known trainer, which never began.
   std::vector<Shortened> shortened;

@@ -181,6 +181,9 @@ def test_rows_equal_torch_profilers(seed):
             program_of(seed, threads=0) as program,
             profile(profile_memory=True, activities=activities) as prof,
         ):
+            # Otherwise a block's rounding depends on the order of the segments' addresses.
+            torch.cuda.memory._set_allocator_settings("expandable_segments:True")
+            program.actions.remove(program.in_pool)  # A MemPool refuses expandable segments.
             program.run(100)
         return {
             row.key: (row.count, row.self_device_memory_usage, row.device_memory_usage)

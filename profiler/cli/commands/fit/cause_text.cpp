@@ -26,6 +26,22 @@ std::string missing_call_text(const fit::Cause& cause, const fit::MissingCall& m
                                outcome, missing.way_round));
 }
 
+std::string unmeasured_text(const fit::Measuring& read) {
+  if (read.measured < read.samples) {
+    return fmt::format(
+        "the samples differ in size, and only {} of {} were read, so a far larger batch may come. "
+        "--all-samples reads them all, in about {}",
+        read.measured, read.samples, time_words(read.seconds_left));
+  }
+  const bool has_ended = read.samples != 0;
+  return fmt::format(
+      "the stream's batches differ in size, and {} {} reach no upper limit, so a far larger one "
+      "may "
+      "come{}. For this check, pad each sample to the length that you truncate at{}",
+      has_ended ? "this rank's" : "its first", read.measured, has_ended ? " to another rank" : "",
+      has_ended ? "" : ", or add --all-samples to read to its end");
+}
+
 }  // namespace
 
 std::string cause_text(const fit::Cause& cause) {
@@ -90,16 +106,7 @@ std::string cause_text(const fit::Cause& cause) {
           "card grows with them. With --steps N, nothing is skipped",
           printable(cause.detail));
     case kUnmeasuredSamples:
-      if (cause.samples.samples == 0) {
-        return fmt::format(
-            "the stream's batches differ in size, and its first {} show no upper limit, so a far "
-            "larger one may come. Truncate the samples, or add --all-samples if the stream ends",
-            cause.samples.measured);
-      }
-      return fmt::format(
-          "the samples differ in size, and only {} of {} were read, so a far larger batch may "
-          "come. --all-samples reads them all, in about {}",
-          cause.samples.measured, cause.samples.samples, time_words(cause.samples.seconds_left));
+      return unmeasured_text(cause.samples);
     case kEngineNotReady:
       return "vLLM's engine failed to start, and the program went on without it";
     case kTrainsAfterEngine:

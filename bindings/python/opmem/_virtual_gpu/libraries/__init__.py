@@ -19,6 +19,7 @@ A file is loaded before its library is imported, and may define any of these:
     PHASES            "evaluation" or "save", by the module and name of a function.
     RETRYING_FUNCTIONS
                       Those, by module and name, that try again after running out of memory.
+    GATHERS_ON_HOST   Those that evaluate, and give their outputs to NumPy.
     FAULT_CHECKS      Those that read a bool from the card, which is false in a healthy run.
     WARM_UP_MODULES   They run made-up requests and drop the answers, so no value there matters.
     WORKER_MODULES    A process that has imported one serves a parent, which must not see it exit.

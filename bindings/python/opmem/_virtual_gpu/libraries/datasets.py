@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from opmem._virtual_gpu.trial.sample_sizes import is_count
+from opmem._virtual_gpu.trial.data.sizes import is_count, is_file_name
 
 
 def sample_lengths(dataset: Any) -> list[list[int]] | None:
@@ -22,6 +22,8 @@ def sample_lengths(dataset: Any) -> list[list[int]] | None:
         if is_list and not types.is_nested(column.type.value_type):
             lengths = compute.list_value_length(column)
         elif types.is_string(column.type) or types.is_large_string(column.type):
+            if any(is_file_name(text or "") for text in column[:1].to_pylist()):
+                return None  # The collator may load it.
             lengths = compute.binary_length(column)
         elif types.is_integer(column.type) and is_count(name):
             lengths = column

@@ -17,6 +17,7 @@ from opmem._virtual_gpu.trial import (
     unreached,
     watchdog,
 )
+from opmem._virtual_gpu.trial.data import lists
 from opmem._virtual_gpu.trial.job import Job
 
 
@@ -27,6 +28,7 @@ def start() -> None:
     ending.before_exit(functools.partial(buffers.report, job))
     if job.is_steered:
         look_ahead.LookAhead(job)
+        job.bring_largest_samples = functools.partial(lists.bring_largest_samples, job)
     launchers.watch()
     communicators.watch()
     for join_trial in libraries.each("join_trial"):

@@ -47,8 +47,10 @@ def _kept_short(objects: list[Any]) -> Iterator[tuple[Any, int]]:
         for node in source.nodes_in(statements):
             if isinstance(node, ast.ClassDef) and isinstance(cls := names.get(node.name), type):
                 owners = (each for each in objects if cls in type(each).__mro__)
+                methods = (each for each in node.body if isinstance(each, source.FUNCTIONS))
+                selves = {first.arg for each in methods for first in each.args.args[:1]}
                 if _additions(node.body):
-                    scopes += [(node.body, names | {"self": each}) for each in owners]
+                    scopes += [(node.body, names | dict.fromkeys(selves, each)) for each in owners]
         for scope, known in scopes:
             for name, lines in _additions(scope).items():
                 items = variables.evaluate(ast.parse(name, mode="eval").body, known)

@@ -226,6 +226,22 @@ def find(job: Job) -> list[Counter]:
     return [*_loop_counters(job, loops, is_in_comprehension), *rising]
 
 
+def last_step(job: Job) -> int | None:
+    """Of the `for` loops that the program is in, if none of them can be left early."""
+    loops: list[_Loop] = []
+    batches = next((each.batches for each in job.open_epochs()), None)
+    for frame in main_frames():
+        file = frame.f_code.co_filename
+        if not is_library_file(file) and file in unreached.line_counts():
+            path = source.statements_around(file, frame.f_lineno or 0)
+            loops += _loops_in(frame, path, variables.names_in(frame), None if loops else batches)
+    nodes = source.nodes_in([each.statement for each in loops])
+    if not loops or any(isinstance(each, (ast.Break, ast.Return)) for each in nodes):
+        return None
+    turns = math.prod(each.length or 0 for each in loops)
+    return turns * job.steps.count // max(loops[0].turns, job.steps.count, 1) or None
+
+
 def _mentions(node: ast.AST, counter: Counter) -> bool:
     return counter.word in source.words_in(node)
 

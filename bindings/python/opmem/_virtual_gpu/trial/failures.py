@@ -71,7 +71,8 @@ class _Failures:
         )
         if self._job.steps.count and not (torch.is_grad_enabled() or is_updating or is_in_function):
             return "no_grad"
-        return "largest_batch" if any(e.largest_batch == "running" for e in epochs) else "step"
+        is_largest = any(each.largest_batch == "running" for each in epochs)
+        return "largest_batch" if is_largest or self._job.has_largest_samples else "step"
 
 
 def watch(job: Job, torch: Any) -> None:

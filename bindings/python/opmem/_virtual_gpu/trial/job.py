@@ -28,6 +28,7 @@ _AWAITED_LARGEST_BATCHES = 4
 _EPOCHS_AFTER_CUT = 3
 _MOST_SECONDS_AFTER_CUT = 60
 _MOST_PROBE_STEPS = 16
+_STEPS_WITH_LARGEST = 6  # A batch that is drawn at random may miss the largest samples.
 _REPORT_SECONDS = 0.05
 
 
@@ -66,6 +67,7 @@ class Job:
         self.backward_passes = 0
         self.training_epochs = 0
         self.largest_batches: collections.Counter[int] = collections.Counter()  # By generation.
+        self.length = 0  # The last step of the training that is running, if that is known.
         self.skipped_steps = 0
         self.skipped_seconds = 0.0  # A real card's time for the passes that were skipped.
         self.evaluated_batches = 0  # Those drawn by the latest evaluation.
@@ -76,13 +78,15 @@ class Job:
         self.least_steps = request.least_steps
         self.after_step: Callable[[], None] = lambda: None
         self.has_steps_to_visit = False  # While it looks ahead.
+        self.bring_largest_samples: Callable[[], bool] = lambda: False  # Into the coming steps.
+        self.has_largest_samples = False
         self.epochs: weakref.WeakKeyDictionary[object, Epoch] = weakref.WeakKeyDictionary()
         self._process = os.getpid()
         self._has_begun = False
         self._stage = -1
         self._due_since: tuple[float, int] | None = None  # A time, and the epochs begun by then.
         self._sampled = (0, 0, -math.inf)  # The latest sample's step, bytes and time.
-        self._steps_at_fork = 0
+        self._steps_at_fork = self._stops_at = 0
         os.register_at_fork(after_in_child=self._note_fork)
         ending.before_exit(self._finish)
 
@@ -104,6 +108,10 @@ class Job:
         """In a fork that runs the job in place of its parent."""
         self._process, self.has_ended = os.getpid(), False
         self.least_steps = request.least_steps
+
+    def set_length(self, steps: int) -> None:
+        self.length = steps
+        results.send(length=steps)
 
     def allow_delay(self, seconds: float) -> None:
         """For work of opmem's own, which is neither the job's time nor a sign that it hangs."""
@@ -173,8 +181,14 @@ class Job:
                 ending.end_process(guesses.place(), status=0, reason="steps")
         elif request.is_probe:  # loaders.py ends one that may have a largest batch.
             if self.steps.count >= (_MOST_PROBE_STEPS if self.open_epochs() else STEADY_STEPS - 1):
-                self.stop()
+                self._stop_after_largest()
         elif self.is_out_of_time() and not self.is_in_trainer and self._has_run_enough():
+            self._stop_after_largest()
+
+    def _stop_after_largest(self) -> None:
+        if self.bring_largest_samples():
+            self._stops_at = self.steps.count + _STEPS_WITH_LARGEST
+        if self.steps.count >= self._stops_at:
             self.stop()
 
     def _begin_stage(self) -> None:

@@ -12,9 +12,11 @@ import sys
 import weakref
 from typing import Any
 
-from opmem._virtual_gpu import ending, guesses, results
+from opmem._virtual_gpu import ending, guesses, libraries, results
 from opmem._virtual_gpu.request import request
-from opmem._virtual_gpu.trial import handlers, largest_batch, sample_sizes
+from opmem._virtual_gpu.trial import handlers
+from opmem._virtual_gpu.trial.data import largest_batch
+from opmem._virtual_gpu.trial.data.reading import Reader
 from opmem._virtual_gpu.trial.evaluation import Evaluation
 from opmem._virtual_gpu.trial.job import EXTRA_SHARE, STEADY_STEPS, Epoch, Job
 
@@ -39,7 +41,7 @@ class _Steering:
         self.indices: list[Any] = []  # Of the batches that have been asked for.
         self.is_cut = False
         self._job, self._data = job, data
-        self._reader = sample_sizes.Reader(loader, job.allow_delay)
+        self._reader = Reader(loader, job.allow_delay)
         self._first_step, self._first_pass = job.steps.count, job.backward_passes
         self._trains = False
         self.evaluation = Evaluation(job)
@@ -108,7 +110,10 @@ class _Steering:
 
     def _largest_of(self, iterator: Any) -> largest_batch.Largest:
         if self._data.largest is None:
-            self._data.largest = largest_batch.find(iterator, self.indices, self._reader)
+            job, needed = self._job, math.inf
+            if self._trains and job.length and job.steps.count:
+                needed = job.length * math.ceil(iterator._num_yielded / job.steps.count)
+            self._data.largest = largest_batch.find(iterator, self.indices, self._reader, needed)
         return self._data.largest
 
     def _queue_largest(self, iterator: Any) -> None:
@@ -188,7 +193,7 @@ class _Loaders:
         return self._data.setdefault(key, _Data())
 
     def begin_epoch(self, iterator: Any, loader: Any) -> None:
-        if loader in sample_sizes.Reader.own_loaders:
+        if loader in Reader.own_loaders:
             return
         job, data = self._job, self._data_of(iterator)
         data.epochs = data.epochs + 1 if data.epochs_after == job.steps.count else 1
@@ -201,9 +206,12 @@ class _Loaders:
 
     def end_epoch(self, iterator: Any) -> None:
         self._job.epochs.pop(iterator, None)
-        if (evaluation := self.steerings[iterator].evaluation).end_with_outputs():
-            self._shortened = evaluation
         callers = list(guesses.frames_from(sys._getframe(2)))
+        functions = {(guesses.module_of(each), each.f_code.co_name) for each in callers}
+        stays_on_host = any(functions & each for each in libraries.each("GATHERS_ON_HOST"))
+        evaluation = self.steerings[iterator].evaluation
+        if evaluation.end_with_outputs() and not stays_on_host:
+            self._shortened = evaluation
         if self.steerings[iterator].is_cut and handlers.expects_another_item(callers):
             self._job.stop()
 

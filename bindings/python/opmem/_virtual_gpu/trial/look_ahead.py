@@ -151,6 +151,8 @@ class LookAhead:
                     part = lines[at : at + _LINES_IN_MESSAGE]
                     results.send(lines_run=[{"file": file, "lines": part}])
         elif job.skipped_steps or ending.is_stopped():
+            if ending.is_stopped() and not job.length and (last := counters.last_step(job)):
+                job.set_length(last)
             found = self._counters or ()
             results.send(
                 has_schedule=any(each.is_in_sweep or _decides_work(each) for each in found)

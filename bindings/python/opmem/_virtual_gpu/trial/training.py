@@ -53,7 +53,7 @@ class Training:
         self._first_cut: float | None = None
         self._is_steered = job.is_steered and Training._completed < _MOST_TRAININGS
         job.is_in_trainer = self._is_steered
-        results.send(length=job.steps.count + job.skipped_steps + length if length else 0)
+        job.set_length(job.steps.count + job.skipped_steps + length if length else 0)
 
     @staticmethod
     def report(phases: set[str]) -> None:
@@ -95,7 +95,7 @@ class Training:
         Training._completed += is_complete and self._steps > STEADY_STEPS
         self._job.is_in_trainer = False
         Training.counters = ()
-        results.send(length=0)
+        self._job.set_length(0)
 
     def _wait(self) -> None:
         """For a step after an evaluation, a save or a cut, as they may leave memory in pieces."""

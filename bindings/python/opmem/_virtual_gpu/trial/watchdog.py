@@ -54,7 +54,9 @@ class Watchdog:
                 samples.append((next(held), next(held)))
                 is_steady = len(samples) >= _TICKS and not _is_growing(samples[-_TICKS:])
                 if is_steady and self._has_seen_enough(len(samples) * tick):
-                    job.stop()
+                    if not job.bring_largest_samples():
+                        job.stop()
+                    samples = []
             if time.monotonic() > since + _TIMES_TO_GIVE_UP * request.patience:
                 results.send(is_unfinished=True)
                 job.stop()

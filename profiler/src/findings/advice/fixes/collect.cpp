@@ -39,6 +39,13 @@ void find_garbage(Search& search) {
       if (!life.inherited)
         end = std::max(end,
                        search.statements.end_of_turn(program.origin(index).place.stack, life.born));
+      // After the last call of a model there is no turn, as when a trainer moves it to the CPU.
+      const std::vector<Index>& calls = program.model_calls();
+      if (const Id stack = program.origin(index).place.stack;
+          !calls.empty() && program.call(calls.back()).end < life.born) {
+        const Id statement = search.statements.shared(stack, stack).first;
+        end = std::max(end, search.statements.end_of(statement, life.born));
+      }
       deaths.add(program, index, end);
     }
     if (deaths.bytes - before <= largest.first) continue;

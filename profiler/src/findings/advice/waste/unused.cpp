@@ -90,6 +90,12 @@ void find_unused_tensors(Suspects& suspects, const Window& window) {
       sampled.insert(suspects.stack(use.life));
   }
   sampled.erase(0);
+  std::uint64_t newest_state = 0;  // A ticket. A later stage has weights or state of its own.
+  for (const Index life : suspects.at_peak([&](Index each) {
+         return suspects.role(each) == Role::kParameter ||
+                suspects.role(each) == Role::kOptimizerState;
+       }))
+    newest_state = std::max(newest_state, program.life(life).block.ticket);
   for (const Index life : suspects.at_peak([&](Index each) {
          return program.life(each).born < window.begin && suspects.role(each) != Role::kParameter &&
                 suspects.role(each) != Role::kBuffer && !may_be_read_unseen(suspects, each) &&
@@ -107,6 +113,10 @@ void find_unused_tensors(Suspects& suspects, const Window& window) {
         window.begin == program.call(program.model_calls().back()).begin)
       continue;
     if (suspects.is_model_state(life) && !is_done) continue;
+    // Its next step may be yet to come, after an evaluation or more passes of an accumulation.
+    if (suspects.role(life) == Role::kOptimizerState && !suspects.is_settled(life) &&
+        !window.is_building && block.block.last_use > newest_state)
+      continue;
     Holder& own = holders[{variable_of(holder->path), is_done && suspects.is_settled(life)}];
     own.path = own.lives.empty() ? holder->path : common_path(own.path, holder->path);
     own.lives.push_back(life);

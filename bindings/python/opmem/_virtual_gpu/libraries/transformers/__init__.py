@@ -27,6 +27,7 @@ PHASES = {
     **{("transformers.trainer", name): "evaluation" for name in ("evaluate", "predict")},
     **{("transformers.trainer", name): "save" for name in ("_save_checkpoint", "save_model")},
 }
+GATHERS_ON_HOST = {("transformers.trainer", "evaluation_loop")}
 CHECKPOINTS_NONE = ["activation_checkpointing_disable", "gradient_checkpointing_disable"]
 IMPORTS_TORCH_LATER = {"transformers"}
 TRAINER_MODULES = {"transformers.trainer"}

@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import itertools
+import math
 import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from opmem._virtual_gpu import libraries
-from opmem._virtual_gpu.trial import streams
-from opmem._virtual_gpu.trial.sample_sizes import Reader
+from opmem._virtual_gpu.trial.data import samples, streams
+from opmem._virtual_gpu.trial.data.reading import Reader
 
 _MOST_INDICES = 1_000_000
 _MOST_FIELDS = 4
@@ -34,15 +35,15 @@ def is_streamed(iterator: Any) -> bool:
     return bool(iterator._dataset_kind)
 
 
-def find(iterator: Any, earlier: list[Any], reader: Reader) -> Largest:
-    """`earlier` has what the iterator's sampler has given so far."""
+def find(iterator: Any, earlier: list[Any], reader: Reader, needed: float = math.inf) -> Largest:
+    """`earlier` has what the iterator's sampler has given so far, of `needed` at most."""
     if not earlier:
         return Largest()
     if is_streamed(iterator):
         with contextlib.suppress(Exception):  # It may not work in a worker, as if it uses the card.
-            collated, count, has_ended = streams.largest_batches(iterator._dataset, reader)
-            indices = earlier[:1] * len(collated)
-            return Largest(indices, count, count * has_ended, collated=collated)
+            found = streams.largest_batches(iterator._dataset, reader, needed, iterator._world_size)
+            indices = earlier[:1] * len(found.batches)
+            return Largest(indices, found.count, found.count * found.is_all, collated=found.batches)
         return Largest()
     is_batched, coming = iterator._auto_collation, iterator._sampler_iter
     most = _MOST_INDICES // (len(earlier[0]) if is_batched else 1)
@@ -75,7 +76,7 @@ def _largest_of(
     fields: list[Lengths] | None = next(filter(None, known), None)
     measured = candidates
     if fields is None or not is_numbered:
-        table = reader.measure(dataset, candidates)
+        table = samples.measure(dataset, candidates, reader)
         allowed = candidates if covers_all else set(candidates)
         fields = list(table.fields.values())
         measured = [index for index in table.indices if index in allowed]

@@ -1,0 +1,155 @@
+"""Reads a loader's data once more, as the loader would, and keeps findings for later trials."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import os
+import sys
+import time
+import weakref
+from collections.abc import Callable, Generator, Iterator
+from pathlib import Path
+from typing import Any, ClassVar
+
+from opmem import _sandbox
+from opmem._virtual_gpu import results
+from opmem._virtual_gpu.request import request
+from opmem._virtual_gpu.trial import open_files
+from opmem._virtual_gpu.trial.data.sizes import Sizes, loaded_sizes
+
+# The first look takes this long. Longer if the sizes differ.
+_SECONDS, _SECONDS_IF_UNEVEN = 2, 8
+_TIMES_PATIENCE = 2  # The most that reading on may take, unless the user asks for all samples.
+_REPORT_SECONDS = 1
+_CHUNK_SECONDS = 0.05  # A worker holds that much reading at once.
+_MOST_IN_CHUNK = 256
+
+
+def most_seconds() -> float:
+    return _TIMES_PATIENCE * request.patience
+
+
+def progress(measured: int, samples: int = 0, seconds_left: float = 0) -> dict[str, float]:
+    return {"measured": measured, "samples": samples, "seconds_left": seconds_left}
+
+
+class Clock:
+    """Times a reading from its first result, since workers may be slow to start."""
+
+    def __init__(self, on_delay: Callable[[float], None]) -> None:
+        self._on_delay = on_delay
+        self._began: float | None = None
+        self._reported: float = _SECONDS_IF_UNEVEN
+
+    def seconds(self) -> float:
+        now = time.monotonic()
+        self._began = self._began or now
+        return now - self._began
+
+    def has_looked(self, is_uneven: bool) -> bool:
+        return self.seconds() >= (_SECONDS_IF_UNEVEN if is_uneven else _SECONDS)
+
+    def report(self, so_far: dict[str, float]) -> None:
+        """Of a reading that goes on after the first look."""
+        if (delay := self.seconds() - self._reported) > _REPORT_SECONDS:
+            self._reported += delay
+            self._on_delay(delay)
+            results.send(measuring=so_far)
+
+    def stop(self) -> None:
+        if self.has_looked(True):
+            results.send(measuring=progress(0))
+
+
+def _sizes_of_each(collate: Any, samples: list[Any]) -> list[Sizes]:
+    return [loaded_sizes(collate, each) for each in samples]
+
+
+class Reader:
+    """If the loader has workers, only workers read: a dataset may open its files at first use."""
+
+    own_loaders: ClassVar[weakref.WeakSet[Any]] = weakref.WeakSet()
+
+    def __init__(self, loader: Any, on_delay: Callable[[float], None] = lambda _: None) -> None:
+        """`on_delay` gets the seconds that pass beyond the first look."""
+        self.on_delay = on_delay
+        self.batch_size = loader.batch_size
+        workers = ("num_workers", "worker_init_fn", "multiprocessing_context")
+        self._workers = {name: getattr(loader, name) for name in workers}
+        batches = ("batch_size", "drop_last", "collate_fn")
+        self._batching = {name: getattr(loader, name) for name in batches}
+        is_default = loader.collate_fn is sys.modules["torch"].utils.data.default_collate
+        self._collate = None if is_default or loader.batch_sampler is None else loader.collate_fn
+
+    def sizes(self, dataset: Any, indices: Iterator[Any]) -> Iterator[tuple[Any, Sizes | None]]:
+        """None for a sample that could not be read."""
+        if self._workers["num_workers"]:
+            yield from self._sizes_from_workers(dataset, indices)
+            return
+        for index in indices:
+            sizes = None
+            with contextlib.suppress(Exception):
+                sizes = loaded_sizes(self._collate, dataset[index])
+            yield index, sizes
+
+    def _sizes_from_workers(
+        self, dataset: Any, indices: Iterator[Any]
+    ) -> Iterator[tuple[Any, Sizes | None]]:
+        size = 1
+        asked, awaited = itertools.tee(iter(lambda: list(itertools.islice(indices, size)), []))
+        collate = functools.partial(_sizes_of_each, self._collate)
+        read = self._iterate(dataset, batch_sampler=asked, collate_fn=collate, **self._workers)
+        clock, count = Clock(self.on_delay), 0
+        for chunk in awaited:
+            found = [None] * len(chunk)
+            try:
+                found = next(read)
+            except Exception:
+                if not all(worker.is_alive() for worker in read._workers):
+                    raise
+            yield from zip(chunk, found, strict=True)
+            count += len(chunk)
+            seconds = clock.seconds() * self._workers["num_workers"] + _CHUNK_SECONDS
+            size = min(1 + int(count * _CHUNK_SECONDS / seconds), _MOST_IN_CHUNK)
+
+    def batches(self, stream: Any) -> Generator[Any]:
+        """Collated. A worker reads them, so the program's place in the stream stays."""
+        options = {"timeout": request.patience, **self._batching}
+        if self._workers["num_workers"]:
+            yield from self._iterate(stream, **options, **self._workers)
+            return
+        positions = open_files.reading_positions()
+        batches = self._iterate(stream, num_workers=1, multiprocessing_context="fork", **options)
+        try:
+            yield from batches
+        finally:
+            batches._shutdown_workers()
+            open_files.return_to(positions)
+
+    def _iterate(self, dataset: Any, **options: Any) -> Any:
+        loader = sys.modules["torch"].utils.data.DataLoader(dataset, **options)
+        Reader.own_loaders.add(loader)
+        return loader._get_iterator()  # Not by `__iter__`, which a change wraps.
+
+
+def recall(name: str) -> Any:
+    """What an earlier trial remembered under that name, or None."""
+    import pickle
+
+    path = Path(request.shared_folder, name)
+    return pickle.loads(path.read_bytes()) if request.shared_folder and path.exists() else None
+
+
+def remember(name: str, found: object) -> None:
+    import pickle
+
+    if not request.shared_folder:
+        return
+    # It may hold any object of the program's.
+    with contextlib.suppress(pickle.PicklingError, AttributeError, TypeError):
+        _sandbox.keep(request.shared_folder)
+        partial = Path(request.shared_folder, f"{name}.{os.getpid()}")
+        partial.write_bytes(pickle.dumps(found))
+        partial.replace(partial.with_name(name))
