@@ -175,3 +175,45 @@ def test_passes_of_accumulation_are_skipped_only_where_they_repeat(tmp_path):
     assert "second step True [9, 5, 4, 6, 6, 9, 3, 2]" in text
     assert (answer["skipped_passes"], answer["complete"]) == (3, False)
     assert "3 passes of gradient accumulation" in text
+
+
+def test_adams_state_is_not_called_idle_in_the_middle_of_an_accumulation(tmp_path):
+    source = """
+    import torch
+
+    model = torch.nn.Linear(1 << 15, 1 << 16, device="cuda")
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+    for turn in range(20):
+        rows = 1 << 18 if turn == 15 else 1
+        model(torch.empty(1, 1 << 15, device="cuda").expand(rows, -1)).sum().backward()
+        assert turn < 15  # So that the run with no limit gives no figure.
+        if turn % 4 == 3:
+            optimizer.step()
+            optimizer.zero_grad()
+    """
+    _, text = fit(tmp_path, source, status=1)
+    assert "optimizer_state" in text
+    assert "on the CPU" not in text
+
+
+def test_a_model_that_a_trainer_moves_to_the_host_at_its_end_is_no_garbage(tmp_path):
+    source = """
+    import lightning, torch
+
+    class Task(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(1 << 15, 1 << 15, device="cuda")
+
+        def training_step(self, batch, index):
+            return self.layer(batch).sum()
+
+        def configure_optimizers(self):
+            return torch.optim.AdamW(self.parameters())
+
+    data = torch.utils.data.DataLoader(torch.ones(4, 1 << 15))
+    lightning.Trainer(max_epochs=1, logger=False).fit(Task(), data)
+    """
+    _, text = fit(tmp_path, source, status=0)
+    assert "  host  " in text
+    assert "free the garbage" not in text

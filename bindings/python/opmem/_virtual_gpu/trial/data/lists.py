@@ -58,6 +58,8 @@ _Write = tuple[list[Any], int, list[Any]]  # Into this list, at that spacing, th
 
 def _writes_for(code: Code) -> Iterator[_Write]:
     for count, lists in _lists_by_length(code).items():
+        if any(map(_are_weights, lists)):
+            continue
         if indices := list(dict.fromkeys(index for each in lists for index in _largest_in(each))):
             spacing = max(max(_batch_sizes(code, count), default=1) // len(indices), 1)
             # Lists of one length, such as the texts and their labels, must stay in step.
@@ -120,10 +122,6 @@ def _sizes_of(item: Any) -> sizes.Sizes:
 
 def _largest_in(items: list[Any]) -> list[int]:
     """The index of the longest sample in each field whose lengths differ."""
-    torch = sys.modules["torch"]
-    # Weights, their averages and their gradients differ in size too, and are no samples.
-    if isinstance(items[0], torch.nn.Module) or _are_weights(items, torch):
-        return []
     table = samples.Table()
     for count, index in enumerate(samples.spread(range(len(items)))):
         table.add(index, _sizes_of(items[index]))
@@ -134,8 +132,11 @@ def _largest_in(items: list[Any]) -> list[int]:
     return [each.most_common(1)[0][0] for each in uneven] if table.is_uneven else []
 
 
-def _are_weights(items: list[Any], torch: Any) -> bool:
-    """Samples have one rank, and no gradients."""
+def _are_weights(items: list[Any]) -> bool:
+    """Layers, weights and their averages differ in size too. Samples have one rank."""
+    torch = sys.modules["torch"]
+    if isinstance(items[0], torch.nn.Module):
+        return True
     parts = [each[-1] if isinstance(each, tuple) and each else each for each in items[:1000]]
     tensors = [each for each in parts if isinstance(each, torch.Tensor)]
     return len({each.dim() for each in tensors}) > 1 or any(each.requires_grad for each in tensors)
