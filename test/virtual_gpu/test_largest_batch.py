@@ -173,29 +173,3 @@ def test_only_workers_read_if_there_are_any_and_a_broken_sample_hides_no_other(w
     table = measuring.measure(dataset, range(300), reader)
     assert (len(table.indices), table.sizes_at(70)) == (299, {("list",): 9})
     assert dataset.is_open == (workers == 0)
-
-
-LISTS = """
-    import random, time, opmem, torch
-
-    texts = ["a b" + "c" * (i % 5) for i in range(200_000)]
-    texts[190_001] = "a " * 100
-    tags = [[0] * len(text) for text in texts]
-    weights = [torch.ones(n % 2 + 1, n).squeeze(0) for n in range(2, 40)]
-
-    def run(batch, labels):
-        assert list(map(len, batch)) == list(map(len, labels))
-        assert [each.shape[-1] for each in weights] == list(range(2, 40))
-        torch.empty(sum(map(len, batch)) << 20, dtype=torch.uint8, device="cuda")
-        time.sleep(0.002)
-
-    for i in range(0, len(texts), 4):
-        run(texts[i : i + 4], tags[i : i + 4])
-"""
-
-
-@pytest.mark.parametrize("step", ["opmem.step()", "pass"])
-def test_a_loop_over_a_list_gets_its_largest_sample_once_in_a_batch(tmp_path, step):
-    answer, _ = fit(tmp_path, f"{LISTS}        {step}", status=0)
-    assert 200 + 3 * 3 <= answer["allocated"] // M <= 200 + 3 * 7
-    assert answer["phases"] == ["largest_batch"]

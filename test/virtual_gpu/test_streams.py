@@ -78,8 +78,20 @@ def test_reading_a_stream_leaves_the_programs_place_in_an_open_file(tmp_path):
         assert file.readline() == b"b\n"
 
 
-def test_a_stream_that_uses_the_card_runs_as_it_is(tmp_path):
-    source = STREAM.replace("LENGTH", "len(torch.ones(5, device='cuda') * 2)")
+def test_a_stream_that_uses_the_card_is_read_in_the_program_as_far_as_its_loop_goes(tmp_path):
+    source = """
+    import itertools, opmem, torch
+    from torch.utils.data import DataLoader, IterableDataset
+
+    class Texts(IterableDataset):
+        def __iter__(self):
+            lengths = (900 if i == 2500 else 10 + i % 50 for i in itertools.count())
+            return (torch.zeros(length).cuda() for length in lengths)
+
+    for step, batch in zip(range(3000), DataLoader(Texts())):
+        torch.empty(batch.numel() << 20, dtype=torch.uint8, device="cuda")
+        opmem.step()
+    """
     answer, text = fit(tmp_path, source, status=0, seconds=0)
-    assert (answer["allocated"] // M, answer["phases"]) == (5, [])
+    assert (answer["allocated"] // M, answer["phases"]) == (900, ["largest_batch"])
     assert "Error" not in text

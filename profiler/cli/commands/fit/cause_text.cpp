@@ -39,7 +39,7 @@ std::string unmeasured_text(const fit::Measuring& read) {
       "may "
       "come{}. For this check, pad each sample to the length that you truncate at{}",
       has_ended ? "this rank's" : "its first", read.measured, has_ended ? " to another rank" : "",
-      has_ended ? "" : ", or add --all-samples to read to its end");
+      has_ended ? "" : ", or add --all-samples if the stream has an end");
 }
 
 }  // namespace

@@ -28,7 +28,7 @@ _AWAITED_LARGEST_BATCHES = 4
 _EPOCHS_AFTER_CUT = 3
 _MOST_SECONDS_AFTER_CUT = 60
 _MOST_PROBE_STEPS = 16
-_STEPS_WITH_LARGEST = 6  # A batch that is drawn at random may miss the largest samples.
+_STEPS_WITH_LARGEST = 12  # A batch that is drawn at random may miss the largest samples.
 _REPORT_SECONDS = 0.05
 
 

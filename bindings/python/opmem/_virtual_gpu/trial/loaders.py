@@ -14,7 +14,7 @@ from typing import Any
 
 from opmem._virtual_gpu import ending, guesses, libraries, results
 from opmem._virtual_gpu.request import request
-from opmem._virtual_gpu.trial import handlers
+from opmem._virtual_gpu.trial import counters, handlers
 from opmem._virtual_gpu.trial.data import largest_batch
 from opmem._virtual_gpu.trial.data.reading import Reader
 from opmem._virtual_gpu.trial.evaluation import Evaluation
@@ -111,8 +111,9 @@ class _Steering:
     def _largest_of(self, iterator: Any) -> largest_batch.Largest:
         if self._data.largest is None:
             job, needed = self._job, math.inf
-            if self._trains and job.length and job.steps.count:
-                needed = job.length * math.ceil(iterator._num_yielded / job.steps.count)
+            length = job.length or (None if job.is_in_trainer else counters.last_step(job))
+            if self._trains and length and job.steps.count:
+                needed = length * math.ceil(iterator._num_yielded / job.steps.count)
             self._data.largest = largest_batch.find(iterator, self.indices, self._reader, needed)
         return self._data.largest
 

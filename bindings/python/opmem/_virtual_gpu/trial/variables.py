@@ -66,6 +66,9 @@ def evaluate(node: ast.expr, names: Names) -> Any:
                 return len(evaluate(sized, names))
             case ast.Call(func=ast.Name(id="range" | "trange")):
                 return range(*(evaluate(each, names) for each in node.args))
+            case ast.Call(func=ast.Name(id="zip")):  # What bounds its length.
+                parts = (evaluate(each, names) for each in node.args)
+                return min((each for each in parts if isinstance(each, (range, list))), key=len)
             case ast.Call(args=[inner, *_]) if _PROGRESS_BARS.fullmatch(ast.unparse(node.func)):
                 return evaluate(inner, names)
     return None

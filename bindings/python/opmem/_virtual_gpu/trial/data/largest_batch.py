@@ -40,7 +40,7 @@ def find(iterator: Any, earlier: list[Any], reader: Reader, needed: float = math
     if not earlier:
         return Largest()
     if is_streamed(iterator):
-        with contextlib.suppress(Exception):  # It may not work in a worker, as if it uses the card.
+        with contextlib.suppress(Exception):  # The program itself would fail there.
             found = streams.largest_batches(iterator._dataset, reader, needed, iterator._world_size)
             indices = earlier[:1] * len(found.batches)
             return Largest(indices, found.count, found.count * found.is_all, collated=found.batches)

@@ -1,6 +1,8 @@
 """A loop with no DataLoader may take its batches from a list, as in `texts[i : i + 8]`.
 
-Just before such a job is stopped, the list's largest sample is put into each batch.
+Just before such a job is stopped, the loop is given its largest sample. If a loop's variable picks
+the batch, that is set. If the loop goes through the list or draws from it, the sample is written
+all over the list, once for each batch.
 """
 
 from __future__ import annotations
@@ -12,12 +14,13 @@ import functools
 import itertools
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from types import CodeType
 from typing import Any
 
 from opmem import _core
 from opmem._library_code import is_library_file
-from opmem._virtual_gpu import results
+from opmem._virtual_gpu import libraries, results
 from opmem._virtual_gpu.trial import source, variables
 from opmem._virtual_gpu.trial.data import samples, sizes
 from opmem._virtual_gpu.trial.job import Job, main_frames
@@ -26,52 +29,29 @@ from opmem._virtual_gpu.trial.variables import Names
 _FEWEST_SAMPLES = 16
 _FIRST_LOOK = 20_000  # If so many samples are alike, the others are taken to be.
 _CHANGES = ("append", "extend", "insert", "pop", "remove")
-_DRAWS = ("sample", "choices", "randint", "choice")
-
-
-Code = list[tuple[ast.AST, Names]]
+_DRAWS = ("sample", "choices", "randint", "integers", "choice")
 
 
 @dataclasses.dataclass
 class _Loop:
-    turns_at: tuple[str, int]  # A line that begins each turn, before the turn has taken anything.
-    code: Code  # With the functions of that file which it calls.
+    statement: ast.For | ast.AsyncFor | ast.While
+    code: CodeType
+    names: Names
+    nodes: list[ast.AST]  # With those of that file's functions which it calls.
+
+    def value_of(self, node: ast.expr, **changed: int) -> Any:
+        return variables.evaluate(node, self.names | changed)
 
 
 def bring_largest_samples(job: Job) -> bool:
-    """Whether it has now arranged that, for the loop's next turn."""
+    """Whether it has now arranged that, for the loop's next turns."""
     if job.has_largest_samples or job.training_epochs or job.open_epochs() or job.is_in_trainer:
         return False
     with contextlib.suppress(Exception):  # The program's objects may not expect our reads.
-        for loop in _running_loops():
-            if not (writes := list(_writes_for(loop.code))):
-                continue
+        if any(_set_variable(loop) or _fill_lists(loop) for loop in _running_loops()):
             job.has_largest_samples = True
             job.note_skip()
-            _core.call_at_line(*loop.turns_at, functools.partial(_write, writes))
-            break
     return job.has_largest_samples
-
-
-_Write = tuple[list[Any], int, list[Any]]  # Into this list, at that spacing, these samples in turn.
-
-
-def _writes_for(code: Code) -> Iterator[_Write]:
-    for count, lists in _lists_by_length(code).items():
-        if any(map(_are_weights, lists)):
-            continue
-        if indices := list(dict.fromkeys(index for each in lists for index in _largest_in(each))):
-            spacing = max(max(_batch_sizes(code, count), default=1) // len(indices), 1)
-            # Lists of one length, such as the texts and their labels, must stay in step.
-            yield from ((each, spacing, [each[index] for index in indices]) for each in lists)
-
-
-def _write(writes: list[_Write]) -> None:
-    while writes:
-        items, spacing, largest = writes.pop()
-        for place, sample in zip(range(0, len(items), spacing), itertools.cycle(largest)):
-            items[place] = sample
-        results.send(largest_batch={"measured": len(items), "samples": len(items)})
 
 
 def _running_loops() -> Iterator[_Loop]:
@@ -80,37 +60,159 @@ def _running_loops() -> Iterator[_Loop]:
         file = frame.f_code.co_filename
         path = [] if is_library_file(file) else source.statements_around(file, frame.f_lineno or 0)
         for loop in reversed(path):
+            if isinstance(loop, source.FUNCTIONS):
+                break
             if not isinstance(loop, source.LOOPS):
                 continue
-            names, called = variables.names_in(frame), source.calls_in([loop])
+            called = source.calls_in([loop])
             functions = [
                 each
                 for each in source.statements_of(file)
                 if isinstance(each, source.FUNCTIONS) and each.name in called
             ]
-            line = loop.body[0].lineno if isinstance(loop, ast.While) else loop.lineno
-            yield _Loop(
-                (file, line), [(each, names) for each in source.nodes_in([loop, *functions])]
-            )
+            nodes = list(source.nodes_in([loop, *functions]))
+            yield _Loop(loop, frame.f_code, variables.names_in(frame), nodes)
 
 
-def _lists_by_length(code: Code) -> dict[int, list[list[Any]]]:
+def _in_turns(loop: _Loop, line: int, actions: list[Callable[[], None]]) -> bool:
+    """One in each of the coming turns, at that line."""
+    if not actions:
+        return False
+    _core.call_at_line(loop.code.co_filename, line, functools.partial(_act, actions))
+    return True
+
+
+def _act(actions: list[Callable[[], None]]) -> None:
+    if actions:
+        actions.pop()()
+        results.send(largest_batch={"measured": 0, "samples": 0})  # None was left out.
+
+
+def _set_variable(loop: _Loop) -> bool:
+    """Of a loop over a range, to the turns whose slices or indices reach the largest samples."""
+    statement = loop.statement
+    if not (isinstance(statement, ast.For) and isinstance(statement.target, ast.Name)):
+        return False
+    turns, name = loop.value_of(statement.iter), statement.target.id
+    turns = getattr(turns, "iterable", turns)
+    if not isinstance(turns, range) or statement.body[0].lineno == statement.lineno:
+        return False
+    wanted: list[int] = []
+    for node in source.nodes_in(statement.body):
+        if not isinstance(node, ast.Subscript):
+            continue
+        start = node.slice.lower if isinstance(node.slice, ast.Slice) else node.slice
+        if start is None or name not in source.names_in(start) or len(turns) < 2:
+            continue
+        first, second = (loop.value_of(start, **{name: each}) for each in turns[:2])
+        if type(first) is int and type(second) is int and second > first:
+            places = ((each - first) // (second - first) for each in _largest_of(loop, node.value))
+            wanted += [turns[place] for place in places if 0 <= place < len(turns)]
+    write = variables.accessors(loop.code, statement.target)["write"]
+    # Twice, so that with accumulation it also meets the gradients of another batch.
+    values = [value for value in dict.fromkeys(wanted) for _ in range(2)]
+    return _in_turns(loop, statement.body[0].lineno, [functools.partial(write, v) for v in values])
+
+
+def _largest_of(loop: _Loop, node: ast.expr) -> list[int]:
+    """Of a list, an array of objects, a pandas table or column, or a Hugging Face dataset."""
+    items = loop.value_of(node)
+    if isinstance(node, ast.Attribute) and node.attr in ("iloc", "loc"):
+        items = loop.value_of(node.value)
+    for lengths_of in libraries.each("sample_lengths"):
+        if fields := lengths_of(items):
+            return [each.index(max(each)) for each in fields if min(each) < max(each)]
+    columns = (
+        [items[name] for name in items.columns]
+        if hasattr(items, "iloc") and items.ndim == 2
+        else [items]
+    )
+    of_objects = (
+        each for each in columns if getattr(getattr(each, "dtype", None), "kind", "") in ("O", "U")
+    )
+    lists = [items] if isinstance(items, (list, tuple)) else [each.tolist() for each in of_objects]
+    return [index for each in lists if _are_samples(each) for index in _largest_in(each)]
+
+
+def _fill_lists(loop: _Loop) -> bool:
+    lists, statement = _unchanged_lists(loop), loop.statement
+    for items in lists:
+        batch = _batch_from(loop, items)
+        if not (batch and _are_samples(items) and (indices := _largest_in(items))):
+            continue
+        # Lists of one length, such as the texts and their labels, must stay in step.
+        peers = [each for each in lists if len(each) == len(items) and not _is_order(each)]
+        fill = functools.partial(_fill, peers, indices, max(batch // len(indices), 1))
+        # Before the turn has taken anything.
+        line = statement.body[0].lineno if isinstance(statement, ast.While) else statement.lineno
+        return _in_turns(loop, line, [fill])
+    return False
+
+
+def _fill(lists: list[list[Any]], indices: list[int], spacing: int) -> None:
+    for items in lists:
+        largest = itertools.cycle([items[index] for index in indices])
+        for place in range(0, len(items), spacing):
+            items[place] = next(largest)
+
+
+def _unchanged_lists(loop: _Loop) -> list[list[Any]]:
     """Not those that the loop adds to or takes from, such as its results."""
-    found: dict[int, list[Any]] = {}
-    changed = set()
-    for node, names in code:
-        if isinstance(node, ast.Attribute) and node.attr in _CHANGES:
-            changed.add(id(variables.evaluate(node.value, names)))
-        if isinstance(node, (ast.Name, ast.Attribute, ast.Subscript)):
-            value = variables.evaluate(node, names)
-            if type(value) is list and len(value) >= _FEWEST_SAMPLES:
-                found[id(value)] = value
-    by_length: dict[int, list[list[Any]]] = {}
-    for key, value in found.items():
-        is_order = set(map(type, value)) == {int} and sorted(value) == list(range(len(value)))
-        if key not in changed and not is_order:
-            by_length.setdefault(len(value), []).append(value)
-    return by_length
+    changed = {
+        id(loop.value_of(node.value))
+        for node in loop.nodes
+        if isinstance(node, ast.Attribute) and node.attr in _CHANGES
+    }
+    named = (
+        each for each in loop.nodes if isinstance(each, (ast.Name, ast.Attribute, ast.Subscript))
+    )
+    values = {id(each): each for each in map(loop.value_of, named) if type(each) is list}
+    return [each for key, each in values.items() if key not in changed]
+
+
+def _batch_from(loop: _Loop, items: list[Any]) -> int:
+    """How many of them a turn takes, or 0 if the loop is not known to take its samples there."""
+
+    def is_in(node: ast.AST) -> bool:
+        parts = (each for each in ast.walk(node) if isinstance(each, (ast.Name, ast.Attribute)))
+        return any(loop.value_of(each) is items for each in parts)
+
+    def is_as_long(node: ast.expr) -> bool:
+        return bool(len(items) == loop.value_of(ast.Call(ast.Name("len"), [node], [])))
+
+    header = getattr(loop.statement, "iter", None)
+    if header is not None and is_in(header) and "len" not in source.calls_in([header]):
+        return 1
+    is_indexed = any(
+        isinstance(node, ast.Subscript) and loop.value_of(node.value) is items
+        for node in loop.nodes
+    )
+    counts: list[Any] = []
+    for node in loop.nodes:
+        match node:
+            case ast.Subscript(slice=ast.Slice(lower=ast.expr() as low, upper=ast.expr() as high)):
+                if is_indexed and is_as_long(node.value):  # Such as a part of a permutation.
+                    counts.append(loop.value_of(ast.BinOp(high, ast.Sub(), low)))
+            case ast.Call(func=ast.Attribute(attr=method), args=[_, *_]) if method in _DRAWS:
+                if is_in(node) and (is_indexed or loop.value_of(node.args[0]) is items):
+                    given = [*node.args[1:], *(each.value for each in node.keywords)]
+                    values = map(loop.value_of, given)
+                    counts += [v[0] if isinstance(v, list) and v else v for v in values] or [1]
+    return max((each for each in counts if type(each) is int and each < len(items) - 1), default=0)
+
+
+def _is_order(items: list[Any]) -> bool:
+    return set(map(type, items)) == {int} and sorted(items) == list(range(len(items)))
+
+
+def _are_samples(items: Sequence[Any]) -> bool:
+    """Layers, weights and their averages differ in size too. Samples have one rank."""
+    torch = sys.modules["torch"]
+    if len(items) < _FEWEST_SAMPLES or isinstance(items[0], torch.nn.Module):
+        return False
+    parts = [each[-1] if isinstance(each, tuple) and each else each for each in items[:1000]]
+    tensors = [each for each in parts if isinstance(each, torch.Tensor)]
+    return len({each.dim() for each in tensors}) < 2 and not any(t.requires_grad for t in tensors)
 
 
 def _sizes_of(item: Any) -> sizes.Sizes:
@@ -120,7 +222,7 @@ def _sizes_of(item: Any) -> sizes.Sizes:
     return sizes.sizes_of(item)
 
 
-def _largest_in(items: list[Any]) -> list[int]:
+def _largest_in(items: Sequence[Any]) -> list[int]:
     """The index of the longest sample in each field whose lengths differ."""
     table = samples.Table()
     for count, index in enumerate(samples.spread(range(len(items)))):
@@ -129,29 +231,5 @@ def _largest_in(items: list[Any]) -> list[int]:
             break
     fields = (each for field, each in table.fields.items() if field[-1] != sizes.NAME)
     uneven = (each for each in fields if len(set(each.values())) > 1 or len(each) < len(items))
-    return [each.most_common(1)[0][0] for each in uneven] if table.is_uneven else []
-
-
-def _are_weights(items: list[Any]) -> bool:
-    """Layers, weights and their averages differ in size too. Samples have one rank."""
-    torch = sys.modules["torch"]
-    if isinstance(items[0], torch.nn.Module):
-        return True
-    parts = [each[-1] if isinstance(each, tuple) and each else each for each in items[:1000]]
-    tensors = [each for each in parts if isinstance(each, torch.Tensor)]
-    return len({each.dim() for each in tensors}) > 1 or any(each.requires_grad for each in tensors)
-
-
-def _batch_sizes(code: Code, count: int) -> Iterator[int]:
-    """How many items the loop slices or draws at once."""
-    for node, names in code:
-        found: list[Any] = []
-        match node:
-            case ast.Subscript(value=items, slice=ast.Slice(lower=ast.expr() as low, upper=high)):
-                ends = [variables.evaluate(each, names) for each in (low, high) if each]
-                with contextlib.suppress(TypeError, IndexError):
-                    found = [ends[1] - ends[0]] * (len(variables.evaluate(items, names)) == count)
-            case ast.Call(func=ast.Attribute(attr=method)) if method in _DRAWS:
-                given = [*node.args[1:], *(each.value for each in node.keywords)]
-                found = [variables.evaluate(each, names) for each in given]
-        yield from (each for each in found if type(each) is int and 0 < each < count)
+    longest = dict.fromkeys(each.most_common(1)[0][0] for each in uneven)
+    return list(longest) if table.is_uneven else []

@@ -25,6 +25,7 @@ _TIMES_PATIENCE = 2  # The most that reading on may take, unless the user asks f
 _REPORT_SECONDS = 1
 _CHUNK_SECONDS = 0.05  # A worker holds that much reading at once.
 _MOST_IN_CHUNK = 256
+_FORK_SECONDS = 10  # For one batch. A fork that waits for a thread never gets one.
 
 
 def most_seconds() -> float:
@@ -71,6 +72,7 @@ class Reader:
     """If the loader has workers, only workers read: a dataset may open its files at first use."""
 
     own_loaders: ClassVar[weakref.WeakSet[Any]] = weakref.WeakSet()
+    _fail_in_forks: ClassVar[set[type]] = set()
 
     def __init__(self, loader: Any, on_delay: Callable[[float], None] = lambda _: None) -> None:
         """`on_delay` gets the seconds that pass beyond the first look."""
@@ -115,13 +117,26 @@ class Reader:
             size = min(1 + int(count * _CHUNK_SECONDS / seconds), _MOST_IN_CHUNK)
 
     def batches(self, stream: Any) -> Generator[Any]:
-        """Collated. A worker reads them, so the program's place in the stream stays."""
-        options = {"timeout": request.patience, **self._batching}
+        """Collated."""
         if self._workers["num_workers"]:
-            yield from self._iterate(stream, **options, **self._workers)
+            options = self._batching | self._workers
+            yield from self._iterate(stream, timeout=request.patience, **options)
             return
+        count = 0
+        if type(stream) not in Reader._fail_in_forks:
+            with contextlib.suppress(Exception), contextlib.closing(self._in_fork(stream)) as read:
+                for batch in read:
+                    count += 1
+                    yield batch
+                return
+            Reader._fail_in_forks.add(type(stream))  # It uses the card, or threads.
+        yield from itertools.islice(self._iterate(stream, **self._batching), count, None)
+
+    def _in_fork(self, stream: Any) -> Generator[Any]:
+        """So that the program's place in the stream stays."""
         positions = open_files.reading_positions()
-        batches = self._iterate(stream, num_workers=1, multiprocessing_context="fork", **options)
+        options = {"num_workers": 1, "multiprocessing_context": "fork", "timeout": _FORK_SECONDS}
+        batches = self._iterate(stream, **options, **self._batching)
         try:
             yield from batches
         finally:
