@@ -136,6 +136,7 @@ def test_uneven_samples_that_take_too_long_to_read_give_no_verdict_and_no_plan(t
 
 def test_all_samples_reads_on_where_the_first_ones_are_alike(monkeypatch):
     monkeypatch.setattr(reading, "_SECONDS", 0)
+    monkeypatch.setattr(reading, "_SECONDS_IF_UNEVEN", -1)
     samples = [[0] * (9 if i == 70 else 1) for i in range(100)]
     assert largest_of(samples, batch_size=1, shuffle=True) == []
     monkeypatch.setattr(reading.request, "measures_all", True)

@@ -53,3 +53,13 @@ def test_a_random_batch_gets_the_largest_sample_and_is_not_filled_with_it(tmp_pa
 
 def test_a_list_that_each_turn_uses_whole_stays_as_it_is(tmp_path):
     assert peak_of(tmp_path, "while True:\n run(classes)") == (sum(range(6, 26)), [])
+
+
+def test_a_list_that_may_reach_a_real_file_is_not_written_to(tmp_path):
+    source = """
+    for text in texts:
+        run([text])
+        open("kept.txt", "w").write(texts[0])
+    """
+    fit(tmp_path, PRELUDE + source, "--allow-write", tmp_path / "kept.txt", status=0)
+    assert (tmp_path / "kept.txt").read_text() == "a b"

@@ -21,6 +21,7 @@ from typing import Any
 from opmem import _core
 from opmem._library_code import is_library_file
 from opmem._virtual_gpu import libraries, results
+from opmem._virtual_gpu.request import request
 from opmem._virtual_gpu.trial import source, variables
 from opmem._virtual_gpu.trial.data import samples, sizes
 from opmem._virtual_gpu.trial.job import Job, main_frames
@@ -135,6 +136,8 @@ def _largest_of(loop: _Loop, node: ast.expr) -> list[int]:
 
 
 def _fill_lists(loop: _Loop) -> bool:
+    if request.has_real_writes:  # The program may save the list over its real data.
+        return False
     lists, statement = _unchanged_lists(loop), loop.statement
     for items in lists:
         batch = _batch_from(loop, items)

@@ -28,8 +28,9 @@ _MOST_IN_CHUNK = 256
 _FORK_SECONDS = 10  # For one batch. A fork that waits for a thread never gets one.
 
 
-def most_seconds() -> float:
-    return _TIMES_PATIENCE * request.patience
+def most_seconds(is_uneven: bool = True) -> float:
+    """For reading on after the first look. Samples that are alike so far get little."""
+    return _TIMES_PATIENCE * request.patience if is_uneven else _SECONDS_IF_UNEVEN
 
 
 def progress(measured: int, samples: int = 0, seconds_left: float = 0) -> dict[str, float]:

@@ -56,7 +56,7 @@ def measure(dataset: Any, indices: Sequence[Any], reader: reading.Reader) -> Tab
         if not clock.has_looked(table.is_uneven):
             continue
         seconds_left = clock.seconds() / (count - known) * (len(indices) - count)
-        can_wait = table.is_uneven and seconds_left <= reading.most_seconds()
+        can_wait = bool(table.fields) and seconds_left <= reading.most_seconds(table.is_uneven)
         if not (can_wait or request.measures_all):
             break
         clock.report(reading.progress(count, len(indices), seconds_left))
