@@ -181,6 +181,7 @@ int answer_or_throw(const FitArguments& arguments, const Command& program) {
         range ? fit::find_largest(request, *range, printer) : fit::check(request, printer),
         arguments);
   } catch (const supervisor::Interrupted& interrupted) {
+    request.shared_folder.reset();  // No destructor runs after this.
     exit_like({128 + interrupted.signal, interrupted.signal});
   }
 }
