@@ -143,6 +143,20 @@ def test_all_samples_reads_on_where_the_first_ones_are_alike(monkeypatch):
     assert largest_of(samples, batch_size=1, shuffle=True) == [[70]]
 
 
+def test_samples_that_are_alike_are_read_on_where_the_collator_may_pad(monkeypatch):
+    monkeypatch.setattr(reading, "_SECONDS", 0)
+    monkeypatch.setattr(reading, "_SECONDS_IF_UNEVEN", -1)
+    monkeypatch.setattr(reading.request, "patience", 120)
+    samples = [[0] * (9 if i == 70 else 1) for i in range(100)]
+    assert largest_of(samples, batch_size=2) == [[70, 71]]
+
+
+def test_the_verdict_counts_the_samples_that_were_taken_to_be_alike(tmp_path):
+    source = CLIPS.format(count=10**6, seconds=0.01, longest=10, log="/dev/null")
+    _, text = fit(tmp_path, source.replace(" + index % 3", ""), status=0)
+    assert " of 1000000 samples, as the others are all of one size. --all-samples" in text
+
+
 def test_what_a_collator_loads_makes_a_sample_large():
     import datasets
 

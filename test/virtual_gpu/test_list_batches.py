@@ -1,7 +1,9 @@
 """`opmem fit` finds the largest batch of a loop that has no DataLoader."""
 
 import pytest
+import torch  # noqa: F401  # The search runs in a program that has it.
 from fitting import fit
+from opmem._virtual_gpu.trial.data import list_sizes
 from support import M
 
 # A batch takes as many MiB as its texts are long. One text has 200, and the others 3 to 7.
@@ -49,6 +51,32 @@ def test_a_random_batch_gets_the_largest_sample_and_is_not_filled_with_it(tmp_pa
     loop = f"for turn in range(1200):\n run([texts[j] for j in {indices}])"
     peak, _ = peak_of(tmp_path, loop)
     assert 200 < peak < 16 * 200
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "for batch in batches:\n run([texts[j] for j in batch])",
+        "for turn in range(len(batches)):\n run(table.text.iloc[batches[turn]].tolist())",
+        "each = list(map(torch.tensor, batches))\nfor js in each:\n run([texts[j] for j in js])",
+    ],
+)
+def test_batches_of_indices_are_measured_by_the_samples_that_they_point_to(tmp_path, loop):
+    batches = (
+        "batches = [[0, 5, 10, 15, 20]] + [[*range(j, j + 4)] for j in range(24, 40_000, 4)]\n"
+    )
+    assert peak_of(tmp_path, batches + loop) == (200 + 3 + 5 + 6, ["largest_batch"])
+
+
+def test_a_batch_of_samples_may_be_large_by_its_sum_its_padding_or_its_length():
+    batches = [["a b"] * 2] * 20
+    batches[3], batches[5], batches[9] = ["a " * 9] * 9, ["a b"] * 9 + ["a " * 20], ["a " * 70]
+    assert sorted(list_sizes.largest_in(batches, [])) == [3, 5, 9]
+
+
+def test_tokens_are_not_taken_for_indices():
+    tokens = [[1, 2, 3]] * 19 + [[1, 2, 3, 4]]
+    assert list_sizes.largest_in(tokens, [["a " * i for i in range(20, 0, -1)]]) == [19]
 
 
 def test_a_list_that_each_turn_uses_whole_stays_as_it_is(tmp_path):

@@ -58,11 +58,63 @@ def test_a_stream_is_doubted_unless_it_is_truncated_or_all_of_it_is_read(
 ):
     sent, stream = [], Lengths(length_at)
     monkeypatch.setattr(reading, "_SECONDS_IF_UNEVEN", 0.5)
-    monkeypatch.setattr(reading, "most_seconds", lambda: 3 if needed == math.inf else math.inf)
+    monkeypatch.setattr(reading.request, "patience", 1.5 if needed == math.inf else math.inf)
     monkeypatch.setattr(streams.results, "send", lambda **fields: sent.extend(fields))
     found = streams.largest_batches(stream, reading.Reader(DataLoader(stream)), needed, ranks)
     assert [batch.numel() for batch in found.batches] == [longest]
     assert ("unmeasured" in sent) == is_doubted
+
+
+class File(IterableDataset):
+    def __init__(self, path):
+        self.path = path
+
+    def __iter__(self):
+        with open(self.path, "rb", buffering=64) as file:
+            yield from (torch.zeros(len(line)) for line in file)
+
+
+@pytest.fixture
+def sent(monkeypatch):
+    """What is reported, where the first look takes no time."""
+    fields = {}
+    monkeypatch.setattr(reading, "_SECONDS", 0)
+    monkeypatch.setattr(reading, "_SECONDS_IF_UNEVEN", 0)
+    monkeypatch.setattr(streams.results, "send", lambda **more: fields.update(more))
+    return fields
+
+
+@pytest.mark.parametrize("lines", ["a\n", "ab\n" * 9 + "\n"], ids=["alike", "piled up"])
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_stream_whose_file_soon_ends_is_read_to_its_late_long_row(
+    monkeypatch, tmp_path, sent, lines, workers
+):
+    monkeypatch.setattr(reading.request, "patience", 10**5)
+    (tmp_path / "rows").write_text(lines * (3000 // len(lines)) + "a" * 99 + "\n" + lines)
+    stream = File(tmp_path / "rows")
+    reader = reading.Reader(DataLoader(stream, num_workers=workers))
+    found = streams.largest_batches(stream, reader, math.inf, 1)
+    assert ([batch.numel() for batch in found.batches], found.is_all) == ([100], True)
+    assert not sent.keys() & {"unmeasured", "taken_as_alike"}
+
+
+def test_a_long_stream_of_one_size_is_left_unread_and_says_so(monkeypatch, tmp_path, sent):
+    monkeypatch.setattr(reading.request, "patience", 120)
+    (tmp_path / "rows").write_text("a\n" * 10**7)
+    stream = File(tmp_path / "rows")
+    found = streams.largest_batches(stream, reading.Reader(DataLoader(stream)), math.inf, 1)
+    assert sent["taken_as_alike"]["measured"] == found.count < 10**4
+
+
+def test_the_other_ranks_shares_of_accelerates_stream_are_read_too(monkeypatch, sent):
+    from accelerate.data_loader import IterableDatasetShard
+
+    monkeypatch.setattr(reading.request, "patience", 10**5)
+    stream = IterableDatasetShard(
+        Lengths(lambda i: 50 if i == 251 else i % 10 + 1), num_processes=8
+    )
+    found = streams.largest_batches(stream, reading.Reader(DataLoader(stream)), 40, 8)
+    assert ([batch.numel() for batch in found.batches], "unmeasured" in sent) == ([50], False)
 
 
 def test_reading_a_stream_leaves_the_programs_place_in_an_open_file(tmp_path):

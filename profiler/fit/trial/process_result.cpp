@@ -123,6 +123,7 @@ void update(ProcessResult& result, const nlohmann::json& message) {
   field("largest_batch", result.largest_batch);
   field("measuring", result.measuring);
   field("unmeasured", result.unmeasured);
+  field("taken_as_alike", result.taken_as_alike);
   field("phases", result.phases);
   field("cuts", result.cuts);
   field("skipped_epochs", result.skipped_epochs);

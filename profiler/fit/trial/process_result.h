@@ -140,7 +140,8 @@ struct ProcessResult {
   /// The samples differ in size, and not all were read. If all of this rank's stream was, the other
   /// ranks' were not.
   std::optional<Measuring> unmeasured;
-  std::vector<Phase> phases;  ///< The evaluations and saves that a known trainer ran.
+  std::optional<Measuring> taken_as_alike;  ///< Those that were read are, and others remain.
+  std::vector<Phase> phases;                ///< The evaluations and saves that a known trainer ran.
   std::vector<Cut> cuts;
   std::int64_t skipped_epochs = 0;  ///< The last ones of a known trainer, which never began.
   std::vector<Shortened> shortened;

@@ -78,6 +78,19 @@ std::string skipped_facts(const ProcessResult& result) {
   return text;
 }
 
+std::string not_read_fact(const fit::Measuring& read) {
+  if (read.samples == 0) {
+    return fact("not read",
+                fmt::format("a stream beyond its first {} batches, which are all of one "
+                            "size. If it has an end, --all-samples reads on",
+                            read.measured));
+  }
+  return fact("not read", fmt::format("{} of {} samples, as the others are all of one size. "
+                                      "--all-samples reads them, in about {}",
+                                      read.samples - read.measured, read.samples,
+                                      time_words(read.seconds_left)));
+}
+
 std::string not_run_facts(const ProcessResult& result) {
   std::string text;
   const std::vector<fit::CodeBlock>& blocks = result.not_run;
@@ -152,7 +165,9 @@ std::string reach_facts(const fit::TrialRequest& request, const fit::Trial& tria
     text += fact("ran", who + ran_words(result));
     if (!result.visits.empty())
       text += fact("ran", "some later steps, the last near " + visits_words(result.visits));
-    text += skipped_facts(result) + not_run_facts(result);
+    text += skipped_facts(result);
+    if (result.taken_as_alike) text += not_read_fact(*result.taken_as_alike);
+    text += not_run_facts(result);
   }
   if (trial.result.serving) return text;
   if (request.steps != 0 && trial.result.is_stopped() && !trial.result.is_native) {

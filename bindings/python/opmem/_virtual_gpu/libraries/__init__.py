@@ -25,6 +25,8 @@ A file is loaded before its library is imported, and may define any of these:
     WORKER_MODULES    A process that has imported one serves a parent, which must not see it exit.
     sample_lengths(dataset)
                       The samples' lengths in each field, if they are known without reading them.
+    stream_of_all_ranks(stream)
+                      The IterableDataset of which this one is a rank's share, if it is known.
     WEIGHT_MODULES    Modules whose tensors on the CPU are weights, and need no values.
     WEIGHT_FUNCTIONS  The names of functions of which the same holds.
 """

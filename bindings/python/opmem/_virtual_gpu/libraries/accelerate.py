@@ -24,6 +24,11 @@ def join_process() -> None:
     ImportWatch(["accelerate.accelerator"], _notice_loading_alone)
 
 
+def stream_of_all_ranks(stream: Any) -> Any:
+    shard = getattr(sys.modules.get("accelerate.data_loader"), "IterableDatasetShard", ())
+    return stream.dataset if isinstance(stream, shard) else None
+
+
 def _notice_loading_alone(name: str) -> None:
     """With cpu_ram_efficient_loading, only the first rank holds a model before it is sharded."""
     accelerator: Any = sys.modules[name].Accelerator

@@ -1,4 +1,4 @@
-"""A fork shares its parent's place in each open file, so one that reads on moves the parent's."""
+"""Places in open files. A fork shares its parent's, so one that reads on moves them for both."""
 
 import contextlib
 import os
@@ -21,6 +21,19 @@ def reading_positions() -> dict[int, int]:
         for number, position in positions().items()
         if fcntl.fcntl(number, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY
     }
+
+
+def share_read(process: int) -> float:
+    """Of the largest file that it has begun to read and not finished, or 0."""
+    files = [(1, 0)]
+    for number in os.listdir(f"/proc/{process}/fd"):
+        with contextlib.suppress(OSError), open(f"/proc/{process}/fdinfo/{number}") as info:
+            _, position, _, flags, *_ = info.read().split()
+            size = os.stat(f"/proc/{process}/fd/{number}").st_size
+            if int(flags, 8) & os.O_ACCMODE == os.O_RDONLY and 0 < int(position) < size:
+                files.append((size, int(position)))
+    size, place = max(files)
+    return place / size
 
 
 def return_to(earlier: dict[int, int]) -> None:

@@ -228,7 +228,7 @@ Dependence BatchFlow::without_batch(const OpCall& call, const std::optional<Dime
 Dependence BatchFlow::reshaped(const OpCall& call) {
   const Operand& input = call.inputs.front();
   const std::optional<Axis> axis = axis_of(input);
-  if (!axis) return entangled(Obstacle::kCombinesSamples, call.op);
+  if (!axis) return entangled(Obstacle::kUnknownOp, call.op);
   return per_sample_at(axis->inner * input.elements(axis->dim + 1) * input.argument->item_size);
 }
 
@@ -247,7 +247,7 @@ Dependence BatchFlow::from_samples(const OpCall& call, const Dimensions& dims, s
     if (std::ssize(dims.inputs[each]) != input.rank() || entry(input).kind != FlowKind::kPerSample)
       continue;
     const std::optional<Axis> axis = axis_of(input);
-    if (!axis) return entangled(Obstacle::kCombinesSamples, call.op);
+    if (!axis) return entangled(Obstacle::kUnknownOp, call.op);
     const Place own{dims.inputs[each][axis->dim], axis->inner, input.sizes[axis->dim]};
     is_aligned &= own == place.value_or(own);
     from_model += entry(input).is_from_model ? 1 : 0;

@@ -12,23 +12,19 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-import os
-import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any
 
 from opmem import _core
 from opmem._library_code import is_library_file
-from opmem._virtual_gpu import libraries, results
+from opmem._virtual_gpu import results
 from opmem._virtual_gpu.request import request
 from opmem._virtual_gpu.trial import source, variables
-from opmem._virtual_gpu.trial.data import samples, sizes
+from opmem._virtual_gpu.trial.data import list_sizes
 from opmem._virtual_gpu.trial.job import Job, main_frames
 from opmem._virtual_gpu.trial.variables import Names
 
-_FEWEST_SAMPLES = 16
-_FIRST_LOOK = 20_000  # If so many samples are alike, the others are taken to be.
 _CHANGES = ("append", "extend", "insert", "pop", "remove")
 _DRAWS = ("sample", "choices", "randint", "integers", "choice")
 
@@ -42,6 +38,15 @@ class _Loop:
 
     def value_of(self, node: ast.expr, **changed: int) -> Any:
         return variables.evaluate(node, self.names | changed)
+
+    def container_at(self, node: ast.expr) -> Any:
+        is_pandas = isinstance(node, ast.Attribute) and node.attr in ("iloc", "loc")
+        return self.value_of(getattr(node, "value", node) if is_pandas else node)
+
+    def containers(self) -> list[Any]:
+        """What the loop takes items from by their indices."""
+        indexed = (each.value for each in self.nodes if isinstance(each, ast.Subscript))
+        return list({id(each): each for each in map(self.container_at, indexed)}.values())
 
 
 def bring_largest_samples(job: Job) -> bool:
@@ -116,23 +121,7 @@ def _set_variable(loop: _Loop) -> bool:
 
 
 def _largest_of(loop: _Loop, node: ast.expr) -> list[int]:
-    """Of a list, an array of objects, a pandas table or column, or a Hugging Face dataset."""
-    items = loop.value_of(node)
-    if isinstance(node, ast.Attribute) and node.attr in ("iloc", "loc"):
-        items = loop.value_of(node.value)
-    for lengths_of in libraries.each("sample_lengths"):
-        if fields := lengths_of(items):
-            return [each.index(max(each)) for each in fields if min(each) < max(each)]
-    columns = (
-        [items[name] for name in items.columns]
-        if hasattr(items, "iloc") and items.ndim == 2
-        else [items]
-    )
-    of_objects = (
-        each for each in columns if getattr(getattr(each, "dtype", None), "kind", "") in ("O", "U")
-    )
-    lists = [items] if isinstance(items, (list, tuple)) else [each.tolist() for each in of_objects]
-    return [index for each in lists if _are_samples(each) for index in _largest_in(each)]
+    return list_sizes.largest_in(loop.container_at(node), loop.containers())
 
 
 def _fill_lists(loop: _Loop) -> bool:
@@ -141,7 +130,7 @@ def _fill_lists(loop: _Loop) -> bool:
     lists, statement = _unchanged_lists(loop), loop.statement
     for items in lists:
         batch = _batch_from(loop, items)
-        if not (batch and _are_samples(items) and (indices := _largest_in(items))):
+        if not (batch and (indices := list_sizes.largest_in(items, loop.containers()))):
             continue
         # Lists of one length, such as the texts and their labels, must stay in step.
         peers = [each for each in lists if len(each) == len(items) and not _is_order(each)]
@@ -206,33 +195,3 @@ def _batch_from(loop: _Loop, items: list[Any]) -> int:
 
 def _is_order(items: list[Any]) -> bool:
     return set(map(type, items)) == {int} and sorted(items) == list(range(len(items)))
-
-
-def _are_samples(items: Sequence[Any]) -> bool:
-    """Layers, weights and their averages differ in size too. Samples have one rank."""
-    torch = sys.modules["torch"]
-    if len(items) < _FEWEST_SAMPLES or isinstance(items[0], torch.nn.Module):
-        return False
-    parts = [each[-1] if isinstance(each, tuple) and each else each for each in items[:1000]]
-    tensors = [each for each in parts if isinstance(each, torch.Tensor)]
-    return len({each.dim() for each in tensors}) < 2 and not any(t.requires_grad for t in tensors)
-
-
-def _sizes_of(item: Any) -> sizes.Sizes:
-    if isinstance(item, (str, os.PathLike)) and sizes.is_file_name(os.fspath(item)):
-        with contextlib.suppress(OSError):
-            return {(0,): os.path.getsize(item)}
-    return sizes.sizes_of(item)
-
-
-def _largest_in(items: Sequence[Any]) -> list[int]:
-    """The index of the longest sample in each field whose lengths differ."""
-    table = samples.Table()
-    for count, index in enumerate(samples.spread(range(len(items)))):
-        table.add(index, _sizes_of(items[index]))
-        if count == _FIRST_LOOK and not table.is_uneven:
-            break
-    fields = (each for field, each in table.fields.items() if field[-1] != sizes.NAME)
-    uneven = (each for each in fields if len(set(each.values())) > 1 or len(each) < len(items))
-    longest = dict.fromkeys(each.most_common(1)[0][0] for each in uneven)
-    return list(longest) if table.is_uneven else []

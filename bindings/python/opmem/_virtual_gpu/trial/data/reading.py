@@ -21,16 +21,12 @@ from opmem._virtual_gpu.trial.data.sizes import Sizes, loaded_sizes
 
 # The first look takes this long. Longer if the sizes differ.
 _SECONDS, _SECONDS_IF_UNEVEN = 2, 8
-_TIMES_PATIENCE = 2  # The most that reading on may take, unless the user asks for all samples.
+# The most that reading on may take, unless the user asks for all samples.
+_TIMES_PATIENCE_IF_UNEVEN, _TIMES_PATIENCE = 2, 1 / 2
 _REPORT_SECONDS = 1
 _CHUNK_SECONDS = 0.05  # A worker holds that much reading at once.
 _MOST_IN_CHUNK = 256
 _FORK_SECONDS = 10  # For one batch. A fork that waits for a thread never gets one.
-
-
-def most_seconds(is_uneven: bool = True) -> float:
-    """For reading on after the first look. Samples that are alike so far get little."""
-    return _TIMES_PATIENCE * request.patience if is_uneven else _SECONDS_IF_UNEVEN
 
 
 def progress(measured: int, samples: int = 0, seconds_left: float = 0) -> dict[str, float]:
@@ -52,6 +48,12 @@ class Clock:
 
     def has_looked(self, is_uneven: bool) -> bool:
         return self.seconds() >= (_SECONDS_IF_UNEVEN if is_uneven else _SECONDS)
+
+    def can_finish(self, share: float, most_seconds: float) -> bool:
+        """With that share done. If it is unknown, the reading may have no end."""
+        if not share:
+            return self.seconds() < _SECONDS_IF_UNEVEN
+        return self.seconds() / share <= most_seconds
 
     def report(self, so_far: dict[str, float]) -> None:
         """Of a reading that goes on after the first look."""
@@ -85,6 +87,18 @@ class Reader:
         self._batching = {name: getattr(loader, name) for name in batches}
         is_default = loader.collate_fn is sys.modules["torch"].utils.data.default_collate
         self._collate = None if is_default or loader.batch_sampler is None else loader.collate_fn
+        self.stacks = is_default and (loader.batch_size or 1) > 1  # Uneven samples would fail.
+        self._process = os.getpid()  # One that reads the stream.
+
+    def most_seconds(self, may_grow: bool) -> float:
+        """For reading on after the first look. Sizes that are alike or truncated get less."""
+        if may_grow:
+            return _TIMES_PATIENCE_IF_UNEVEN * request.patience
+        return _SECONDS_IF_UNEVEN if self.stacks else _TIMES_PATIENCE * request.patience
+
+    def share_of_file(self) -> float:
+        """How far `batches` has come in the file that it is reading, or 0."""
+        return open_files.share_read(self._process)
 
     def sizes(self, dataset: Any, indices: Iterator[Any]) -> Iterator[tuple[Any, Sizes | None]]:
         """None for a sample that could not be read."""
@@ -147,7 +161,9 @@ class Reader:
     def _iterate(self, dataset: Any, **options: Any) -> Any:
         loader = sys.modules["torch"].utils.data.DataLoader(dataset, **options)
         Reader.own_loaders.add(loader)
-        return loader._get_iterator()  # Not by `__iter__`, which a change wraps.
+        iterator = loader._get_iterator()  # Not by `__iter__`, which a change wraps.
+        self._process = iterator._workers[0].pid if loader.num_workers else os.getpid()
+        return iterator
 
 
 def recall(name: str) -> Any:

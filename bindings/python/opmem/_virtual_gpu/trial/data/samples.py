@@ -56,13 +56,15 @@ def measure(dataset: Any, indices: Sequence[Any], reader: reading.Reader) -> Tab
         if not clock.has_looked(table.is_uneven):
             continue
         seconds_left = clock.seconds() / (count - known) * (len(indices) - count)
-        can_wait = bool(table.fields) and seconds_left <= reading.most_seconds(table.is_uneven)
+        can_wait = bool(table.fields) and seconds_left <= reader.most_seconds(table.is_uneven)
         if not (can_wait or request.measures_all):
             break
         clock.report(reading.progress(count, len(indices), seconds_left))
     clock.stop()
-    if table.is_uneven and count < len(indices):
+    if count < len(indices) and table.is_uneven:
         results.send(unmeasured=reading.progress(count, len(indices), seconds_left))
+    elif count < len(indices) and table.fields and not reader.stacks:
+        results.send(taken_as_alike=reading.progress(count, len(indices), seconds_left))
     if clock.has_looked(True):
         reading.remember(_name_of(dataset), table)
     return table

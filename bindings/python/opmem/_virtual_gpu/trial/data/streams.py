@@ -1,12 +1,13 @@
 """Finds the largest batches of an IterableDataset.
 
-A stream may have no end. It is read as far as the job would read it, unless its sizes pile up at
-the largest, as they do where samples are truncated.
+A stream may have no end. It is read as far as the job would read it. If that would take long, it
+is enough that its sizes pile up at the largest, as they do where samples are truncated.
 """
 
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
 import itertools
 import math
@@ -15,7 +16,7 @@ import zlib
 from collections.abc import Mapping
 from typing import Any
 
-from opmem._virtual_gpu import results
+from opmem._virtual_gpu import libraries, results
 from opmem._virtual_gpu.request import request
 from opmem._virtual_gpu.trial.data import reading
 from opmem._virtual_gpu.trial.data.sizes import is_name
@@ -74,20 +75,38 @@ class Found:
 
 
 def largest_batches(stream: Any, reader: reading.Reader, needed: float, ranks: int) -> Found:
-    """The job reads no more than `needed` batches."""
-    settings = sys.orig_argv, request.changes, reader.batch_size, type(stream).__name__
-    name = f"stream-{next(_serials)}-{zlib.crc32(ascii(settings).encode())}"
-    found: Found = reading.recall(name) or _read(stream, reader, needed, name)
+    """The job reads no more than `needed` batches on each rank."""
+    for stream_of_all_ranks in libraries.each("stream_of_all_ranks"):
+        if (whole := stream_of_all_ranks(stream)) is not None:
+            stream, needed, ranks = whole, needed * ranks, 1
+    name = f"stream-{next(_serials)}-{_checksum(sys.orig_argv, type(stream).__name__)}"
+    found: Found = reading.recall(_with_settings(name, reader)) or _read(
+        stream, reader, needed, name
+    )
     if not found.has_limit and not found.is_all:
         results.send(unmeasured=reading.progress(found.count))
     elif not found.has_limit and ranks > 1:
         results.send(unmeasured=reading.progress(found.count, found.count))
+    elif not (found.is_all or found.batches or reader.stacks):
+        results.send(taken_as_alike=reading.progress(found.count))
     return found
+
+
+def _checksum(*settings: object) -> int:
+    return zlib.crc32(ascii(settings).encode())
+
+
+def _with_settings(name: str, reader: reading.Reader) -> str:
+    return f"{name}-{_checksum(request.changes, reader.batch_size)}"
 
 
 def _read(stream: Any, reader: reading.Reader, needed: float, name: str) -> Found:
     records, clock = (_Record(), _Record()), reading.Clock(reader.on_delay)
     count, is_all, checked = 0, True, 0.0
+    had_limit = reading.recall(name)  # When an earlier trial had read on, with other batches.
+    expected = needed
+    with contextlib.suppress(TypeError, NotImplementedError):
+        expected = min(needed, len(stream) / (reader.batch_size or 1) or needed)
     batches = reader.batches(stream)
     for count, batch in enumerate(batches, 1):
         shapes = _shapes_in(batch)
@@ -99,7 +118,11 @@ def _read(stream: Any, reader: reading.Reader, needed: float, name: str) -> Foun
         if not has_looked or clock.seconds() < checked + _CHECK_SECONDS:
             continue
         checked = clock.seconds()
-        is_enough = checked > reading.most_seconds() or all(each.has_limit() for each in records)
+        if all(each.has_limit() for each in records):
+            share = min(max(count / expected, reader.share_of_file()), 1)
+            is_enough = had_limit or not clock.can_finish(share, reader.most_seconds(False))
+        else:
+            is_enough = checked > reader.most_seconds(True)
         if is_enough and not request.measures_all:
             is_all = False
             break
@@ -110,5 +133,6 @@ def _read(stream: Any, reader: reading.Reader, needed: float, name: str) -> Foun
     has_limit = count == 0 or all(each.has_limit() for each in records)
     found = Found(list(largest.values()), count, is_all, has_limit)
     if clock.has_looked(True):
-        reading.remember(name, found)
+        reading.remember(_with_settings(name, reader), found)
+        reading.remember(name, has_limit)
     return found
