@@ -10,6 +10,10 @@ FSDP2 = (
     "--fsdp_state_dict_type SHARDED_STATE_DICT"
 )
 FOUR_HOSTS = "--num_machines 4 --machine_rank 0 --main_process_ip 127.0.0.1 --main_process_port 1"
+ENTRY_POINTS = {
+    "accelerate": "accelerate.commands.accelerate_cli",
+    "deepspeed": "deepspeed.launcher.runner",
+}
 # The launcher and the script each import, in a process of their own.
 IMPORTS = """
 import subprocess, sys
@@ -28,7 +32,7 @@ def sharded(name, launcher, host_bytes, arguments="", model="llama-3-8b"):
         return {f"a host needs {need / 2**30:.0f} GiB": least <= need <= most}
 
     library = "accelerate" if "FSDP2" in name else "deepspeed"
-    module = "accelerate.commands.launch" if ACCELERATE in launcher else "deepspeed.launcher.runner"
+    module = ENTRY_POINTS[launcher.split()[0]]
     return Job(
         name,
         "--gpu h100",

@@ -124,6 +124,10 @@ std::string card_facts(const Answer& answer) {
   if (answer.fits_high_margin)
     high += *answer.fits_high_margin ? ", and it fits with that too"
                                      : ", and it does not fit with that";
+  if (answer.fits_high_margin.value_or(false) && request.high_margin &&
+      answer.shown().reserved > request.capacity - request.high_margin->bytes(count) &&
+      !answer.shown().result.serving)
+    high += ", as PyTorch then caches less";
   const std::string& version = answer.shown().result.torch_version;
   const auto& serving = answer.shown().result.serving;
   const std::string engine = serving ? fmt::format("vLLM {} with ", serving->version) : "";

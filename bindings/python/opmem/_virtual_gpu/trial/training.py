@@ -12,7 +12,7 @@ from opmem._virtual_gpu.trial.counters import Counter
 from opmem._virtual_gpu.trial.job import EXTRA_SHARE, STEADY_STEPS, Job
 
 _FEWEST_STEPS_CUT = 4
-_SHARE_SAVED = 1 / 4  # Of the job's time, as no evaluation or save has to be waited for.
+_SHARE_SAVED = 1 / 2  # Of the job's time, as no evaluation or save has to be waited for.
 _MOST_UNSEEN_STEPS = 30  # The trainer's, in which no optimizer stepped.
 _MOST_TRAININGS = 8  # That run to their end. A search may start them for ever.
 

@@ -15,8 +15,8 @@ from typing import Any
 
 from opmem._virtual_gpu import results
 from opmem._virtual_gpu.request import request
-from opmem._virtual_gpu.trial.job import EXTRA_SHARE
 
+_SHARE = 1 / 16  # Of the time for repeats.
 _STRIDE = 128
 # Their whole state is keys and values, with a row for each token. A subclass may hold more.
 _PLAIN_LAYERS = {"DynamicLayer", "DynamicSlidingWindowLayer"}
@@ -45,7 +45,7 @@ class _Decoding:
         start = time.monotonic()
         outputs = self._call(*arguments, **named)
         _Decoding.seconds += time.monotonic() - start
-        is_slow = _Decoding.seconds > EXTRA_SHARE * request.seconds
+        is_slow = _Decoding.seconds > _SHARE * request.seconds
         if is_slow and self._steps_left > 1 and self._repeats(outputs):
             self._outputs = outputs
         return outputs
