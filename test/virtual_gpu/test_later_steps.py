@@ -65,6 +65,46 @@ def test_a_rare_evaluation_and_a_late_epoch_count_in_a_job_that_fits(tmp_path):
     assert answer["later_steps"] == {"index": 10**5 - 1, "epoch": 4999}
 
 
+@pytest.mark.parametrize(
+    ("test", "then", "mib"),
+    [
+        ("time.time() - last > 3600", "last = time.time()", 1050),
+        ("now >= due", "due += 600", 1050),
+        ("elapsed > datetime.timedelta(hours=2)", "saved = datetime.datetime.now()", 1050),
+        ("time.time() - last > 3600", "break", 50),
+        ("tokens >= next_eval", "next_eval += 1e9", 1050),
+        ("tokens >= 1e12", "pass", 50),
+        ("scheduler.last_epoch % 900_000 == 0", "pass", 1050),
+    ],
+)
+def test_work_that_is_due_by_the_clock_by_tokens_or_by_a_librarys_count_runs(
+    tmp_path, test, then, mib
+):
+    source = f"""
+    import datetime
+
+    def train():
+        optimizer = torch.optim.SGD([torch.ones(1, requires_grad=True)])
+        scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 10)
+        last, due, saved = time.time(), time.monotonic() + 600, datetime.datetime.now()
+        tokens, next_eval, kept = 0, 1e9, []
+        for _ in range(10**6):
+            batch = block(50)
+            optimizer.step()
+            scheduler.step()
+            tokens += 4096
+            now = time.monotonic()
+            elapsed = datetime.datetime.now() - saved
+            del batch
+            if {test}:
+                kept = kept or [block(1000)]
+                {then}
+    train()
+    """
+    answer, _ = fit(tmp_path, PRELUDE + source, status=0)
+    assert answer["allocated"] // M == mib
+
+
 def test_a_branch_that_only_the_later_run_takes_is_not_listed_as_not_run(tmp_path):
     source = """
     for step in range(10**7):

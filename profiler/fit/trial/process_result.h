@@ -69,7 +69,7 @@ struct LinesRun {
   std::vector<std::int64_t> lines;
 };
 
-/// A counter of the program's steps or epochs was set forward: see trial/look_ahead.py.
+/// A counter of the program's steps or epochs was set forward: see trial/schedules/.
 struct Visit {
   std::string name;
   std::int64_t value = 0;

@@ -34,7 +34,7 @@ class Request:
     unchanged_cards: int = 1
     is_probe: bool = False  # Stop after the second step, or the largest batch if there is one.
     last_new_step: int = 0  # If not 0, an earlier trial's later steps only repeated these.
-    looks_ahead: bool = False  # Visit later steps, and then stop: see trial/look_ahead.py.
+    looks_ahead: bool = False  # Visit later steps, and then stop: see trial/schedules/.
     has_whole_evaluations: bool = False  # Shorten only one that would outlast the patience.
     measures_all: bool = False  # Read every sample for its size, however long that takes.
     shared_folder: str = ""  # Where a trial leaves what the later ones need not find again.

@@ -13,12 +13,12 @@ from opmem._virtual_gpu.trial import (
     forking,
     launchers,
     loaders,
-    look_ahead,
     unreached,
     watchdog,
 )
 from opmem._virtual_gpu.trial.data import lists
 from opmem._virtual_gpu.trial.job import Job
+from opmem._virtual_gpu.trial.schedules import look_ahead
 
 
 def start() -> None:

@@ -44,9 +44,11 @@ def allocator_figure(name: str, which: str = "current") -> int:
 
 
 def main_frames() -> Iterator[FrameType]:
+    """But for our own. A function that held its own frame would keep all that it has read alive."""
     import threading
 
-    return guesses.frames_from(sys._current_frames().get(threading.main_thread().ident or 0))
+    frames = guesses.frames_from(sys._current_frames().get(threading.main_thread().ident or 0))
+    return (each for each in frames if not guesses.module_of(each).startswith("opmem."))
 
 
 @dataclasses.dataclass

@@ -14,11 +14,12 @@ from typing import Any
 
 from opmem._virtual_gpu import ending, guesses, libraries, results
 from opmem._virtual_gpu.request import request
-from opmem._virtual_gpu.trial import counters, handlers
+from opmem._virtual_gpu.trial import handlers
 from opmem._virtual_gpu.trial.data import largest_batch
 from opmem._virtual_gpu.trial.data.reading import Reader
 from opmem._virtual_gpu.trial.evaluation import Evaluation
 from opmem._virtual_gpu.trial.job import EXTRA_SHARE, STEADY_STEPS, Epoch, Job
+from opmem._virtual_gpu.trial.schedules import counters
 
 _MOST_ACCUMULATION = 4096
 

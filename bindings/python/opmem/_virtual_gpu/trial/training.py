@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from opmem._virtual_gpu import results
 from opmem._virtual_gpu.request import request
-from opmem._virtual_gpu.trial.counters import Counter
 from opmem._virtual_gpu.trial.job import EXTRA_SHARE, STEADY_STEPS, Job
+from opmem._virtual_gpu.trial.schedules.counters import Counter
 
 _FEWEST_STEPS_CUT = 4
 _SHARE_SAVED = 1 / 2  # Of the job's time, as no evaluation or save has to be waited for.

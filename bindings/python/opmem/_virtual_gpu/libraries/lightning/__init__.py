@@ -10,8 +10,8 @@ from typing import Any
 
 from opmem._import_watch import ImportWatch
 from opmem._virtual_gpu.libraries.lightning import trainer_changes
-from opmem._virtual_gpu.trial import counters
 from opmem._virtual_gpu.trial.job import Job
+from opmem._virtual_gpu.trial.schedules import counters
 from opmem._virtual_gpu.trial.training import Orders, Position, Training
 
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")

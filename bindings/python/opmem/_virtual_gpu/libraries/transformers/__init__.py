@@ -17,8 +17,8 @@ from opmem._virtual_gpu.libraries.transformers import (
     trainer_changes,
     training_arguments,
 )
-from opmem._virtual_gpu.trial import counters
 from opmem._virtual_gpu.trial.job import Job
+from opmem._virtual_gpu.trial.schedules import counters
 from opmem._virtual_gpu.trial.training import Position, Training
 
 WEIGHT_MODULES = {"transformers.core_model_loading", "transformers.initialization"}

@@ -22,8 +22,8 @@ def largest_in(items: Any, containers: list[Any]) -> list[int]:
         last = max(map(max, batches))
         fields = [each for source in containers for each in _lengths(source) if last < len(each)]
         if fields:
-            lengths = ([[each[i] for i in batch] for batch in batches] for each in fields)
-            return list(dict.fromkeys(itertools.chain(*map(_largest_batches, lengths))))
+            grouped = ([[each[i] for i in batch] for batch in batches] for each in fields)
+            return list(dict.fromkeys(itertools.chain(*map(_largest_batches, grouped))))
     found = [each.index(max(each)) for each in _lengths(items)]
     if isinstance(items, (list, tuple)) and found and all(map(_is_batch, items)):
         flat = [sample for batch in items for sample in batch]
@@ -45,7 +45,7 @@ def _is_batch(item: Any) -> bool:
 
 def _as_indices(items: Sequence[Any]) -> list[list[int]]:
     """Unlike tokens, the indices of an epoch's batches hardly ever repeat."""
-    batches, seen, count = [], set(), 0
+    batches, seen, count = [], set[Any](), 0
     for item in items:
         is_array = getattr(item, "ndim", 0) == 1 and not getattr(item, "is_cuda", False)
         batch = item.tolist() if is_array else item

@@ -20,9 +20,10 @@ from types import FrameType
 from opmem import _core
 from opmem._virtual_gpu import ending, results
 from opmem._virtual_gpu.request import request
-from opmem._virtual_gpu.trial import counters, source, unreached
-from opmem._virtual_gpu.trial.counters import Counter
+from opmem._virtual_gpu.trial import source, unreached
 from opmem._virtual_gpu.trial.job import STEADY_STEPS, Job
+from opmem._virtual_gpu.trial.schedules import counters, rising, timers
+from opmem._virtual_gpu.trial.schedules.counters import Counter
 from opmem._virtual_gpu.trial.training import Training
 
 # `(step + 1) % 500 == 0` holds just before a value, and new state shows a step after it.
@@ -68,6 +69,9 @@ class LookAhead:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._counters: list[Counter] | None = None
+        self._readings: list[dict[str, Counter]] = []  # After each step, until those are found.
+        self._timers: list[timers.Timer] = []
+        self._timers_end = 0  # The step after which they are restored.
         # By counter: what to write in each of the coming steps or turns. None leaves it alone.
         self._plans: dict[int, collections.deque[int | None]] = {}
         self._written: dict[int, object] = {}
@@ -81,11 +85,9 @@ class LookAhead:
         if job.is_fork() or self._step == job.steps.count:  # A step may have two optimizers.
             return
         self._step = job.steps.count
-        if self._counters is None and job.steps.count >= STEADY_STEPS:
-            self._counters = []
+        if self._counters is None:
             with contextlib.suppress(Exception):  # The program's objects may not expect our reads.
-                self._counters = counters.find(job)
-            self._counters += Training.counters
+                self._search()
         if request.looks_ahead and self._gives_up_at is None and job.is_steady():
             self._begin()
         if self._gives_up_at is None:
@@ -96,18 +98,36 @@ class LookAhead:
                 _keep_within_job(counter)
             elif not counter.is_running():
                 self._plans[index].clear()
+        while self._timers and job.steps.count >= self._timers_end:
+            self._timers.pop().restore()
         # An epoch is not cut while the steps in it have values to visit.
-        job.has_steps_to_visit = any(
+        job.has_steps_to_visit = bool(self._timers) or any(
             self._plans[index] and counter.is_of_steps
             for index, counter in enumerate(self._counters or ())
         )
         is_in_sweep = any(each.is_in_sweep for each in self._counters or ())
-        if not (is_in_sweep or any(self._plans.values())) or time.monotonic() > self._gives_up_at:
+        has_more = is_in_sweep or self._timers or any(self._plans.values())
+        if not has_more or time.monotonic() > self._gives_up_at:
             job.stop()
+
+    def _search(self) -> None:
+        if self._job.steps.count < STEADY_STEPS:
+            self._readings.append(rising.readings())
+            return
+        self._counters = [*Training.counters]
+        self._counters[:0] = counters.find(self._job)
+        self._counters += rising.find(self._job, self._readings, self._counters)
+        self._timers = timers.find()
 
     def _begin(self) -> None:
         self._job.deadline = time.monotonic()
         self._gives_up_at = self._job.deadline + _SHARE_OF_PATIENCE * request.patience
+        self._timers_end = self._job.steps.count + _STEPS_AFTER
+        for timer in self._timers:
+            if timer.set_back():
+                results.send(
+                    visits=[{"name": f"days since {timer.name}", "value": timers.DAYS_BACK}]
+                )
         for index, counter in enumerate(self._counters or ()):
             if type(now := counter.read()) is int:
                 counter.value = now
@@ -154,9 +174,8 @@ class LookAhead:
             if ending.is_stopped() and not job.length and (last := counters.last_step(job)):
                 job.set_length(last)
             found = self._counters or ()
-            results.send(
-                has_schedule=any(each.is_in_sweep or _decides_work(each) for each in found)
-            )
+            has_schedule = any(each.is_in_sweep or _decides_work(each) for each in found)
+            results.send(has_schedule=has_schedule or bool(self._timers))
 
 
 def _keep_within_job(counter: Counter) -> None:

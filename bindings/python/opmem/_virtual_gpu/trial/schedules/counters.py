@@ -246,6 +246,10 @@ def _mentions(node: ast.AST, counter: Counter) -> bool:
     return counter.word in source.words_in(node)
 
 
+def _is_whole(value: object) -> bool:
+    return type(value) is int or (type(value) is float and value.is_integer())
+
+
 def telling_values(counter: Counter) -> list[int]:
     """Those still to come at which the program may act otherwise, in order.
 
@@ -268,7 +272,7 @@ def telling_values(counter: Counter) -> list[int]:
                 )
                 for bound in bounds:  # As in `epoch in milestones`, it may be several.
                     many = bound if isinstance(bound, (tuple, list, set, dict)) else [bound]
-                    found |= {each for each in many if type(each) is int}
+                    found |= {int(each) for each in many if _is_whole(each)}
     end = counter.last if counter.last is not None else _ASSUMED_STEPS * max(counter.stride, 1)
     values = [each for each in sorted(found) if counter.value < each < end][-_MOST_VALUES:]
     return values + [end] * (counter.last is not None and end > counter.value)

@@ -1,0 +1,1 @@
+"""What a job does only in its later steps, and how a trial gets there."""
