@@ -105,6 +105,30 @@ def test_work_that_is_due_by_the_clock_by_tokens_or_by_a_librarys_count_runs(
     assert answer["allocated"] // M == mib
 
 
+@pytest.mark.parametrize(("start", "mib"), [(750_000, 1050), (2_000_000, 50)])
+def test_a_helpers_own_count_of_updates_is_set_forward_within_the_job(tmp_path, start, mib):
+    source = f"""
+    class Average:
+        def __init__(self, start):
+            self.start, self.updates, self.copy = start, 0, None
+
+        def update(self):
+            self.updates += 1
+            if self.updates <= self.start:
+                return
+            if self.copy is None:
+                self.copy = block(1000)
+
+    callbacks = [Average({start})]
+    for _ in range(10**6):
+        block(50)
+        opmem.step()
+        callbacks[0].update()
+    """
+    answer, _ = fit(tmp_path, PRELUDE + source, status=0)
+    assert answer["allocated"] // M == mib
+
+
 def test_a_branch_that_only_the_later_run_takes_is_not_listed_as_not_run(tmp_path):
     source = """
     for step in range(10**7):

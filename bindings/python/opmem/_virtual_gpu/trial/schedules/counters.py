@@ -37,6 +37,7 @@ class Counter:
     exit_line: int | None = None
     is_in_sweep: bool = False  # A loop around it goes through settings, and not through a range.
     is_of_steps: bool = True  # Not so an outer loop's, such as the epoch.
+    owner: Any = None  # A weak proxy of the user's object, if it is an attribute of one.
 
     @property
     def word(self) -> str:
@@ -258,6 +259,11 @@ def telling_values(counter: Counter) -> list[int]:
     found: set[int] = set()
     for file in unreached.line_counts():
         names = variables.names_for(file)
+        if counter.owner is not None:  # Its methods may not be running.
+            nodes = source.nodes_in(source.statements_of(file))
+            methods = (each.args.args for each in nodes if isinstance(each, source.FUNCTIONS))
+            selves = (each[0].arg for each in methods if each)
+            names = dict.fromkeys(selves, counter.owner) | names | {"self": counter.owner}
         for node in source.nodes_in(source.statements_of(file)):
             # A period may be tested in another function, under another name.
             if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod):

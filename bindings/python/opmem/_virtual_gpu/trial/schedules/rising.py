@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+import dataclasses
+import functools
+import sys
+import weakref
+from collections.abc import Iterable, Iterator
+from typing import Any
 
+from opmem._library_code import is_library_file
 from opmem._virtual_gpu.trial import source, unreached, variables
 from opmem._virtual_gpu.trial.job import Job, main_frames
 from opmem._virtual_gpu.trial.schedules import counters
 from opmem._virtual_gpu.trial.schedules.counters import Counter
+from opmem._virtual_gpu.trial.variables import Names
+
+_MOST_HELPERS = 32  # In a list, such as one of callbacks.
 
 
 def _operands(node: ast.AST) -> Iterator[ast.expr]:
@@ -19,8 +28,10 @@ def _operands(node: ast.AST) -> Iterator[ast.expr]:
             yield from _operands(child)
 
 
-def _tested_numbers(nodes: list[ast.AST]) -> dict[str, ast.expr]:
+@functools.cache
+def _tested_numbers(file: str) -> dict[str, ast.expr]:
     """Not a variable that is only computed from others, as writing it would change nothing."""
+    nodes = list(source.nodes_in(source.statements_of(file)))
     added_to = {ast.unparse(each.target) for each in nodes if isinstance(each, ast.AugAssign)}
     tests = (
         each
@@ -32,6 +43,29 @@ def _tested_numbers(nodes: list[ast.AST]) -> dict[str, ast.expr]:
     return {name: each for name, each in operands.items() if "." in name or name in added_to}
 
 
+def _objects_among(values: Iterable[Any], depth: int = 3) -> Iterator[tuple[str, Any]]:
+    """Those of the user's own classes, and what these hold, with the files of their methods."""
+    for value in values:
+        module = sys.modules.get(type(value).__module__)
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if depth and isinstance(value, (list, tuple)) and len(value) <= _MOST_HELPERS:
+            yield from _objects_among(value, depth - 1)
+        elif depth and file and not is_library_file(file):
+            yield file, value
+            yield from _objects_among(getattr(value, "__dict__", {}).values(), depth - 1)
+
+
+def _of_helpers(names: Names) -> Iterator[Counter]:
+    """What an object's methods test, as `self.updates` in a moving average that starts late."""
+    for file, helper in _objects_among(names.values()):
+        tested = {name.rpartition(".")[2] for name in _tested_numbers(file) if "." in name}
+        for word, value in getattr(helper, "__dict__", {}).items():
+            if word in tested and type(value) is int:
+                name = f"{type(helper).__name__}.{word}"
+                counter = counters.of_attribute(name, helper, word, None)
+                yield dataclasses.replace(counter, owner=weakref.proxy(helper))
+
+
 def readings() -> dict[str, Counter]:
     """The whole numbers that the user's running files test, as they are now."""
     found: dict[str, Counter] = {}
@@ -39,27 +73,45 @@ def readings() -> dict[str, Counter]:
     for frame in main_frames():
         if (file := frame.f_code.co_filename) not in files:
             continue
-        names, nodes = variables.names_in(frame), list(source.nodes_in(source.statements_of(file)))
-        for name, node in _tested_numbers(nodes).items():
+        names = variables.names_in(frame)
+        for name, node in _tested_numbers(file).items():
             if name not in found and type(value := variables.evaluate(node, names)) is int:
                 found[name] = Counter(name, value, None, **variables.accessors(frame.f_code, node))
+        found |= {each.name: each for each in _of_helpers(names)}
     return found
 
 
 def _is_ever_reset(counter: Counter) -> bool:
-    statements = (each for file in unreached.line_counts() for each in source.statements_of(file))
-    assignments = (each for each in source.nodes_in([*statements]) if isinstance(each, ast.Assign))
-    targets = (ast.unparse(target) for each in assignments for target in each.targets)
-    return sum(each.rpartition(".")[2] == counter.word for each in targets) > 1
+    """In a loop, or by a method that neither makes its object nor loads a checkpoint."""
+    for file in unreached.line_counts():
+        for node in source.nodes_in(source.statements_of(file)):
+            if isinstance(node, ast.Assign) and counter.word in _words_set_by(node):
+                path = source.statements_around(file, node.lineno)
+                functions = [each.name for each in path if isinstance(each, source.FUNCTIONS)]
+                is_in_loop = any(isinstance(each, source.LOOPS) for each in path)
+                is_method = "." in counter.name and functions[-1:] not in ([], ["__init__"])
+                if is_in_loop or (is_method and "load" not in functions[-1]):
+                    return True
+    return False
+
+
+def _words_set_by(assignment: ast.Assign) -> set[str]:
+    return {ast.unparse(each).rpartition(".")[2] for each in assignment.targets}
+
+
+def _is_same(first: Counter, second: Counter) -> bool:
+    """One attribute may have several names, but `step` and `self.step` are two counters."""
+    return first.word == second.word and ("." in first.name) == ("." in second.name)
 
 
 def find(job: Job, earlier: list[dict[str, Counter]], known: list[Counter]) -> list[Counter]:
     """Those that are not known, and have risen in each step. `earlier` has the readings."""
     length = job.length or counters.last_step(job)
-    words, found = {each.word for each in known}, []
+    found: list[Counter] = []
     for name, counter in readings().items():
         values = [each[name].value for each in earlier if name in each] + [counter.value]
-        if counter.word in words or len(values) <= len(earlier) or values != sorted(set(values)):
+        is_known = any(_is_same(counter, each) for each in known + found)
+        if is_known or len(values) <= len(earlier) or values != sorted(set(values)):
             continue
         counter.stride = max((values[-1] - values[0]) // len(earlier), 1)
         if length and not _is_ever_reset(counter):
