@@ -244,6 +244,9 @@ FixWords fix_words(const Advice& advice, const PredictedFix& fix) {
         }
       },
       fix.change);
+  const auto* const split = std::get_if<advice::SplitBatch>(&fix.change);
+  if (split != nullptr && split->is_training && fix.when.phase == "inference")
+    words.how += " The figure leaves an evaluation's batches as they are.";
   if (fix.is_bound) {
     words.how += fmt::format(" It saves up to {}{}.", format_bytes(fix.saves),
                              fix.is_beyond_peak ? ", beside this peak" : "");
