@@ -105,6 +105,20 @@ def test_work_that_is_due_by_the_clock_by_tokens_or_by_a_librarys_count_runs(
     assert answer["allocated"] // M == mib
 
 
+def test_a_job_that_ends_before_its_timed_evaluation_here_would_reach_it_on_a_card(tmp_path):
+    source = """
+    last = time.time()
+    for _ in range(200):
+        opmem.step()
+        block(50)
+        if time.time() - last > 60:
+            block(1000)
+            last = time.time()
+    """
+    answer, _ = fit(tmp_path, PRELUDE + source, status=0, seconds=10)
+    assert answer["allocated"] // M == 1000
+
+
 @pytest.mark.parametrize(("start", "mib"), [(750_000, 1050), (2_000_000, 50)])
 def test_a_helpers_own_count_of_updates_is_set_forward_within_the_job(tmp_path, start, mib):
     source = f"""

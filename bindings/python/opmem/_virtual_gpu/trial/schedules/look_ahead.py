@@ -176,6 +176,8 @@ class LookAhead:
             found = self._counters or ()
             has_schedule = any(each.is_in_sweep or _decides_work(each) for each in found)
             results.send(has_schedule=has_schedule or bool(self._timers))
+        elif self._timers:  # Its steps take far longer on a real card.
+            results.send(has_schedule=True)
 
 
 def _keep_within_job(counter: Counter) -> None:

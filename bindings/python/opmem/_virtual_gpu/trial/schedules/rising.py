@@ -28,17 +28,18 @@ def _operands(node: ast.AST) -> Iterator[ast.expr]:
             yield from _operands(child)
 
 
+def _is_test_of_numbers(node: ast.AST) -> bool:
+    if isinstance(node, ast.Compare):
+        return not isinstance(node.ops[0], (ast.Is, ast.IsNot))
+    return isinstance(getattr(node, "op", None), (ast.Mod, ast.FloorDiv))
+
+
 @functools.cache
 def _tested_numbers(file: str) -> dict[str, ast.expr]:
     """Not a variable that is only computed from others, as writing it would change nothing."""
     nodes = list(source.nodes_in(source.statements_of(file)))
     added_to = {ast.unparse(each.target) for each in nodes if isinstance(each, ast.AugAssign)}
-    tests = (
-        each
-        for each in nodes
-        if isinstance(each, ast.Compare)
-        or isinstance(getattr(each, "op", None), (ast.Mod, ast.FloorDiv))
-    )
+    tests = filter(_is_test_of_numbers, nodes)
     operands = {ast.unparse(each): each for test in tests for each in _operands(test)}
     return {name: each for name, each in operands.items() if "." in name or name in added_to}
 
