@@ -6,9 +6,9 @@ import sys
 from support import OPMEM, run, write_script
 
 
-def fit(folder, source, *options, status, launcher=(), seconds=0.3, **named):
+def fit(folder, source, *options, status, launcher=(), seconds=0.3, gpu="a100", **named):
     """Its JSON and its screen. `seconds` is the time for steps that repeat."""
     script = write_script(folder / "train.py", source)
     command = ["--json", "--seconds", seconds, *options, "--", sys.executable, *launcher, script]
-    result = run(OPMEM, "fit", "--gpu", "a100", *command, status=status, cwd=folder, **named)
+    result = run(OPMEM, "fit", "--gpu", gpu, *command, status=status, cwd=folder, **named)
     return json.loads(result.stdout), result.stderr

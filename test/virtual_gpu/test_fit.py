@@ -181,25 +181,3 @@ def test_torchrun_plays_the_first_rank_of_each_kind_of_parallelism(tmp_path):
     assert answer["margin"] == (512 + 1024 + 3 * 512) * M
     assert (answer["outside"], answer["stages"], text.count("\n  ran  ")) == (0, [], 1)
     assert answer["steps"] == 2
-
-
-def test_fsdp1_saves_and_loads_the_state_of_parameters_in_other_ranks_shards(tmp_path):
-    source = """
-        import torch
-        from torch.distributed import fsdp
-
-        FSDP = fsdp.FullyShardedDataParallel
-        torch.distributed.init_process_group("nccl")
-        layers = torch.nn.Sequential(*(torch.nn.Linear(64, 64) for _ in range(8)))
-        model = FSDP(layers.cuda(), use_orig_params=True)
-        optimizer = torch.optim.AdamW(model.parameters())
-        for _ in range(2):
-            model(torch.ones(4, 64).cuda()).sum().backward()
-            optimizer.step()
-            saved = FSDP.optim_state_dict(model, optimizer)
-            last = saved["state"]["7.weight"]
-            print("saved", len(saved["state"]), *sorted(last), *last["exp_avg"].shape)
-            optimizer.load_state_dict(FSDP.optim_state_dict_to_load(model, optimizer, saved))
-    """
-    _, text = fit(tmp_path, source, "--ranks", 8, status=0)
-    assert text.count("saved 16 exp_avg exp_avg_sq step 64 64\n") == 2

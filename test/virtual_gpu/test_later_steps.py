@@ -119,6 +119,25 @@ def test_a_job_that_ends_before_its_timed_evaluation_here_would_reach_it_on_a_ca
     assert answer["allocated"] // M == 1000
 
 
+@pytest.mark.parametrize(
+    ("head", "tail"), [("tokens < 2e12", "pass"), ("True", "if tokens >= 2 * 10**12: break")]
+)
+def test_a_count_of_tokens_goes_to_its_loops_limit_and_over_a_boundary(tmp_path, head, tail):
+    source = f"""
+    tokens, kept = 0, None
+    while {head}:
+        block(2 + 100 * (tokens // 10**11))
+        opmem.step()
+        before = tokens
+        tokens += 4096
+        if tokens // 5e10 > before // 5e10:
+            kept = kept if kept is not None else block(5000)
+        {tail}
+    """
+    answer, _ = fit(tmp_path, PRELUDE + source, status=0)
+    assert answer["allocated"] // M == 5000 + 1902
+
+
 @pytest.mark.parametrize(("start", "mib"), [(750_000, 1050), (2_000_000, 50)])
 def test_a_helpers_own_count_of_updates_is_set_forward_within_the_job(tmp_path, start, mib):
     source = f"""

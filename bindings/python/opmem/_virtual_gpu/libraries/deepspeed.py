@@ -27,6 +27,23 @@ _OPTIMIZER_KERNELS = {"cpu_adam", "cpu_adagrad", "cpu_lion", "fused_adam", "fuse
 
 def join_process() -> None:
     ImportWatch(["deepspeed.ops.op_builder.builder"], _replace_optimizer_kernels)
+    ImportWatch([_ENGINE], _load_own_shard_alone)
+
+
+def _load_own_shard_alone(name: str) -> None:
+    """A load looks for every rank's file, and a save on the virtual GPU leaves only one."""
+    engine: Any = sys.modules[name].DeepSpeedEngine
+    real = getattr(engine, "_get_mp_rank_zero_checkpoint_names", None)
+    if real is None:
+        return
+
+    @functools.wraps(real)
+    def names_of_shards(*arguments: Any, **named: Any) -> list[str]:
+        names: list[str] = real(*arguments, **named)
+        saved = [each for each in names if os.path.exists(each)]
+        return saved * len(names) if len(saved) == 1 else names
+
+    engine._get_mp_rank_zero_checkpoint_names = names_of_shards
 
 
 def _replace_optimizer_kernels(name: str) -> None:

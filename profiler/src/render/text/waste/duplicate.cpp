@@ -10,8 +10,8 @@ Wording width_wording(const Waste& waste) {
       return {"keep the frozen weights in 16 bits ({line})",
               "This line casts frozen 16-bit weights to float32, where they take {bytes}.",
               waste.name == "prepare_model_for_kbit_training"
-                  ? "Call prepare_model_for_kbit_training only on a quantized model, or cast the "
-                    "frozen weights back after it."
+                  ? "Cast the frozen weights back after prepare_model_for_kbit_training. Only a "
+                    "quantized model needs that call."
                   : "Load the model in the dtype of its weights, and cast only the weights that "
                     "you train."};
     case kAutocastWeights:

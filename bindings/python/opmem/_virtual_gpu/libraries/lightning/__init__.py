@@ -5,16 +5,19 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
+import os
 import sys
 from typing import Any
 
 from opmem._import_watch import ImportWatch
 from opmem._virtual_gpu.libraries.lightning import trainer_changes
+from opmem._virtual_gpu.trial import launchers
 from opmem._virtual_gpu.trial.job import Job
 from opmem._virtual_gpu.trial.schedules import counters
 from opmem._virtual_gpu.trial.training import Orders, Position, Training
 
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
+_FABRICS = ("lightning.fabric", "lightning_fabric")
 PHASES = {
     (f"{package}.{module}", function): phase
     for package in _PACKAGES
@@ -33,6 +36,26 @@ TRAINER_MODULES = {f"{package}.trainer.trainer" for package in _PACKAGES}
 SETTINGS_CLASSES = {(module, "Trainer") for module in TRAINER_MODULES}
 
 
+def join_process() -> None:
+    ImportWatch([f"{name}.plugins.io.torch_io" for name in _FABRICS], _save_with_no_buffer)
+
+
+def _save_with_no_buffer(name: str) -> None:
+    """Lightning first saves into memory, where a checkpoint's untouched pages would be real."""
+    module: Any = sys.modules[name]
+    real = module._atomic_save
+
+    @functools.wraps(real)
+    def save(checkpoint: Any, path: Any, *rest: Any, **named: Any) -> None:
+        if "://" in str(path):
+            return real(checkpoint, path, *rest, **named)
+        torch = sys.modules["torch"]
+        torch.save(checkpoint, path)
+        torch.empty(os.path.getsize(path), dtype=torch.uint8, device="cpu")  # That buffer.
+
+    module._atomic_save = save
+
+
 def join_changes() -> None:
     ImportWatch(TRAINER_MODULES, trainer_changes.watch)
 
@@ -40,6 +63,22 @@ def join_changes() -> None:
 def join_trial(job: Job) -> None:
     ImportWatch([f"{name}.loops.fit_loop" for name in _PACKAGES], functools.partial(_follow, job))
     ImportWatch([f"{name}.callbacks.early_stopping" for name in _PACKAGES], _never_stop_early)
+    modules = [f"{name}.strategies.launchers.subprocess_script" for name in _PACKAGES + _FABRICS]
+    ImportWatch(modules, _replace_launcher)
+
+
+def _replace_launcher(name: str) -> None:
+    """It would run the script again for each further rank."""
+    launcher: Any = sys.modules[name]._SubprocessScriptLauncher
+    real = launcher._call_children_scripts
+
+    def become_first_rank(self: Any) -> None:
+        if (ranks := self.num_processes * self.num_nodes) > 1:
+            launchers.play_one_of(ranks, self.num_processes)
+        else:
+            real(self)
+
+    launcher._call_children_scripts = become_first_rank
 
 
 def _never_stop_early(name: str) -> None:

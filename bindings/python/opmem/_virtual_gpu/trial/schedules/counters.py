@@ -251,10 +251,45 @@ def _is_whole(value: object) -> bool:
     return type(value) is int or (type(value) is float and value.is_integer())
 
 
+def _is_period(node: ast.BinOp, counter: Counter) -> bool:
+    is_quotient = isinstance(node.op, ast.FloorDiv) and _mentions(node.left, counter)
+    return is_quotient or isinstance(node.op, ast.Mod)
+
+
+def _limit_in(test: ast.expr, ends_loop: bool, counter: Counter, names: Names) -> Iterator[int]:
+    """`ends_loop` says whether the loop ends when the test holds, or when it fails."""
+    match test:
+        case ast.BoolOp(op=either, values=parts) if isinstance(either, ast.Or) == ends_loop:
+            for part in parts:
+                yield from _limit_in(part, ends_loop, counter, names)
+        case ast.Compare(left=left, ops=[order], comparators=[right]):
+            orders = (ast.Gt, ast.GtE) if ends_loop else (ast.Lt, ast.LtE)
+            limit = variables.evaluate(right, names)
+            if ast.unparse(left) == counter.name and isinstance(order, orders) and _is_whole(limit):
+                yield int(limit) - isinstance(order, (ast.Lt, ast.GtE))
+
+
+def end_by_limit(counter: Counter) -> None:
+    """As in `while tokens < total`, or `if tokens >= total: break` in a `while True`."""
+    limits: list[int] = []
+    for frame in main_frames():
+        if (file := frame.f_code.co_filename) not in unreached.line_counts():
+            continue
+        names = variables.names_in(frame)
+        path = source.statements_around(file, frame.f_lineno or 0)
+        for loop in (each for each in path if isinstance(each, ast.While)):
+            limits += _limit_in(loop.test, False, counter, names)
+            for each in loop.body:
+                if isinstance(each, ast.If) and isinstance(each.body[-1], (ast.Break, ast.Return)):
+                    limits += _limit_in(each.test, True, counter, names)
+    if counter.last is None and limits and min(limits) > counter.value:
+        counter.last = min(limits)
+
+
 def telling_values(counter: Counter) -> list[int]:
     """Those still to come at which the program may act otherwise, in order.
 
-    They are the next multiple of each period in its source, what it is compared with, and its last.
+    They are the next multiple of each period in the source, what it is compared with, and its last.
     """
     found: set[int] = set()
     for file in unreached.line_counts():
@@ -266,9 +301,9 @@ def telling_values(counter: Counter) -> list[int]:
             names = dict.fromkeys(selves, counter.owner) | names | {"self": counter.owner}
         for node in source.nodes_in(source.statements_of(file)):
             # A period may be tested in another function, under another name.
-            if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod):
-                if type(period := variables.evaluate(node.right, names)) is int and period > 0:
-                    found.add((counter.value // period + 1) * period)
+            if isinstance(node, ast.BinOp) and _is_period(node, counter):
+                if _is_whole(period := variables.evaluate(node.right, names)) and period > 0:
+                    found.add(int((counter.value // period + 1) * period))
             elif isinstance(node, ast.Compare) and _mentions(node, counter):
                 sides = node.left, *node.comparators
                 bounds = (

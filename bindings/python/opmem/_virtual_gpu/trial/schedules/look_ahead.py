@@ -117,6 +117,8 @@ class LookAhead:
         self._counters = [*Training.counters]
         self._counters[:0] = counters.find(self._job)
         self._counters += rising.find(self._job, self._readings, self._counters)
+        for counter in self._counters:
+            counters.end_by_limit(counter)
         self._timers = timers.find()
 
     def _begin(self) -> None:
@@ -126,7 +128,7 @@ class LookAhead:
         for timer in self._timers:
             if timer.set_back():
                 results.send(
-                    visits=[{"name": f"days since {timer.name}", "value": timers.DAYS_BACK}]
+                    visits=[{"name": f"days past {timer.name}", "value": timers.DAYS_BACK}]
                 )
         for index, counter in enumerate(self._counters or ()):
             if type(now := counter.read()) is int:
