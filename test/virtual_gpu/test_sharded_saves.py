@@ -89,3 +89,15 @@ def test_lightning_starts_one_of_its_own_ranks_and_its_checkpoint_takes_no_real_
     answer, text = fit(tmp_path, source, gpu="h100:4", status=0)
     assert (answer["ranks"], text.count("ranks 4 GiB True\n")) == (4, 1)
     assert answer["host"] > 3 * 1024 * M
+
+
+def test_a_rank_that_dies_for_want_of_anothers_file_is_not_simply_blamed(tmp_path):
+    source = """
+        import torch
+
+        torch.distributed.init_process_group("nccl")
+        torch.save(torch.ones(1).cuda(), f"{torch.distributed.get_rank()}.pt")
+        torch.load("1.pt")
+    """
+    _, text = fit(tmp_path, source, "--ranks", 2, status=2)
+    assert "FileNotFoundError, as shown above. Only one rank ran, so it may lack" in text

@@ -17,6 +17,7 @@ def widened_backbone(device, fixed):
     body, head = nn.Sequential(*layers).requires_grad_(False), nn.Linear(1024, 1, device=device)
     if not fixed:
         body.float()
+    assert len({layer.weight.data_ptr() for layer in layers}) == 8  # As in a search for ties.
     for _ in range(2):
         x = torch.randn(2, 1024, device=device, dtype=body[0].weight.dtype)
         head(body(x).float()).sum().backward()

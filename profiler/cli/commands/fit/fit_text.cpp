@@ -221,8 +221,11 @@ std::string headline(const Answer& answer) {
       answer.search ? fmt::format("{}={}", answer.search->range.name, answer.search->value) : "it";
   if (trial.cause) {
     const std::string cause = cause_text(*trial.cause);
-    return fmt::format("Cannot tell whether {} fits: {}{}", subject, cause,
-                       cause.ends_with('.') ? "" : ".");
+    const bool has_died_alone = trial.cause->kind == fit::Cause::Kind::kException &&
+                                trial.result.ranks > 1 && trial.stages.empty();
+    return fmt::format(
+        "Cannot tell whether {} fits: {}{}{}", subject, cause, cause.ends_with('.') ? "" : ".",
+        has_died_alone ? " Only one rank ran, so it may lack another's file or message." : "");
   }
   const std::string who = answer.search ? subject : "It";
   if (const auto& serving = answer.shown().result.serving; serving && !answer.overruled) {

@@ -30,7 +30,7 @@ def _gather_other_ranks_states(name: str) -> None:
     @functools.wraps(real)
     def convert(keys: Any, places: Any, units: Any, states: Any, *rest: Any, **named: Any) -> Any:
         own = {key.unflat_param_names[0] for key in keys}
-        example = next(iter(states.values()), {})
+        example: dict[str, Any] = next(iter(states.values()), {})
         trained = (
             path
             for unit in {id(each): each for each in units.values()}.values()

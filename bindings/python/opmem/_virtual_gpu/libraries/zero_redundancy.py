@@ -37,7 +37,7 @@ def _receive_made_up_states(name: str) -> None:
 def _state_of(optimizer: Any, rank: int, device: Any) -> dict[str, Any]:
     """With this rank's kinds of state. As in a real run, its pickle is on the card beside it."""
     torch = sys.modules["torch"]
-    example = next(iter(optimizer.optim.state.values()), {})
+    example: dict[str, Any] = next(iter(optimizer.optim.state.values()), {})
 
     def like(value: Any, parameter: Any) -> Any:
         if not torch.is_tensor(value):

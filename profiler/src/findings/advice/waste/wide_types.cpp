@@ -20,11 +20,24 @@ bool widens(const Program& program, Index op) {
   return from < to;
 }
 
+// The op that filled the weight from 16-bit numbers, or 0.
+Index widening_of(const Suspects& suspects, Index life) {
+  const Program& program = suspects.program;
+  if (widens(program, suspects.maker(life))) return suspects.maker(life);
+  for (const History::Use& use : program.uses_of(life)) {
+    if (program.op(use.op).module != 0) break;
+    if (program.name_of(use.op) == "aten::copy_" && widens(program, use.op)) return use.op;
+  }
+  return 0;
+}
+
 // Autograd has seen a trained weight as a leaf, and an average of weights is written in each step.
 bool is_frozen(const Suspects& suspects, Index life) {
   const Program& program = suspects.program;
-  if (suspects.role(life) != Role::kParameter || !suspects.has_known_uses(life) ||
-      program.model_calls().empty())
+  if (suspects.role(life) != Role::kParameter || program.model_calls().empty()) return false;
+  // Libraries read a weight's address to find tied ones. No kernel updates a cast that is no leaf.
+  if (!suspects.has_known_uses(life) &&
+      (program.life(life).leaf || widening_of(suspects, life) == 0))
     return false;
   const Tick start = program.call(program.model_calls().front()).begin;
   bool is_used = false;
@@ -41,17 +54,6 @@ bool is_frozen(const Suspects& suspects, Index life) {
     is_used |= program.op(op).module != 0;
   }
   return is_used;
-}
-
-// The op that filled the weight from 16-bit numbers, or 0.
-Index widening_of(const Suspects& suspects, Index life) {
-  const Program& program = suspects.program;
-  if (widens(program, suspects.maker(life))) return suspects.maker(life);
-  for (const History::Use& use : program.uses_of(life)) {
-    if (program.op(use.op).module != 0) break;
-    if (program.name_of(use.op) == "aten::copy_" && widens(program, use.op)) return use.op;
-  }
-  return 0;
 }
 
 void find_wide_weights(Suspects& suspects) {

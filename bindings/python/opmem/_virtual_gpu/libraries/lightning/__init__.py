@@ -46,12 +46,13 @@ def _save_with_no_buffer(name: str) -> None:
     real = module._atomic_save
 
     @functools.wraps(real)
-    def save(checkpoint: Any, path: Any, *rest: Any, **named: Any) -> None:
+    def save(checkpoint: Any, path: Any, *rest: Any, **named: Any) -> Any:
         if "://" in str(path):
             return real(checkpoint, path, *rest, **named)
         torch = sys.modules["torch"]
         torch.save(checkpoint, path)
         torch.empty(os.path.getsize(path), dtype=torch.uint8, device="cpu")  # That buffer.
+        return None
 
     module._atomic_save = save
 
