@@ -36,7 +36,15 @@ void credit_first_run(Trial& later, const Trial& first) {
              });
            }) == nullptr;
   };
-  for (TraceFile& trace : later.traces) std::erase_if(trace.result.not_run, has_first_run);
+  for (TraceFile& trace : later.traces) {
+    std::erase_if(trace.result.not_run, has_first_run);
+    // A run that jumps shows no growth of its own.
+    for (const TraceFile& other : first.traces) {
+      if (other.report.process().command == trace.report.process().command && other.growth &&
+          !other.growth->is_of_peaks)
+        trace.growth = other.growth;
+    }
+  }
 }
 
 void credit_later_steps(Trial& trial, const Trial& later) {

@@ -146,7 +146,7 @@ def test_a_long_generation_skips_passes_and_keeps_its_length_and_its_peak(tmp_pa
         request.seconds = 0
         short = generate(140)
         assert (whole[:3], short[0], short[1:]) == ((140, 143, 142), 4, whole[1:]), (whole, short)
-        assert generate(9, output_hidden_states=True)[0] == 9
+        assert (generate(19, output_hidden_states=True)[0], generate(9)[0]) == (19, 9)
     """
     answer, _ = fit(tmp_path, source, status=0, seconds=100)
     assert (answer["skipped_tokens"], answer["complete"], answer["guesses"]) == (136, False, [])

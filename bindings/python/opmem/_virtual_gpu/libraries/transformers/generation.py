@@ -18,6 +18,7 @@ from opmem._virtual_gpu.request import request
 
 _SHARE = 1 / 16  # Of the time for repeats.
 _STRIDE = 128
+_FEWEST_STEPS = 16  # A shorter generation runs whole.
 # Their whole state is keys and values, with a row for each token. A subclass may hold more.
 _PLAIN_LAYERS = {"DynamicLayer", "DynamicSlidingWindowLayer"}
 
@@ -89,6 +90,8 @@ def skip_repeated_steps(name: str) -> None:
         if not (caches and hasattr(caches[0], "layers")) or "__call__" in vars(model):
             return real(model, input_ids, *rest, **named)
         length = getattr(named.get("stopping_criteria"), "max_length", None) or math.inf
+        if length - input_ids.shape[1] < _FEWEST_STEPS:
+            return real(model, input_ids, *rest, **named)
         # The loop takes the model's `__call__` by name, and nothing else finds it on an instance.
         decoding = _Decoding(model, caches[0], length - input_ids.shape[1] - 1)
         vars(model)["__call__"] = decoding

@@ -102,7 +102,7 @@ def _with_settings(name: str, reader: reading.Reader) -> str:
 
 def _read(stream: Any, reader: reading.Reader, needed: float, name: str) -> Found:
     records, clock = (_Record(), _Record()), reading.Clock(reader.on_delay)
-    count, is_all, checked = 0, True, 0.0
+    count, is_all, checked, share = 0, True, 0.0, 0.0
     had_limit = reading.recall(name)  # When an earlier trial had read on, with other batches.
     expected = needed
     with contextlib.suppress(TypeError, NotImplementedError):
@@ -119,7 +119,8 @@ def _read(stream: Any, reader: reading.Reader, needed: float, name: str) -> Foun
             continue
         checked = clock.seconds()
         if all(each.has_limit() for each in records):
-            share = min(max(count / expected, reader.share_of_file()), 1)
+            # A file is closed, or read to its end, before its last batches come.
+            share = min(max(share, count / expected, reader.share_of_file()), 1)
             is_enough = had_limit or not clock.can_finish(share, reader.most_seconds(False))
         else:
             is_enough = checked > reader.most_seconds(True)

@@ -36,12 +36,18 @@ def _is_test_of_numbers(node: ast.AST) -> bool:
 
 @functools.cache
 def _tested_numbers(file: str) -> dict[str, ast.expr]:
-    """Not a variable that is only computed from others, as writing it would change nothing."""
+    """Not one that is only computed from others, nor an index, which may point past a list."""
     nodes = list(source.nodes_in(source.statements_of(file)))
     added_to = {ast.unparse(each.target) for each in nodes if isinstance(each, ast.AugAssign)}
     tests = filter(_is_test_of_numbers, nodes)
     operands = {ast.unparse(each): each for test in tests for each in _operands(test)}
-    return {name: each for name, each in operands.items() if "." in name or name in added_to}
+    indices = source.nodes_in([each.slice for each in nodes if isinstance(each, ast.Subscript)])
+    places = {ast.unparse(each) for each in indices if isinstance(each, (ast.Name, ast.Attribute))}
+    return {
+        name: each
+        for name, each in operands.items()
+        if ("." in name or name in added_to) and name not in places
+    }
 
 
 def _objects_among(values: Iterable[Any], depth: int = 3) -> Iterator[tuple[str, Any]]:
