@@ -40,6 +40,37 @@ def test_hugging_faces_trainer_runs_all_its_phases_among_real_checkpoints(tmp_pa
     assert re.search(r"would have overwritten out/model.safetensors.*; removed out/check", text)
 
 
+@pytest.mark.parametrize(
+    ("addition", "epochs"),
+    [
+        ("", 1),
+        ("trainer.add_callback(type('Own', (transformers.TrainerCallback,), {}))", 2),
+        ("model.register_forward_hook(lambda *_: print(trainer.state.epoch))", 2),
+        ("trainer.compute_metrics = lambda _: kept.append(torch.empty(1 << 24).cuda()) or {}", 2),
+    ],
+)
+def test_a_trainers_later_epochs_run_only_if_they_may_differ(tmp_path, addition, epochs):
+    source = f"""
+        import torch, transformers
+        model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=1, n_embd=48))
+        options = transformers.TrainingArguments(
+            "out", eval_strategy="epoch", num_train_epochs=2, per_device_train_batch_size=1,
+        )
+        data = [{{"input_ids": [1] * n, "labels": [1] * n}} for n in [3] * 9999 + [900]]
+        model.register_forward_pre_hook(
+            lambda _, a, named: print("length", named["input_ids"].shape[1]), with_kwargs=True
+        )
+        trainer = transformers.Trainer(model, options, train_dataset=data, eval_dataset=data[:2])
+        kept = []
+        {addition}
+        trainer.train()
+    """
+    answer, text = fit(tmp_path, source, seconds=2, status=0)
+    assert text.count("length 900\n") == epochs
+    assert answer["steps"] + answer["skipped_steps"] == 20_000
+    assert "never began" not in text
+
+
 def test_no_save_is_brought_forward_among_checkpoints_that_it_could_remove(tmp_path):
     source = """
         import transformers

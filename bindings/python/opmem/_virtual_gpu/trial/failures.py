@@ -71,7 +71,10 @@ class _Failures:
         )
         if self._job.steps.count and not (torch.is_grad_enabled() or is_updating or is_in_function):
             return "no_grad"
-        is_largest = any(each.largest_batch == "running" for each in epochs)
+        is_largest = any(
+            each.has_drawn_largest and each.awaits_largest_batch(self._job.steps.count)
+            for each in epochs
+        )
         return "largest_batch" if is_largest or self._job.has_largest_samples else "step"
 
 

@@ -11,7 +11,6 @@ import time
 import weakref
 from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import Literal
 
 from opmem import _core
 from opmem._library_code import declare_folders
@@ -57,7 +56,11 @@ class Epoch:
 
     drawn_at: int  # The step in which its latest batch was drawn.
     batches: int | None = None
-    largest_batch: Literal["", "queued", "running"] = ""
+    has_drawn_largest: bool = False
+    largest_ends_after: float = -1  # A step. Infinite from when the largest batch is queued.
+
+    def awaits_largest_batch(self, step: int) -> bool:
+        return step <= self.largest_ends_after
 
 
 class Job:
@@ -87,7 +90,8 @@ class Job:
         self._has_begun = False
         self._stage = -1
         self._due_since: tuple[float, int] | None = None  # A time, and the epochs begun by then.
-        self._sampled = (0, 0, -math.inf)  # The latest sample's step, bytes and time.
+        self._sampled = (0, -math.inf)  # The latest sample's step and time.
+        self._held = collections.deque([0], STEADY_STEPS)  # Bytes, at the latest samples.
         self._steps_at_fork = self._stops_at = 0
         os.register_at_fork(after_in_child=self._note_fork)
         ending.before_exit(self._finish)
@@ -140,7 +144,9 @@ class Job:
     def _awaits_largest_batch(self) -> bool:
         """Only for an optimizer's first few: in very short epochs, one is always on its way."""
         is_early = self.largest_batches[self.steps.generation()] <= _AWAITED_LARGEST_BATCHES
-        return is_early and any(epoch.largest_batch for epoch in self.open_epochs())
+        return is_early and any(
+            epoch.awaits_largest_batch(self.steps.count) for epoch in self.open_epochs()
+        )
 
     def is_out_of_time(self, share_more: float = 0) -> bool:
         return time.monotonic() > self.deadline + share_more * request.seconds
@@ -170,7 +176,7 @@ class Job:
         if self._stage != self.steps.stage:
             self._begin_stage()
         is_early = self.steps.count - self.steps.stage_start <= 64
-        if is_early or time.monotonic() > self._sampled[2] + _REPORT_SECONDS:
+        if is_early or time.monotonic() > self._sampled[1] + _REPORT_SECONDS:
             self._sample()
         can_be_cut = self._stage == 0 and (self.is_in_trainer or self.open_epochs())
         if can_be_cut and 0 < request.last_new_step < self.steps.count:
@@ -194,6 +200,7 @@ class Job:
             self.stop()
 
     def _begin_stage(self) -> None:
+        self._held = collections.deque([self._held[-1]], STEADY_STEPS)
         share = 1 if self._stage < 0 else EXTRA_SHARE
         end = time.monotonic() + share * request.seconds
         self.deadline = end if self._stage < 0 else max(self.deadline, end)
@@ -215,12 +222,12 @@ class Job:
         return self.steps.count if self.is_steered else self.steps.fewest()
 
     def _sample(self) -> None:
-        step, before, _ = self._sampled
-        if step == self.steps.count:
+        if self._sampled[0] == self.steps.count:
             return
         held = allocator_figure("allocated_bytes")
-        self.is_growing = held - before >= _LEAST_GROWTH
-        self._sampled = self.steps.count, held, time.monotonic()
+        self.is_growing = held - max(self._held) >= _LEAST_GROWTH  # Uneven batches go up and down.
+        self._held.append(held)
+        self._sampled = self.steps.count, time.monotonic()
         sample = {
             "step": self.steps.count + self.skipped_steps,
             "bytes": held,

@@ -47,7 +47,6 @@ class _Steering:
         self._trains = False
         self.evaluation = Evaluation(job)
         self._largest: range | None = None  # Its places among the batches, once it is queued.
-        self._largest_ends_after = math.inf  # A step.
         self._replacements: dict[int, Any] = {}  # A stream's largest batches, by their places.
 
     def begin(self, iterator: Any) -> None:
@@ -90,7 +89,8 @@ class _Steering:
         if self._largest is None and self._has_optimizer_state():
             self._queue_largest(iterator)
         taken = job.steps.count - self._first_step
-        has_run_largest = self._largest is not None and not self.epoch.largest_batch
+        is_waiting = self.epoch.awaits_largest_batch(job.steps.count)
+        has_run_largest = self._largest is not None and not is_waiting
         if request.is_probe and has_run_largest:
             job.stop()
         if (
@@ -133,20 +133,20 @@ class _Steering:
         self._replacements = dict(zip(self._largest, collated, strict=False))
         if batches:
             iterator._sampler_iter = itertools.chain(batches, later)
-            self.epoch.largest_batch = "queued"
+            self.epoch.largest_ends_after = math.inf
             self._job.largest_batches[self._job.steps.generation()] += 1
 
     def _follow_largest(self, drawn: int) -> None:
         """A wrapper, such as Accelerate's, may draw one batch ahead."""
-        if not (self.epoch.largest_batch and self._largest) or drawn < self._largest.start:
+        if not self._largest or drawn < self._largest.start:
             return
-        if self.epoch.largest_batch == "queued" and (found := self._data.largest):
+        if not self.epoch.has_drawn_largest and (found := self._data.largest):
             results.send(largest_batch={"measured": found.measured, "samples": found.samples})
-        self.epoch.largest_batch = "running"
+        self.epoch.has_drawn_largest = True
         if drawn >= self._largest.stop:
-            self._largest_ends_after = min(self._largest_ends_after, self._job.steps.count)
-        if self._job.steps.count > self._largest_ends_after:
-            self.epoch.largest_batch = ""
+            self.epoch.largest_ends_after = min(
+                self.epoch.largest_ends_after, self._job.steps.count
+            )
 
     def _left(self, iterator: Any) -> int | None:
         """How many batches are still to be asked for, if that is known."""

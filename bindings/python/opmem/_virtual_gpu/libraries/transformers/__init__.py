@@ -95,6 +95,7 @@ def _follow_callbacks(job: Job, name: str) -> None:
     def call_event(self: Any, event: str, args: Any, state: Any, *rest: Any, **named: Any) -> Any:
         control = real(self, event, args, state, *rest, **named)
         if action := getattr(follower, event, None):
+            follower.callbacks = {type(each).__module__ for each in self.callbacks}
             action(args, state, control)
         return control
 
@@ -109,6 +110,7 @@ def _phases(evaluates: bool, saves: bool) -> set[str]:
 
 class _Follower:
     def __init__(self, job: Job) -> None:
+        self.callbacks: set[str] = set()  # Their modules.
         self._job = job
         self._training: Training | None = None
 
@@ -130,6 +132,7 @@ class _Follower:
             taken, part = state.global_step - self._epoch_start, state.epoch % 1
             position.steps_left_in_epoch = max(round(taken / part) - taken, 0) if part else 0
             position.epochs_left = state.num_train_epochs - math.ceil(state.epoch)
+        position.is_plain = all(each.startswith("transformers.") for each in self.callbacks)
         orders = self._training.after_step(position)
         control.should_evaluate = "evaluation" in orders.phases
         control.should_save = "save" in orders.phases
