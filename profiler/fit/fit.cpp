@@ -22,6 +22,8 @@ std::optional<Trial> run_unlimited(TrialRequest request, const Trial& failed,
   request.least_steps = failed.result.steps + kStepsPastFailure;
   if (failed.result.has_optimizer) request.seconds = std::min(request.seconds, kNeedSeconds);
   Trial trial = announced_trial(request, {Variant::kUnlimited, {}}, listener);
+  if (request.looks_ahead && !trial.traces.empty())  // A run that jumps shows no growth.
+    trial.traces.front().growth = failed.traces.front().growth;
   const bool missed_failure =
       !trial.is_complete() && trial.reserved <= request.room_of(trial.result);
   return trial.has_figures() && !missed_failure ? std::optional(trial) : std::nullopt;
@@ -33,10 +35,8 @@ bool fits_with(const Margin& margin, const Answer& answer, const Listener& liste
   if (answer.trial.result.serving) return starts_with_high_margin(request, answer.trial);
   request.margin = margin;
   const auto fills_card = [&](const TraceFile& trace) {
-    const auto growth = trace.growth ? find_growth(trace.report, trace.result,
-                                                   request.room() - answer.trial.outside)
-                                     : std::nullopt;
-    return growth && growth->fills_card();
+    const std::int64_t less_room = answer.request.room() - request.room();
+    return trace.growth && trace.growth->under_higher_peak(less_room).fills_card();
   };
   if (std::any_of(answer.trial.traces.begin(), answer.trial.traces.end(), fills_card)) return false;
   std::int64_t together = 0;  // Processes may share the card.

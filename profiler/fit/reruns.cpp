@@ -28,7 +28,7 @@ bool has_run(const ProcessResult& result, const CodeBlock& block) {
   });
 }
 
-void credit_first_run(Trial& later, const Trial& first) {
+void credit_first_run(Trial& later, const Trial& first, bool has_limit) {
   const auto has_first_run = [&](const CodeBlock& block) {
     return find_process(first, [&](const ProcessResult& result) {
              return std::any_of(result.not_run.begin(), result.not_run.end(), [&](auto& each) {
@@ -42,7 +42,12 @@ void credit_first_run(Trial& later, const Trial& first) {
     for (const TraceFile& other : first.traces) {
       if (other.report.process().command == trace.report.process().command && other.growth &&
           !other.growth->is_of_peaks)
-        trace.growth = other.growth;
+        trace.growth = other.growth->under_higher_peak(later.allocated - first.allocated);
+    }
+    if (has_limit && later.verdict == Verdict::kFits && trace.growth &&
+        trace.growth->fills_card()) {
+      later.verdict = Verdict::kTooLarge;
+      later.filling = trace.growth;
     }
   }
 }
@@ -98,7 +103,7 @@ Trial trial_with_reruns(TrialRequest request,
   Trial later = run(request, Rerun::kLookAhead);
   if (needs_more(later, trial)) {
     later.effects = std::move(trial.effects);
-    credit_first_run(later, trial);
+    credit_first_run(later, trial, request.variant != Variant::kUnlimited);
     return later;
   }
   if (later.verdict == Verdict::kFits) credit_later_steps(trial, later);

@@ -42,6 +42,23 @@ def test_a_length_that_rises_to_a_limit_is_no_endless_growth(tmp_path):
     assert (answer["allocated"], answer["growth"]) == (9000 * M, None)
 
 
+@pytest.mark.parametrize(("late", "status"), [(20_000, 0), (50_000, 1), (90_000, 1)])
+def test_a_late_peak_comes_on_top_of_what_has_grown(tmp_path, late, status):
+    source = f"""
+    kept = []
+    for step in range(20_000):
+        kept += [block(1), block(1)]
+        if step > 19_000:
+            block({late})
+        time.sleep(0.01)
+        opmem.step()
+    """
+    answer, text = fit(tmp_path, PRELUDE + source, gpu="h100", status=status)
+    assert answer["growth"]["last_step"] == 20_000
+    assert ("it keeps growing, and fills the card by step 20000" in text) == (late == 50_000)
+    assert "it would fit on" not in text
+
+
 def test_a_rare_evaluation_and_a_late_epoch_count_in_a_job_that_fits(tmp_path):
     source = """
     class Loop:

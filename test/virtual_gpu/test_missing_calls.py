@@ -42,3 +42,12 @@ def test_a_monitor_changes_no_verdict(tmp_path):
     answer, _ = fit(tmp_path, START + MONITOR + "1 / 0", status=2)
     assert answer["missing_call"] is None
     assert "ZeroDivisionError" in answer["cause"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["torch.ones(1, device='cuda:1')", "assert torch.cuda.device_count() > 1, 'needs 2 GPUs'"],
+)
+def test_a_program_that_wants_more_cards_is_told_the_option(tmp_path, line):
+    _, text = fit(tmp_path, f"import torch; {line}", status=2)
+    assert "If it needs more cards, give their number, as in --gpu a100:8." in text

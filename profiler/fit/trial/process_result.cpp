@@ -96,6 +96,7 @@ void update(ProcessResult& result, const nlohmann::json& message) {
   field("stopped_at", result.stopped_at);
   field("missing", result.missing);
   field("died_in", result.died_in);
+  field("wanted_more_cards", result.wanted_more_cards);
   field("rank", result.rank);
   field("ranks", result.ranks);
   field("communicators", result.communicators);

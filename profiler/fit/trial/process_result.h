@@ -123,6 +123,7 @@ struct ProcessResult {
   std::string not_modelled;          ///< Where a real card would hold more than the virtual one.
   std::vector<MissingCall> missing;  ///< From the stand-in.
   std::string died_in;               ///< The one of those from which a fatal exception came.
+  bool wanted_more_cards = false;    ///< By the words of a fatal exception.
 
   std::optional<Serving> serving;
 

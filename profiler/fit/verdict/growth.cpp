@@ -117,6 +117,16 @@ report::Leaks leaks_on_card(const Report& report) {
 
 }  // namespace
 
+// That step is not known, so the card is only sure to be full by the last.
+Trend Trend::under_higher_peak(std::int64_t bytes) const {
+  Trend trend = *this;
+  if (full_by_step && !fills_card()) {
+    trend.full_by_step =
+        std::max(*full_by_step - bytes / bytes_per_step, last_step.value_or(assumed_steps));
+  }
+  return trend;
+}
+
 std::optional<Trend> find_growth(const Report& report, const ProcessResult& result,
                                  std::int64_t room) {
   if (result.steps == 0 || result.has_jumped()) return std::nullopt;

@@ -20,6 +20,8 @@ struct Trend {
   bool fills_card() const {
     return full_by_step && *full_by_step <= last_step.value_or(assumed_steps);
   }
+  /// For a peak that is higher by `bytes`, from some later step on.
+  Trend under_higher_peak(std::int64_t bytes) const;
 };
 
 /// The peaks of steps that differ, with no trend.

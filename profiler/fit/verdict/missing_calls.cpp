@@ -8,6 +8,7 @@ void judge_missing_calls(Trial& trial, const ResultPipe& pipe) {
   const bool has_failed = trial.cause && trial.cause->is_failure();
   std::optional<MissingCall> latest;
   for (const auto& [pid, result] : pipe.results()) {
+    trial.result.wanted_more_cards |= result.wanted_more_cards;
     for (const MissingCall& each : result.missing) {
       if (has_failed && each.call == result.died_in) {
         trial.cause = Cause{.kind = kMissingCall, .missing = each};

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import inspect
 import random
 import threading
 
@@ -9,6 +10,7 @@ import opmem
 import pytest
 import torch
 from support import M
+from torch.autograd.profiler_util import MemRecordsAcc
 
 pytestmark = [
     pytest.mark.gpu,
@@ -181,9 +183,6 @@ def test_rows_equal_torch_profilers(seed):
             program_of(seed, threads=0) as program,
             profile(profile_memory=True, activities=activities) as prof,
         ):
-            # Otherwise a block's rounding depends on the order of the segments' addresses.
-            torch.cuda.memory._set_allocator_settings("expandable_segments:True")
-            program.actions.remove(program.in_pool)  # A MemPool refuses expandable segments.
             program.run(100)
         return {
             row.key: (row.count, row.self_device_memory_usage, row.device_memory_usage)
@@ -193,4 +192,6 @@ def test_rows_equal_torch_profilers(seed):
 
     ours = rows(opmem.profile)
     assert len(ours) > 15
-    assert ours == rows(torch.profiler.profile)
+    # An older torch rounds times to 250 ns, and so may give an op's last free to its caller.
+    rounds_times = "start_us" in inspect.signature(MemRecordsAcc.in_interval).parameters
+    assert ours in (rows(torch.profiler.profile) for _ in range(30 if rounds_times else 1))

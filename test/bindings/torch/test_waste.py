@@ -80,6 +80,18 @@ def test_a_sharded_model_gets_the_usual_fixes():
     assert fixes["micro_batch"].peak <= after.totals("cuda").peak * 1.02
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("is_sharded", [False, True])
+def test_a_model_of_one_layer_is_told_to_shard_it_only_if_it_has_not(is_sharded):
+    with libraries.as_rank(0, 8), opmem.profile(explain=True) as prof:
+        mesh = torch.distributed.device_mesh.init_device_mesh("cuda", (8,))
+        model = torch.nn.Sequential(torch.nn.Sequential(mlp(*[2048] * 8))).cuda()
+        if is_sharded:
+            libraries.fully_shard(model[0][0], mesh=mesh)
+        libraries.accumulate(libraries.fully_shard(model, mesh=mesh), "cuda")
+    assert ("fully_shard on each layer" in str(prof.advice("cuda:0"))) != is_sharded
+
+
 def test_a_compiled_model_gets_the_usual_fixes_as_bounds():
     model = torch.compile(mlp(*[128] * 8), backend="aot_eager")
     train(model, "cpu", 128, batch=4096, steps=1)

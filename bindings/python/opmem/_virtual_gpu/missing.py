@@ -1,10 +1,11 @@
-"""Tells where the program made a call that the virtual GPU lacks, and whether it died there."""
+"""Tells where the program made a call that the virtual GPU lacks, and whether it died of a lack."""
 
 from __future__ import annotations
 
 import atexit
 import ctypes
 import os
+import re
 import sys
 from types import CodeType
 
@@ -14,6 +15,7 @@ from opmem._virtual_gpu import ending, guesses, results
 from opmem._virtual_gpu.request import request
 
 _PATIENCE = 5  # Seconds.
+_TOO_FEW_CARDS = r"invalid device (ordinal|id)|requested gpu|\b(\d+|two|four|eight) gpus"
 _warned: set[str] = set()
 _callers: dict[CodeType, dict[int, str]] = {}  # The calls that each function made, by its line.
 
@@ -42,6 +44,8 @@ def _report_death() -> None:
             if line == entry.tb_lineno or is_library_file(code.co_filename):
                 results.send(died_in=call)
         entry = entry.tb_next
+    if re.search(_TOO_FEW_CARDS, str(getattr(sys, "last_value", "")), re.IGNORECASE):
+        results.send(wanted_more_cards=True)
 
 
 def listen() -> None:

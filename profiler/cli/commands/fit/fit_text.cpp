@@ -213,6 +213,16 @@ std::string phase_words(const fit::ProcessResult& result) {
   }
 }
 
+// How the virtual machine differs from the real one, where that may be the cause.
+std::string exception_hint(const Answer& answer) {
+  const Trial& trial = answer.trial;
+  if (trial.result.wanted_more_cards)
+    return fmt::format(" If it needs more cards, give their number, as in --gpu {}:8.",
+                       answer.request.machine.card->key);
+  const bool was_alone = trial.result.ranks > 1 && trial.stages.empty();
+  return was_alone ? " Only one rank ran, so it may lack another's file or message." : "";
+}
+
 std::string headline(const Answer& answer) {
   const Trial& trial = answer.trial;
   const std::int64_t room = answer.request.room();
@@ -221,11 +231,9 @@ std::string headline(const Answer& answer) {
       answer.search ? fmt::format("{}={}", answer.search->range.name, answer.search->value) : "it";
   if (trial.cause) {
     const std::string cause = cause_text(*trial.cause);
-    const bool has_died_alone = trial.cause->kind == fit::Cause::Kind::kException &&
-                                trial.result.ranks > 1 && trial.stages.empty();
     return fmt::format(
         "Cannot tell whether {} fits: {}{}{}", subject, cause, cause.ends_with('.') ? "" : ".",
-        has_died_alone ? " Only one rank ran, so it may lack another's file or message." : "");
+        trial.cause->kind == fit::Cause::Kind::kException ? exception_hint(answer) : "");
   }
   const std::string who = answer.search ? subject : "It";
   if (const auto& serving = answer.shown().result.serving; serving && !answer.overruled) {

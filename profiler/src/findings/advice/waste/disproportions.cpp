@@ -59,7 +59,12 @@ void find_gathered_weights(Suspects& suspects) {
   const Program& program = suspects.program;
   std::set<Id> modules;
   for (const History::ModuleCall& call : program.history.calls) modules.insert(call.path);
-  if (units.size() <= 2 && !all.empty() && modules.size() > 2 * kUsualUnits) {
+  const bool has_layer = std::any_of(units.begin(), units.end(), [&](Id unit) {
+    const std::string& path = program.text(unit);  // Such as "model.layers.0".
+    return !path.empty() && std::isdigit(static_cast<unsigned char>(path.back())) != 0 &&
+           path.find('.') != std::string::npos;
+  });
+  if (units.size() <= 2 && !has_layer && !all.empty() && modules.size() > 2 * kUsualUnits) {
     // The peak may come later, as the unit's whole gradients wait to be scattered.
     Waste waste = suspects.describe(Form::kGatheredModel, all);
     waste.bytes = 0;
