@@ -67,6 +67,7 @@ void adapter::found(const Storage& storage, Role role, std::string_view module) 
     // In a one-thread profile, an unseen batch probably came from a loader thread, and is not
     // preexisting.
     if (role != Role::kInput || log.options().threads == Threads::kAll) {
+      log.recording().described_blocks.forget(storage.address);
       log.write<Kind::kFound>(address_of(storage),
                               extent_of(log, storage, storage.borrowed ? Extent::kBorrowed : 0));
     }
@@ -100,9 +101,12 @@ void adapter::describe(const Storage& storage, std::string_view dtype,
                        std::span<const std::int64_t> shape) noexcept {
   if (shape.size() > trace::Definition::kMaxNumbers) return;
   for_each_profiled_log([&](Log& log) {
-    if (!log.options().with_tensors) return;
+    record::DescribedBlocks& described = log.recording().described_blocks;
+    if (!log.options().with_tensors || described.has(storage)) return;
     const std::uint32_t tensor = log.intern({trace::DefinitionType::kTensor, 0, dtype, shape});
-    if (tensor != 0) label(log, storage, Property::kTensor, tensor);
+    if (tensor == 0) return;
+    label(log, storage, Property::kTensor, tensor);
+    described.add(storage);
   });
 }
 

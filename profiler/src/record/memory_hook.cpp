@@ -28,6 +28,7 @@ void write_alloc(const c10_mem::AllocEvent& event, Log& log) {
   if (!is_plausible(event.size, log) || !is_plausible(event.requested, log)) return;
   log.sync_place();
   if (log.options().with_modules) log.recording().found_blocks.forget(event.address);
+  log.recording().described_blocks.forget(event.address);
   const int flags = (event.pooled ? Extent::kPooled : 0) | (event.reused ? Extent::kReused : 0) |
                     (event.nested ? Extent::kNested : 0);
   const Word where = log.extent(event.size, event.device, flags);
@@ -44,6 +45,7 @@ void write_free(const c10_mem::FreeEvent& event, Log& log) {
   const int flags = (log.is_profiled() ? 0 : Extent::kForeign) |
                     (event.size_is_guess ? Extent::kGuessed : 0) |
                     (event.nested ? Extent::kNested : 0);
+  log.recording().described_blocks.forget(event.address);
   log.write<Kind::kFree>(word(event.address), log.extent(size, event.device, flags));
 }
 

@@ -21,6 +21,7 @@ void adapter::list_block(const Storage& block) noexcept {
     if (log.options().threads != Threads::kAll) return;
     const auto address = reinterpret_cast<std::uintptr_t>(block.address);
     const trace::Word extent = log.extent(block.size, block.device, trace::Extent::kListed);
+    log.recording().described_blocks.forget(block.address);
     if (log.options().with_modules) return log.write<trace::Kind::kFound>(address, extent);
     log.write<trace::Kind::kUncounted>(address, extent);
   });

@@ -8,6 +8,7 @@
 
 #include "os/clock.h"
 #include "os/process.h"
+#include "record/described_blocks.h"
 #include "record/found_blocks.h"
 #include "record/plans/running_functions.h"
 #include "record/samples/step_samples.h"
@@ -69,6 +70,7 @@ class Recording {
   const std::int64_t process = os::process_id();
 
   FoundBlocks found_blocks{options.with_modules};
+  DescribedBlocks described_blocks{options.with_tensors};
   RunningFunctions functions;
   StepSamples step_samples;
   std::mutex failure_mutex;

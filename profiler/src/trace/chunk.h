@@ -4,6 +4,7 @@
 #include <atomic>
 #include <bit>
 #include <span>
+#include <utility>
 
 #include "trace/hash.h"
 #include "trace/records.h"
@@ -42,9 +43,12 @@ class Checksum {
         sum_(high_half(seed_) | 1) {}  // Never 0, which marks an unused chunk.
 
   void add(const Word* words, std::size_t count) noexcept {
+    auto [seed, sum] = std::pair(seed_, sum_);  // The words could alias the members.
     for (std::size_t i = 0; i < count; ++i) {
-      sum_ += low_half(XXH3_64bits_withSeed(&words[i], sizeof(Word), ++seed_));
+      sum += low_half(XXH3_64bits_withSeed(&words[i], sizeof(Word), ++seed));
     }
+    seed_ = seed;
+    sum_ = sum;
   }
   std::uint32_t value() const noexcept { return sum_; }
 

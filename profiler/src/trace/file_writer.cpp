@@ -1,9 +1,21 @@
 #include "trace/file_writer.h"
 
+#include <algorithm>
 #include <cstring>
 #include <utility>
 
 namespace opmem::trace {
+namespace {
+
+// Between a framework's ops the caches are cold, and each system call costs tens of microseconds.
+// So all but a small file's slots are added, and mapped, in groups.
+constexpr std::size_t kGroupBytes = 8 * kChunkBytes;
+
+std::size_t group_bytes(std::uint64_t offset) {
+  return offset < 8 * kGroupBytes ? kChunkBytes : kGroupBytes;
+}
+
+}  // namespace
 
 FileWriter::FileWriter(const std::filesystem::path& path, std::uint64_t max_bytes)
     : file_(std::make_shared<os::File>(os::File::create(path))),
@@ -19,20 +31,34 @@ FileWriter::FileWriter(const std::filesystem::path& path, std::uint64_t max_byte
   }
 }
 
-ChunkRef FileWriter::open_chunk(Word stream, std::uint64_t sequence) {
-  if (free_slots_.empty()) {
-    if (header_.slots == max_slots_) {
-      throw std::runtime_error("there are too many threads for its size limit");
-    }
-    file_->reserve(slot_offset(header_.slots), kChunkBytes);
-    // One write brings its pages in more cheaply than a fault for each.
-    static constinit std::array<std::byte, kChunkBytes> zeros{};
-    file_->write(slot_offset(header_.slots), zeros);
-    release(static_cast<std::uint32_t>(header_.slots++));
-    write_header();
+void FileWriter::grow() {
+  if (header_.slots == max_slots_) {
+    throw std::runtime_error("there are too many threads for its size limit");
   }
+  const std::uint64_t start = slot_offset(header_.slots);
+  const std::size_t count = std::min(group_bytes(start) / kChunkBytes, max_slots_ - header_.slots);
+  file_->reserve(start, count * kChunkBytes);
+  // One write brings its pages in more cheaply than a fault for each.
+  static constinit std::array<std::byte, kGroupBytes> zeros{};
+  file_->write(start, std::span(zeros).first(count * kChunkBytes));
+  header_.slots += count;
+  for (std::size_t back = 1; back <= count; ++back)
+    release(static_cast<std::uint32_t>(header_.slots - back));
+  write_header();
+}
+
+std::shared_ptr<Chunk> FileWriter::map(std::uint32_t slot) {
+  const std::uint64_t offset = slot_offset(slot);
+  const std::uint64_t start = offset - offset % group_bytes(offset);
+  if (!group_ || group_start_ != start) group_ = file_->map(start, group_bytes(offset));
+  group_start_ = start;
+  return {group_, static_cast<Chunk*>(group_.get()) + (offset - start) / kChunkBytes};
+}
+
+ChunkRef FileWriter::open_chunk(Word stream, std::uint64_t sequence) {
+  if (free_slots_.empty()) grow();
   const std::uint32_t slot = free_slots_.back();
-  auto chunk = std::static_pointer_cast<Chunk>(file_->map(slot_offset(slot), kChunkBytes));
+  std::shared_ptr<Chunk> chunk = map(slot);
   free_slots_.pop_back();
 
   chunk->publish(0, 0);  // Marks it unused while it moves to another stream.

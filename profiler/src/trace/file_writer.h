@@ -33,9 +33,13 @@ class FileWriter {
   const std::shared_ptr<os::File>& file() const { return file_; }
 
  private:
+  void grow();
+  std::shared_ptr<Chunk> map(std::uint32_t slot);
   void write_header();
 
   std::shared_ptr<os::File> file_;
+  std::shared_ptr<void> group_;  // The latest mapping. Its chunks share it.
+  std::uint64_t group_start_ = 0;
   FileHeader header_;
   std::size_t max_slots_;
   std::size_t checkpoint_slots_;  // The share of each.

@@ -63,6 +63,7 @@ class StreamWriter {
 
  private:
   static constexpr std::size_t kClockWords = 2;
+  static constexpr std::size_t kWordsAhead = 32;
 
   /// Makes room for a record, and returns its delay.
   std::uint32_t reserve(std::int64_t time, std::size_t words) {
@@ -80,6 +81,8 @@ class StreamWriter {
     if (checksummed_) add_to_checksum(words);
     length_ += words;
     chunk_->publish(length_, checksum_.value());
+    // Taking a ticket waits for all earlier stores, so none of them should miss the cache.
+    __builtin_prefetch(&chunk_->words[std::min(length_ + kWordsAhead, kChunkCapacity - 1)], 1);
   }
 
   /// Writes a record of any length, whose words `fill` is given as zeros.
