@@ -37,6 +37,18 @@ def test_a_block_has_the_shape_that_its_op_returned(make, shape):
     assert prof.live().by("shape") == {shape: kept.nbytes}
 
 
+@pytest.mark.gpu
+def test_each_block_at_one_address_has_its_own_shape():
+    addresses = set()
+    with opmem.profile(with_tensors=True) as prof:
+        for shape in [(4, 32), (32, 4), (128,)]:
+            block = torch.ones(shape, device="cuda").neg_().neg_()
+            addresses.add(block.data_ptr())
+            assert prof.live("cuda").by("shape") == {f"f32[{','.join(map(str, shape))}]": 512}
+            del block
+    assert len(addresses) == 1
+
+
 def test_what_an_op_frees_before_it_returns_has_a_shape():
     logits, targets = torch.ones(32, 1000), torch.zeros(32, dtype=torch.long)
     with opmem.profile(with_tensors=True) as prof:
