@@ -118,6 +118,8 @@ def test_a_fork_and_a_program_that_closes_its_descriptors_are_served(tmp_path):
             churn(150_000)
         os.closerange(3, 5000)
         churn(300_000)
+        [trace] = glob.glob(f"traces/*-{os.getpid()}.opmem")
+        assert [each.kind for each in opmem.load(trace).warnings] == ["still_running"]
         assert is_sharing()
         finish()
         """,

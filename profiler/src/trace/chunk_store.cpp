@@ -198,6 +198,8 @@ std::optional<std::string> ChunkStore::take_failure() {
 }
 
 void ChunkStore::finish() {
+  const std::lock_guard lock(mutex_);
+  if (writer_) writer_->unmap();
   if (file_) file_->unlock();
 }
 

@@ -24,6 +24,7 @@ FileWriter::FileWriter(const std::filesystem::path& path, std::uint64_t max_byte
   header_.checkpoints[1].generation = 1;
   try {
     write_header();
+    lock_holder_ = file_->map(0, sizeof header_);
   } catch (...) {
     std::error_code ignored;
     std::filesystem::remove(path, ignored);
@@ -99,6 +100,11 @@ bool FileWriter::write_checkpoint(std::string_view bytes, std::size_t chunks) {
   slots_of_checkpoint_ = {std::move(slots_of_checkpoint_[1]), std::exchange(slots, {})};
   write_header();
   return true;
+}
+
+void FileWriter::unmap() noexcept {
+  lock_holder_.reset();
+  group_.reset();
 }
 
 void FileWriter::mark_ended_early() noexcept {

@@ -30,6 +30,9 @@ class FileWriter {
   /// Tells readers that the profile went on without the file.
   void mark_ended_early() noexcept;
 
+  /// Drops its own mappings, which keep the file locked.
+  void unmap() noexcept;
+
   const std::shared_ptr<os::File>& file() const { return file_; }
 
  private:
@@ -38,6 +41,8 @@ class FileWriter {
   void write_header();
 
   std::shared_ptr<os::File> file_;
+  // A mapping keeps the lock even if the program closes our descriptor, as a daemon does.
+  std::shared_ptr<void> lock_holder_;
   std::shared_ptr<void> group_;  // The latest mapping. Its chunks share it.
   std::uint64_t group_start_ = 0;
   FileHeader header_;
