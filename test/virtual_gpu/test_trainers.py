@@ -44,6 +44,7 @@ def test_hugging_faces_trainer_runs_all_its_phases_among_real_checkpoints(tmp_pa
     ("addition", "epochs"),
     [
         ("", 1),
+        ("trainer.__class__ = type('Own', (transformers.Trainer,), {'__module__': 'library'})", 2),
         ("trainer.add_callback(type('Own', (transformers.TrainerCallback,), {}))", 2),
         ("model.register_forward_hook(lambda *_: print(trainer.state.epoch))", 2),
         ("trainer.compute_metrics = lambda _: kept.append(torch.empty(1 << 24).cuda()) or {}", 2),

@@ -108,6 +108,13 @@ def _phases(evaluates: bool, saves: bool) -> set[str]:
     return {name for name, is_due in (("evaluation", evaluates), ("save", saves)) if is_due}
 
 
+def _has_only_known_subclasses(trainer: type) -> bool:
+    """Another library's may change its work by the epoch, with no callback."""
+    return trainer.__module__.startswith(("transformers.", "trl.")) and all(
+        map(_has_only_known_subclasses, trainer.__subclasses__())
+    )
+
+
 class _Follower:
     def __init__(self, job: Job) -> None:
         self.callbacks: set[str] = set()  # Their modules.
@@ -133,6 +140,7 @@ class _Follower:
             position.steps_left_in_epoch = max(round(taken / part) - taken, 0) if part else 0
             position.epochs_left = state.num_train_epochs - math.ceil(state.epoch)
         position.is_plain = all(each.startswith("transformers.") for each in self.callbacks)
+        position.is_plain &= _has_only_known_subclasses(sys.modules["transformers.trainer"].Trainer)
         orders = self._training.after_step(position)
         control.should_evaluate = "evaluation" in orders.phases
         control.should_save = "save" in orders.phases
