@@ -41,7 +41,8 @@ file(GLOB pybind11_licences ${pybind11_INCLUDE_DIR}/../../pybind11-*.dist-info/l
 list(APPEND pybind11_licences ${pybind11_INCLUDE_DIR}/pybind11/pybind11.h)
 list(GET pybind11_licences 0 pybind11_licences)
 opmem_notice(pybind11 ${pybind11_licences})
-file(GLOB sources CONFIGURE_DEPENDS python/src/*.cpp python/walk/*.cpp jax/*.cpp numpy/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS python/src/*.cpp python/walk/*.cpp jax/*.cpp numpy/*.cpp
+  torch/redirect.cpp)
 pybind11_add_module(_core NO_EXTRAS ${sources})
 opmem_warnings(_core)
 list(FILTER sources EXCLUDE REGEX "/(python_stacks|interpreter).cpp$")  # They include the interpreter's internals.

@@ -17,6 +17,7 @@ void bind_recording(py::module_& module);
 void bind_rows(py::module_& module);
 void bind_report(py::module_& module);
 void bind_retainers(py::module_& module);
+void bind_sandbox(py::module_& module);
 void bind_signals(py::module_& module);
 void bind_tasks(py::module_& module);
 void bind_torch(py::module_& module);

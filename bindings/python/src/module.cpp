@@ -11,6 +11,7 @@ PYBIND11_MODULE(_core, module) {
   opmem::python::bind_retainers(module);
   opmem::python::bind_recording(module);
   opmem::python::bind_tasks(module);
+  opmem::python::bind_sandbox(module);
   opmem::python::bind_signals(module);
   opmem::python::bind_line_counts(module);
   opmem::python::bind_gates(module);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <opmem/detail/sandbox_shortcut.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
@@ -17,8 +18,6 @@ namespace {
 // Later calls are unknown to us, and one may change files. To the program this is an older kernel.
 constexpr std::uint32_t kLastKnownCall = kFchmodat2;
 
-// They would reach files or the network unseen. Their callers do without them.
-constexpr std::array kMissingCalls{SYS_io_uring_setup, SYS_openat2};
 constexpr std::array kForbiddenCalls{
     SYS_mount, SYS_umount2, SYS_move_mount, SYS_fsopen, SYS_chroot,           SYS_pivot_root,
     SYS_setns, SYS_swapon,  SYS_acct,       SYS_reboot, SYS_open_by_handle_at};
@@ -85,7 +84,10 @@ void install_filter() {
   program.when(SYS_statx, 2, BPF_JSET, AT_EMPTY_PATH, false);
   for (const long call : calls_on_files()) program.always(call, SECCOMP_RET_TRACE);
   for (const long call : kOtherTracedCalls) program.always(call, SECCOMP_RET_TRACE);
-  for (const long call : kMissingCalls) program.always(call, SECCOMP_RET_ERRNO | ENOSYS);
+  // They would reach files or the network unseen. Their callers do without them.
+  program.always(SYS_io_uring_setup, SECCOMP_RET_ERRNO | ENOSYS);
+  program.when(SYS_openat2, 3, BPF_JEQ, detail::sandbox_shortcut::kOpenHowBytes, false,
+               SECCOMP_RET_ERRNO | ENOSYS);
   for (const long call : kForbiddenCalls) program.always(call, SECCOMP_RET_ERRNO | EPERM);
   program.install();
 }

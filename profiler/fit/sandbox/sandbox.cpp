@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <opmem/detail/sandbox_messages.h>
+#include <opmem/detail/sandbox_shortcut.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -126,6 +127,7 @@ void Sandbox::enter() const {
     std::fprintf(stderr, "opmem: cannot enter the sandbox: %s\n", error.what());
     _exit(2);
   }
+  setenv(detail::sandbox_shortcut::kScratchVariable, scratch_->path().c_str(), 1);
   if (hub_port_ >= 0) use_hub_proxy(hub_port_);
   // A folder that the program makes lies on the scratch folder's disk.
   setenv("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1", 0);

@@ -1,6 +1,7 @@
 """Makes seeded random changes to the working folder, and prints all that it can see of them."""
 
 import errno
+import itertools
 import mmap
 import os
 import random
@@ -9,6 +10,7 @@ import stat
 import sys
 
 NAMES = "abc"
+REMOVALS = ("unlink", "rmdir", "rmtree", "rename", "descriptor")
 
 
 def plant(draw, folder, depth=0):
@@ -72,7 +74,31 @@ def listing(path):
     return sorted(os.scandir(path), key=lambda each: each.name)
 
 
-def change(draw, root):
+def by_whole_paths(root):
+    """Python reads these without the sandbox, where it finds them unchanged."""
+
+    def figures(status):
+        return status.st_mode, stat.S_ISREG(status.st_mode) and status.st_size
+
+    for depth in (1, 2, 3):
+        for names in itertools.product(NAMES, repeat=depth):
+            path = os.path.join(root, *names)
+            yield outcome_of(lambda path=path: figures(os.stat(path)))
+            yield outcome_of(lambda path=path: figures(os.lstat(path)))
+            yield outcome_of(lambda path=path: read(path))
+    yield outcome_of(lambda: read(f"{root}/a/../b"))
+
+
+def outcome_of(action):
+    try:
+        return action()
+    except OSError as error:
+        return errno.errorcode.get(error.errno)
+    except ValueError:
+        return "empty"
+
+
+def change(draw, root, removes):
     def path():
         return "/".join(draw.choices(NAMES, k=draw.choice([1, 1, 2, 2, 3])))
 
@@ -92,29 +118,26 @@ def change(draw, root):
         "rmdir": lambda: os.rmdir(one),
         "rmtree": lambda: draw.random() < 0.3 and shutil.rmtree(one),
         "rename": lambda: os.rename(one, other),
+        "replace": lambda: write("new", "w", text) or os.replace("new", one),
         "link": lambda: os.link(one, other, follow_symlinks=False),
         "symlink": lambda: os.symlink(other, one),
         "chdir": lambda: from_inside(os.path.join(root, one), root),
         "descriptor": lambda: after_a_move(one, other),
     }
-    name = draw.choice(list(actions))
-    try:
-        outcome = actions[name]()
-    except OSError as error:
-        # Which of two faults a call names first is the kernel's own choice.
-        outcome = (
-            "failed"
-            if name in ("rename", "link", "descriptor")
-            else errno.errorcode.get(error.errno)
-        )
-    except ValueError:
-        outcome = "empty"
+    name = draw.choice([each for each in actions if removes or each not in REMOVALS])
+    outcome = outcome_of(actions[name])
+    # Which of two faults a call names first is the kernel's own choice.
+    if isinstance(outcome, str) and name in ("rename", "replace", "link", "descriptor"):
+        outcome = "failed"
     return name, one, other, outcome
 
 
 if __name__ == "__main__":
-    for seed in sys.argv[2:]:
-        draw, root = random.Random(seed), os.path.join(sys.argv[1], seed, "tree")
+    for seed in map(int, sys.argv[2:]):
+        draw, root = random.Random(str(seed)), os.path.join(sys.argv[1], str(seed), "tree")
         os.chdir(root)
         for step in range(1, 101):
-            print(seed, change(draw, root), describe(".") if step % 10 == 0 else "")
+            # The first removal of a real file sends all later reads through the sandbox.
+            print(seed, change(draw, root, removes=seed >= 0))
+            if step % 10 == 0:
+                print(describe("."), *(by_whole_paths(root) if seed <= 0 else ()))

@@ -35,7 +35,7 @@ def work(tmp_path):
 def test_random_changes_look_as_they_would_on_the_real_files(tmp_path):
     spec = importlib.util.spec_from_file_location("random_changes", CHANGER)
     spec.loader.exec_module(changer := importlib.util.module_from_spec(spec))
-    seeds = [str(seed) for seed in range(40)]
+    seeds = [str(seed) for seed in range(-20, 40)]
     for copy in ("plain", "dry"):
         for seed in seeds:
             (tmp_path / copy / seed / "tree").mkdir(parents=True)
@@ -349,20 +349,21 @@ def test_zeros_take_no_disk_and_read_back(tmp_path):
     assert dry_python(tmp_path, source).stdout.split() == [str(6 + (1 << 28)), "0"]
 
 
-def test_inspect_finds_a_module_through_links_and_realpath_follows_a_changed_one(work):
+def test_python_reads_unchanged_files_without_a_stop_until_it_removes_a_real_one(work):
     source = """
-    import inspect, os, sys
-    os.mkdir("real")
-    open("real/target.py", "w").write("import sys; frame = sys._getframe()")
-    os.symlink("real", "linked")
-    os.symlink("target.py", "real/alias.py")
-    sys.path.insert(0, os.path.abspath("linked"))
-    import alias
-    assert inspect.getmodule(alias.frame) is alias
-    assert inspect.modulesbyfile[os.path.abspath("real/target.py")] == "alias"
-    assert os.path.realpath("linked/a") == os.path.abspath("real/a")
-    os.remove("linked")
-    os.symlink("ckpt-1", "linked")
-    print(os.path.relpath(os.path.realpath("linked/a")))
+    import os, resource
+    log = os.path.abspath("train.log")
+
+    def stops():
+        before = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+        for _ in range(1000):
+            os.stat(log), os.lstat(log), open(log).close()
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw - before
+
+    open("new.log", "w").close()
+    print(stops() < 100)
+    os.rename("ckpt-1", "moved")
+    print(os.path.exists(os.path.abspath("ckpt-1/model.pt")))
+    print(os.path.exists(os.path.abspath("moved/model.pt")))
     """
-    assert dry_python(work, source).stdout == "ckpt-1/a\n"
+    assert dry_python(work, source).stdout.split() == ["True", "False", "True"]

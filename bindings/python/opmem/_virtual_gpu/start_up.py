@@ -14,7 +14,6 @@ from opmem._virtual_gpu import (
     guesses,
     libraries,
     missing,
-    quick_inspect,
     ranks,
     results,
 )
@@ -32,7 +31,7 @@ def watch() -> None:
     for join_process in libraries.each("join_process"):
         join_process()
     if _sandbox.is_around():
-        quick_inspect.remember_folders()
+        _core.read_unchanged_files_directly()
         connections.watch()
         for go_offline in libraries.each("go_offline"):
             go_offline()

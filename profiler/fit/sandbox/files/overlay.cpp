@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <opmem/detail/sandbox_shortcut.h>
 #include <sys/statvfs.h>
 
 #include <array>
@@ -10,6 +11,8 @@
 
 namespace opmem::sandbox {
 namespace {
+
+namespace shortcut = detail::sandbox_shortcut;
 
 struct stat status_of(const std::string& location) {
   struct stat status {};
@@ -39,9 +42,10 @@ void require_room(const std::string& real, const std::string& scratch) {
 }  // namespace
 
 Overlay::Overlay(const std::filesystem::path& scratch)
-    : root_(scratch / "files"), allowed_{"/proc", "/sys"} {
+    : root_(scratch / shortcut::kChanges), allowed_{"/proc", "/sys"} {
   checked(mkdir(root_.c_str(), S_IRWXU));
-  hide_real_at(scratch);
+  with_stub(folder_of(scratch));
+  hidden_.insert(scratch);
 }
 
 void Overlay::keep(const std::string& path) {
@@ -109,7 +113,10 @@ void Overlay::hide_real_at(const std::string& path) {
   const Entry folder = with_stub(folder_of(path));
   if (folder.real.empty()) return;
   const std::string real = joined(folder.real, name_of(path));
-  if (faccessat(AT_FDCWD, real.c_str(), F_OK, AT_SYMLINK_NOFOLLOW) == 0) hidden_.insert(real);
+  if (faccessat(AT_FDCWD, real.c_str(), F_OK, AT_SYMLINK_NOFOLLOW) != 0) return;
+  hidden_.insert(real);
+  const std::string flag = joined(folder_of(root_), shortcut::kHidesFiles);
+  if (mknod(flag.c_str(), S_IFREG | 0600, 0) != 0 && errno != EEXIST) fail(errno);
 }
 
 std::string Overlay::copy_up(const Entry& file, bool keeps_contents) {
