@@ -349,6 +349,19 @@ def test_zeros_take_no_disk_and_read_back(tmp_path):
     assert dry_python(tmp_path, source).stdout.split() == [str(6 + (1 << 28)), "0"]
 
 
+def test_a_save_leaves_untouched_pages_unread_wherever_it_starts(work):
+    source = """
+    import ctypes, mmap
+    weights = mmap.mmap(-1, 1 << 28, mmap.MAP_PRIVATE)
+    open("weights", "wb", buffering=0).write(memoryview(weights)[64:])
+    is_mapped = (ctypes.c_ubyte * (len(weights) // mmap.PAGESIZE))()
+    start = ctypes.byref(ctypes.c_char.from_buffer(weights))
+    assert ctypes.CDLL(None).mincore(start, ctypes.c_size_t(len(weights)), is_mapped) == 0
+    print(sum(each & 1 for each in is_mapped) / len(is_mapped))
+    """
+    assert float(dry_python(work, source).stdout) < 0.1
+
+
 def test_python_reads_unchanged_files_without_a_stop_until_it_removes_a_real_one(work):
     source = """
     import os, resource

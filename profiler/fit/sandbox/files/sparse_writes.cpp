@@ -28,7 +28,7 @@ bool is_all_zero(std::span<const char> bytes) {
 class UntouchedPages {
  public:
   UntouchedPages(const Thread& thread, const Piece& piece) {
-    constexpr std::uint64_t kLeastWorthAsking = 16 << 20;  // The list of mappings is long.
+    constexpr std::uint64_t kLeastWorthAsking = 4 << 20;  // The list of mappings is long.
     if (piece.size >= kLeastWorthAsking && is_anonymous(thread, piece)) {
       const std::string path = fmt::format("/proc/{}/pagemap", thread.id);
       pagemap_ = Descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC));
@@ -161,8 +161,9 @@ void write_sparsely(const Overlay& overlay, Request& request) {
   std::int64_t end = start;
   for (const Piece& piece : pieces) {
     const UntouchedPages untouched(thread, piece);
-    for (std::uint64_t done = 0; done < piece.size; done += buffer.size()) {
-      const std::size_t size = std::min(buffer.size(), piece.size - done);
+    for (std::uint64_t done = 0, size = 0; done < piece.size; done += size) {
+      // Parts share no page, or reading one would touch the next, and so all the rest.
+      size = std::min(buffer.size() - (piece.address + done) % buffer.size(), piece.size - done);
       if (untouched.cover(piece.address + done, size)) {
         file.write_zeros(end, {zeros.data(), size});
       } else {
