@@ -113,6 +113,25 @@ def test_forked_trials_share_the_imports_and_no_file(tmp_path):
     assert (tmp_path / "settings.py").exists()
 
 
+def test_a_forked_trial_keeps_its_garbage_as_long_as_a_real_run(tmp_path):
+    source = """
+    as_large_libraries_have = [[] for _ in range(500_000)]
+    import torch
+    weight = torch.ones(8, device="cuda", requires_grad=True)
+    optimizer = torch.optim.SGD([weight], lr=0.1)
+    for step in range(50):
+        cycle = [torch.empty(1 << 20, device="cuda")]
+        cycle.append(cycle)
+        len([[row] for row in range(20_000)])  # The cycle ages, so only a full collection frees it.
+        weight.sum().backward()
+        optimizer.step()
+    """
+    command = [sys.executable, write_script(tmp_path / "train.py", source)]
+    forked, unforked = (ask(command, gpu="a100") for ask in (opmem.tune, opmem.fit))
+    assert unforked.allocated > 40 << 20
+    assert forked.allocated > 0.7 * unforked.allocated
+
+
 def test_an_interrupt_prints_the_plans_so_far(tmp_path):
     command = tune_command(tmp_path, LOOP, *card("1230MiB"))
     with (

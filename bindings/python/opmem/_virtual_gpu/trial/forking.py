@@ -126,11 +126,9 @@ def _serve(job: Job, path: Path) -> None:
 
 
 def _import_for_trials(names: list[str]) -> None:
-    import gc
-
+    """No gc.freeze() follows: with fewer objects, Python would free a job's cycles far sooner."""
     late_imports.import_all(names)
     _sandbox.mark()
-    gc.freeze()  # So that a trial's collections copy none of the imports' pages.
 
 
 def _become_trial(job: Job, order: dict[str, Any]) -> None:
