@@ -114,6 +114,8 @@ Bracket bracket(Trial usual, const Runner& run) {
   for (const EndRun& each : std::span(runs.begin(), failed)) {
     // A run that ran out, and failed with no limit too, did not reach its peak.
     if (each.shown().has_figures()) range.low = std::min(range.low, each.shown().allocated);
+    range.low = std::min(range.low, each.trial.unforced.value_or(range.low));
+    if (!found.cause && !highest.is_too_large()) found.cause = each.trial.open_branch;
     range.high = std::max(range.high, each.shown().allocated);
   }
   const bool disagree = highest.is_too_large() && !std::prev(failed)->is_too_large();

@@ -18,7 +18,7 @@ constexpr std::int64_t kStepsPastFailure = 3;
 std::optional<Trial> run_unlimited(TrialRequest request, const Trial& failed,
                                    const Listener& listener) {
   request.has_whole_evaluations = failed.has_whole_evaluations;
-  request.looks_ahead = !failed.result.visits.empty();
+  request.looks_ahead = failed.result.has_seen_later_steps();
   request.least_steps = failed.result.steps + kStepsPastFailure;
   if (failed.result.has_optimizer) request.seconds = std::min(request.seconds, kNeedSeconds);
   Trial trial = announced_trial(request, {Variant::kUnlimited, {}}, listener);
@@ -39,6 +39,7 @@ bool fits_with(const Margin& margin, const Answer& answer, const Listener& liste
     return trace.growth && trace.growth->under_higher_peak(less_room).fills_card();
   };
   if (std::any_of(answer.trial.traces.begin(), answer.trial.traces.end(), fills_card)) return false;
+  if (answer.trial.allocated + answer.trial.outside > request.room()) return false;
   std::int64_t together = 0;  // Processes may share the card.
   for (const TraceFile& trace : answer.trial.traces)
     together += reserved_on(trace, answer.trial.device) + margin.context;
@@ -93,7 +94,7 @@ Attempt attempt(TrialRequest request, const Progress& progress, const Listener& 
   const Verdict of_host = host_need(request, tried.heaviest).verdict();
   const bool is_too_large =
       tried.heaviest.verdict == Verdict::kTooLarge || of_host == Verdict::kTooLarge;
-  tried.may_fit |= !is_too_large && (of_host == Verdict::kInconclusive ||
+  tried.may_fit |= !is_too_large && (of_host == Verdict::kInconclusive || usual.open_branch ||
                                      cause_in_tight_fit(request, tried.heaviest));
   tried.is_too_large = is_too_large || tried.may_fit;
   return tried;
@@ -188,7 +189,10 @@ Answer examined(Answer answer, const Listener& listener) {
     answer.expandable = announced_trial(request, {Variant::kExpandable, {}}, listener);
     found.cause = cause_in_loose_failure(request, *answer.expandable);
     // The program may set the allocator's options itself, in place of ours.
-    if (!answer.expandable->result.is_expandable) answer.expandable.reset();
+    // And a run's length depends on the clock, so it may have ended before the failure's place.
+    const bool missed_failure = answer.expandable->verdict == Verdict::kFits &&
+                                answer.expandable->allocated < answer.trial.allocated / 100 * 97;
+    if (!answer.expandable->result.is_expandable || missed_failure) answer.expandable.reset();
   }
   answer.outlook = outlook_of(request, answer.trial.verdict, shown);
   answer.host = host_need(request, shown);

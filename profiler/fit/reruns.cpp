@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "strings/strings.h"
+
 namespace opmem::fit {
 namespace {
 
@@ -21,7 +23,8 @@ bool has_failed_after_shortening(const Trial& trial) {
          find_process(trial, [](auto& result) { return !result.shortened.empty(); }) != nullptr;
 }
 
-bool has_run(const ProcessResult& result, const CodeBlock& block) {
+// `block` is a CodeBlock or an OpenBranch.
+bool has_run(const ProcessResult& result, const auto& block) {
   return std::any_of(result.lines_run.begin(), result.lines_run.end(), [&](const LinesRun& each) {
     return each.file == block.file &&
            std::find(each.lines.begin(), each.lines.end(), block.first_line) != each.lines.end();
@@ -56,23 +59,80 @@ void credit_later_steps(Trial& trial, const Trial& later) {
   for (TraceFile& trace : trial.traces) {
     ProcessResult& result = trace.result;
     for (const TraceFile& other : later.traces) {
-      if (other.result.visits.empty() || !result.has_schedule) continue;
+      if (!other.result.has_seen_later_steps()) continue;
+      if (!result.has_schedule && result.open_branches.empty()) continue;
       std::erase_if(result.not_run, [&](auto& block) { return has_run(other.result, block); });
       if (other.report.process().command != trace.report.process().command) continue;
-      result.visits = other.result.visits;
+      if (result.has_schedule && result.visits.empty()) result.visits = other.result.visits;
+      result.draws = other.result.draws;
+      result.taken_branches = other.result.taken_branches;
       if (other.result.idle_optimizer.empty()) result.idle_optimizer.clear();
     }
   }
   trial.result.visits = trial.traces.front().result.visits;
+  trial.result.draws = trial.traces.front().result.draws;
   trial.result.idle_optimizer = trial.traces.front().result.idle_optimizer;
 }
 
 // Its figures count only if they are clearly higher, since the first trial ran more of the job.
 bool needs_more(const Trial& later, const Trial& first) {
-  if (find_process(later, [](auto& result) { return !result.visits.empty(); }) == nullptr)
+  if (find_process(later, std::mem_fn(&ProcessResult::has_seen_later_steps)) == nullptr)
     return false;
   return later.has_run_out() || (later.verdict == Verdict::kFits &&
                                  later.allocated > first.allocated + first.allocated / 100);
+}
+
+// Those that neither took. Of the later one's, only those in code that the first never came to.
+std::vector<OpenBranch> open_branches(const Trial& first, const Trial& later) {
+  std::vector<OpenBranch> found;
+  for (const TraceFile& trace : first.traces) {
+    for (const OpenBranch& branch : trace.result.open_branches) {
+      const auto has_taken = [&](const ProcessResult& result) { return has_run(result, branch); };
+      if (branch.first_line == branch.line || find_process(later, has_taken) == nullptr)
+        found.push_back(branch);
+    }
+  }
+  for (const TraceFile& trace : later.traces) {
+    for (const OpenBranch& branch : trace.result.open_branches) {
+      const auto is_around = [&](const CodeBlock& block) {
+        return block.file == branch.file && block.first_line <= branch.line &&
+               branch.line <= block.last_line;
+      };
+      const auto has_missed = [&](const ProcessResult& result) {
+        return std::any_of(result.not_run.begin(), result.not_run.end(), is_around);
+      };
+      if (find_process(first, has_missed) != nullptr) found.push_back(branch);
+    }
+  }
+  return found;
+}
+
+// The trial that counts, of one and another that looked further.
+Trial higher_of(Trial first, Trial later, const TrialRequest& request) {
+  if (needs_more(later, first)) {
+    later.effects = std::move(first.effects);
+    credit_first_run(later, first, request.variant != Variant::kUnlimited);
+    return later;
+  }
+  if (later.verdict == Verdict::kFits) credit_later_steps(first, later);
+  return first;
+}
+
+// A real job may never take them, so they widen its range, and never say that it does not fit.
+Trial with_branches(Trial trial, Trial forced, const TrialRequest& request) {
+  const ProcessResult* const taker =
+      find_process(forced, [](auto& result) { return !result.taken_branches.empty(); });
+  if (taker == nullptr) return trial;
+  const Cause cause{Cause::Kind::kBranchDecides, report::join(taker->taken_branches, " and ")};
+  forced.unforced = trial.allocated;
+  Trial higher = higher_of(trial, std::move(forced), request);
+  if (higher.verdict == Verdict::kFits) return higher;
+  trial.open_branch = cause;
+  if (request.variant != Variant::kAsGiven) {
+    trial.verdict = Verdict::kInconclusive;
+    trial.cause = cause;
+  }
+  return trial;
 }
 
 }  // namespace
@@ -95,19 +155,20 @@ Trial trial_with_reruns(TrialRequest request,
   const bool is_open =
       trial.verdict == Verdict::kFits || (trial.filling && trial.filling->is_of_peaks);
   // A save at a later step could rotate real checkpoints away.
-  if (!is_open || request.has_real_writes() ||
-      find_process(trial, std::mem_fn(&ProcessResult::has_schedule)) == nullptr) {
+  if (!is_open || request.has_real_writes()) return trial;
+  request.looks_ahead = true;
+  const bool has_schedule =
+      find_process(trial, std::mem_fn(&ProcessResult::has_schedule)) != nullptr;
+  Trial later = has_schedule ? run(request, Rerun::kLookAhead) : Trial{};
+  request.branches = open_branches(trial, later);
+  trial = higher_of(std::move(trial), std::move(later), request);
+  const bool is_other_guess =
+      request.variant == Variant::kAsGiven && request.guess_end != virtual_gpu::GuessEnd::kUsual;
+  if (trial.verdict != Verdict::kFits || request.branches.empty() || is_other_guess ||
+      request.variant == Variant::kUnlimited) {
     return trial;
   }
-  request.looks_ahead = true;
-  Trial later = run(request, Rerun::kLookAhead);
-  if (needs_more(later, trial)) {
-    later.effects = std::move(trial.effects);
-    credit_first_run(later, trial, request.variant != Variant::kUnlimited);
-    return later;
-  }
-  if (later.verdict == Verdict::kFits) credit_later_steps(trial, later);
-  return trial;
+  return with_branches(std::move(trial), run(request, Rerun::kBranches), request);
 }
 
 }  // namespace opmem::fit

@@ -9,6 +9,7 @@ enum class Rerun {
   kNone,
   kWholeEvaluations,  ///< The program failed, or used the card, with part of one's outputs.
   kLookAhead,         ///< What it does depends on its step or its epoch.
+  kBranches,          ///< A real job may take a branch that no run has.
 };
 
 /// The trial that says most of the job. `run` runs each.

@@ -37,6 +37,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Measuring, measured, samples, seconds_left)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CodeBlock, file, first_line, last_line, calls, trains)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LinesRun, file, lines)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Visit, name, value)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OpenBranch, file, line, first_line, open_clauses)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OutsideUse, device, bytes, card_bytes, refused, took_less)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Shortened, line, host_growth)
 NLOHMANN_JSON_SERIALIZE_ENUM(JobFacts::Trainer, {{JobFacts::Trainer::kNone, ""},
@@ -135,6 +136,9 @@ void update(ProcessResult& result, const nlohmann::json& message) {
   field("not_run", result.not_run);
   field("has_schedule", result.has_schedule);
   field("visits", result.visits);
+  field("open_branches", result.open_branches);
+  field("taken_branches", result.taken_branches);
+  field("draws", result.draws);
   field("lines_run", result.lines_run);
   field("is_unfinished", result.is_unfinished);
   field("job", result.job);

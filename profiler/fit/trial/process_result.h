@@ -75,6 +75,14 @@ struct Visit {
   std::int64_t value = 0;
 };
 
+/// One that a real job may take, and no run did: see trial/schedules/branches.py.
+struct OpenBranch {
+  std::string file;
+  std::int64_t line = 0;  ///< Of its test.
+  std::int64_t first_line = 0;
+  std::vector<int> open_clauses;
+};
+
 /// The peaks so far of what a process takes from one card without torch's allocator.
 struct OutsideUse {
   int device = 0;
@@ -153,6 +161,9 @@ struct ProcessResult {
   std::vector<CodeBlock> not_run;
   bool has_schedule = false;  ///< What it does depends on a counter that did not reach its end.
   std::vector<Visit> visits;
+  std::vector<OpenBranch> open_branches;
+  std::vector<std::string> taken_branches;  ///< The lines of those that it was made to take.
+  std::vector<std::string> draws;   ///< The lines whose random numbers were given their ends.
   std::vector<LinesRun> lines_run;  ///< Only while it looks ahead.
   bool is_unfinished = false;       ///< It was stopped in work that neither repeated nor ended.
 
@@ -172,10 +183,14 @@ struct ProcessResult {
   bool has_declined_to_serve() const { return serving && serving->has_declined(); }
   /// It looked ahead, so its steps are not consecutive.
   bool has_jumped() const { return !lines_run.empty(); }
+  /// Its looking ahead changed what it did.
+  bool has_seen_later_steps() const {
+    return !visits.empty() || !draws.empty() || !taken_branches.empty();
+  }
   bool is_stopped() const { return stop == Stop::kEnoughSteps || stop == Stop::kTimeSpent; }
   bool has_skipped() const {
     return is_stopped() || !cuts.empty() || !shortened.empty() || skipped_tokens != 0 ||
-           skipped_passes != 0 || !visits.empty();
+           skipped_passes != 0 || !visits.empty() || has_jumped();
   }
   std::int64_t skipped_steps() const;
 };

@@ -69,6 +69,13 @@ void set_trial_profile(const std::filesystem::path& folder,
 nlohmann::json fields_of(const TrialRequest& request) {
   nlohmann::json changes = nlohmann::json::object();
   for (const Change& change : request.changes) changes[to_string({change.kind})] = change.number;
+  nlohmann::json branches = nlohmann::json::array();
+  for (const auto& [file, line, first_line, open_clauses] : request.branches) {
+    branches.push_back({{"file", file},
+                        {"line", line},
+                        {"first_line", first_line},
+                        {"open_clauses", open_clauses}});
+  }
   return {{"changes", changes},
           {"unchanged_ranks", request.unchanged_ranks},
           {"unchanged_cards", request.unchanged_cards},
@@ -86,6 +93,7 @@ nlohmann::json fields_of(const TrialRequest& request) {
           {"patience", request.patience},
           {"has_real_writes", request.has_real_writes()},
           {"looks_ahead", request.looks_ahead},
+          {"branches", branches},
           {"has_whole_evaluations", request.has_whole_evaluations},
           {"measures_all", request.measures_all},
           {"shared_folder", request.shared_folder ? request.shared_folder->path().native() : ""},

@@ -48,9 +48,10 @@ struct TrialRequest {
   bool is_probe = false;  ///< Stop after the second step, or the largest batch if there is one.
   /// If not 0, later steps are known to repeat those up to this one, and so they get no time.
   std::int64_t last_new_step = 0;
-  bool looks_ahead = false;            ///< Set the program's counters forward, and then stop.
-  bool has_whole_evaluations = false;  ///< Shorten only one that would outlast the patience.
-  bool measures_all = false;           ///< Read every sample for its size, however long that takes.
+  bool looks_ahead = false;               ///< Set the program's counters forward, and then stop.
+  std::vector<OpenBranch> branches = {};  ///< To take while it does so.
+  bool has_whole_evaluations = false;     ///< Shorten only one that would outlast the patience.
+  bool measures_all = false;  ///< Read every sample for its size, however long that takes.
   /// Where a trial leaves what the later ones need not find again.
   std::shared_ptr<const sandbox::ScratchFolder> shared_folder = {};
   bool is_silent = false;  ///< The program gets no input, and its output is dropped.
@@ -85,8 +86,9 @@ struct Cause {
     kDoubtfulTrace,  ///< For the reason `doubt`.
     kOwnMemoryError,
     kWentOnAfterRefusal,  ///< A native program was refused `bytes` at `detail`, and then took less.
-    kGuessDecides,  ///< It fits with one guess at the lines in `detail`, and not with another.
-    kGuessFailed,   ///< The run with another guess of the size at `detail` gave no figure.
+    kGuessDecides,   ///< It fits with one guess at the lines in `detail`, and not with another.
+    kBranchDecides,  ///< It fits unless it takes the branch at `detail`.
+    kGuessFailed,    ///< The run with another guess of the size at `detail` gave no figure.
     kTimedEnginesMayFail,  ///< cudnn.benchmark at `detail` leaves no room for a workspace of
                            ///< `bytes`.
     kTimedEnginesMayFit,  ///< With cudnn.benchmark at `detail`, only fragmentation made it run out.
@@ -159,7 +161,10 @@ struct Trial {
   /// That of the process which is judged, with the stop of whichever process ended the command.
   ProcessResult result;
   bool has_whole_evaluations = false;  ///< It had to be run that way.
-  bool has_commands_left = false;      ///< The command kept starting programs, and was ended.
+  std::optional<Cause> open_branch;    ///< It fits, but not once it is made to take that one.
+  /// The peak with no branch taken by force, if this trial took some.
+  std::optional<std::int64_t> unforced;
+  bool has_commands_left = false;  ///< The command kept starting programs, and was ended.
   std::optional<Trend>
       filling;  ///< If it does not fit because steps that did not run would fill the card.
 

@@ -129,6 +129,10 @@ def make(kind: str, subject: str = "") -> None:
     ctypes.CDLL(None).opmem_virtual_gpu_guess_by_name(kind.encode(), os.fsencode(subject))
 
 
+def has_read_unknown_value() -> bool:
+    return any(each.kind in ("value", "branch") for each in list(_numbers))
+
+
 def warn_anew() -> None:
     """A new profile has not heard of the guesses so far, and its list must have no gap."""
     _warned.clear()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import os
+from typing import Any
 
 _VARIABLE = "OPMEM_VIRTUAL_GPU_REQUEST"
 
@@ -36,6 +37,8 @@ class Request:
     is_probe: bool = False  # Stop after the second step, or the largest batch if there is one.
     last_new_step: int = 0  # If not 0, an earlier trial's later steps only repeated these.
     looks_ahead: bool = False  # Visit later steps, and then stop: see trial/schedules/.
+    # To take while it does so, as trial/schedules/branches.py reported them.
+    branches: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     has_whole_evaluations: bool = False  # Shorten only one that would outlast the patience.
     measures_all: bool = False  # Read every sample for its size, however long that takes.
     shared_folder: str = ""  # Where a trial leaves what the later ones need not find again.

@@ -128,6 +128,11 @@ std::string cause_text(const fit::Cause& cause) {
           "{} uses cudnn.benchmark. It runs out here only through fragmentation, which differs "
           "with the engines that a real card picks",
           printable(cause.detail));
+    case kBranchDecides:
+      return fmt::format(
+          "it runs out of memory if it comes to {}, and fits if not. That depends on a score or a "
+          "count that only a real run has. To judge that case, make the test hold",
+          printable(cause.detail));
     case kGuessDecides:
     case kGuessFailed:
     case kSharedHost:

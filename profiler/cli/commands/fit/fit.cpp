@@ -98,6 +98,8 @@ class ProgressPrinter {
       fmt::print(stderr, "\nopmem: it may need all of an evaluation's outputs. Running it whole\n");
     } else if (progress.rerun == fit::Rerun::kLookAhead) {
       fmt::print(stderr, "\nopmem: its later steps may differ. Running some of them\n");
+    } else if (progress.rerun == fit::Rerun::kBranches) {
+      fmt::print(stderr, "\nopmem: a real run may take other branches. Running them\n");
     } else if (progress.value && progress.is_proof) {
       fmt::print(stderr, "opmem: running the whole job with {}={}\n", name_, *progress.value);
     } else if (progress.value) {

@@ -104,6 +104,8 @@ Json reach_json(const fit::Trial& trial) {
   Json not_run = Json::array();
   Json shortened = Json::array();
   Json later;
+  Json draws = Json::array();
+  Json branches = Json::array();
   std::string stopped_at = trial.result.is_stopped() ? trial.result.stopped_at : "";
   std::int64_t skipped = 0;
   std::int64_t skipped_tokens = 0;
@@ -114,6 +116,8 @@ Json reach_json(const fit::Trial& trial) {
     for (const fit::Phase phase : result.phases) ran.push_back(name_of(phase));
     for (const fit::Shortened& each : result.shortened) shortened.push_back(each.line);
     for (const auto& [name, value] : result.visits) later[name] = value;
+    for (const std::string& line : result.draws) draws.push_back(line);
+    for (const std::string& line : result.taken_branches) branches.push_back(line);
     for (const fit::CodeBlock& block : result.not_run) {
       not_run.push_back({{"file", block.file},
                          {"lines", {block.first_line, block.last_line}},
@@ -132,6 +136,8 @@ Json reach_json(const fit::Trial& trial) {
           {"skipped_passes", skipped_passes},
           {"shortened", shortened},
           {"later_steps", later},
+          {"draws", draws},
+          {"branches", branches},
           {"not_run", not_run},
           {"idle_optimizer", or_null(trial.result.idle_optimizer)}};
 }

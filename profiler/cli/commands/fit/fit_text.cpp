@@ -196,6 +196,7 @@ std::string holders_text(const Answer& answer, report::Width width) {
 
 std::string phase_words(const fit::ProcessResult& result) {
   const std::int64_t step = result.steps + result.skipped_steps();
+  if (!result.draws.empty() && result.visits.empty()) return "after an extreme random draw, ";
   if (!result.visits.empty())
     return fmt::format("in a later step, near {}, ", visits_words(result.visits));
   const std::string after = step == 0 ? "" : fmt::format(" after step {}", step);

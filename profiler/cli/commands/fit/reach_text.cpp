@@ -78,6 +78,16 @@ std::string skipped_facts(const ProcessResult& result) {
   return text;
 }
 
+std::string lines_fact(const char* words, std::vector<std::string> lines) {
+  if (lines.empty()) return "";
+  if (lines.size() > kMostBlocksShown) {
+    const std::size_t more = lines.size() - kMostBlocksShown;
+    lines.resize(kMostBlocksShown);
+    lines.push_back(fmt::format("{} more", more));
+  }
+  return fact("ran", words + report::printable(with_and(lines)));
+}
+
 std::string not_read_fact(const fit::Measuring& read) {
   if (read.samples == 0) {
     return fact("not read",
@@ -165,6 +175,8 @@ std::string reach_facts(const fit::TrialRequest& request, const fit::Trial& tria
     text += fact("ran", who + ran_words(result));
     if (!result.visits.empty())
       text += fact("ran", "some later steps, the last near " + visits_words(result.visits));
+    text += lines_fact("the highest and the lowest random draw at ", result.draws);
+    text += lines_fact("the branches that a real run may take at ", result.taken_branches);
     text += skipped_facts(result);
     if (result.taken_as_alike) text += not_read_fact(*result.taken_as_alike);
     text += not_run_facts(result);

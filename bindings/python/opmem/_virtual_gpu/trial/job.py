@@ -71,6 +71,7 @@ class Job:
         self.activity = 0  # Rises with each step, batch and backward pass.
         self.backward_passes = 0
         self.training_epochs = 0
+        self.epoch_ended_in = -math.inf  # The step in which a loader last ran out of batches.
         self.largest_batches: collections.Counter[int] = collections.Counter()  # By generation.
         self.length = 0  # The last step of the training that is running, if that is known.
         self.skipped_steps = 0
@@ -209,7 +210,8 @@ class Job:
     def _has_run_enough(self) -> bool:
         if not self.is_steady():
             return False
-        is_in_epoch = bool(self.open_epochs())
+        # A wrapper, such as Accelerate's, finds the loader's end before the epoch's last steps.
+        is_in_epoch = bool(self.open_epochs()) or self.epoch_ended_in >= self.steps.count - 2
         if self._due_since is None and not is_in_epoch:
             return True
         when, epochs = self._due_since = self._due_since or (time.monotonic(), self.training_epochs)

@@ -44,7 +44,7 @@ class _Steering:
         self._job, self._data = job, data
         self._reader = Reader(loader, job.allow_delay)
         self._first_step, self._first_pass = job.steps.count, job.backward_passes
-        self._trains = False
+        self.trains = False
         self.evaluation = Evaluation(job)
         self._largest: range | None = None  # Its places among the batches, once it is queued.
         self._replacements: dict[int, Any] = {}  # A stream's largest batches, by their places.
@@ -59,15 +59,15 @@ class _Steering:
         job.activity += 1
         self.epoch.drawn_at = job.steps.count
         has_trained = job.backward_passes > self._first_pass and job.steps.optimizers_made > 0
-        if not self._trains and (has_trained or job.steps.count > self._first_step):
-            self._trains = True
+        if not self.trains and (has_trained or job.steps.count > self._first_step):
+            self.trains = True
             job.training_epochs += 1
         if iterator._num_yielded == 0 and (left := self._left(iterator)) is not None:
             self.epoch.batches = left + len(self.indices)
         self._follow_largest(iterator._num_yielded)
         if self.is_cut:
             return
-        if self._trains:
+        if self.trains:
             self._steer_training(iterator)
         elif self.evaluation.ends_before_batch(iterator._num_yielded, self._left(iterator)):
             largest = self._largest_of(iterator)
@@ -113,7 +113,7 @@ class _Steering:
         if self._data.largest is None:
             job, needed = self._job, math.inf
             length = job.length or (None if job.is_in_trainer else counters.last_step(job))
-            if self._trains and length and job.steps.count:
+            if self.trains and length and job.steps.count:
                 needed = length * math.ceil(iterator._num_yielded / job.steps.count)
             self._data.largest = largest_batch.find(iterator, self.indices, self._reader, needed)
         return self._data.largest
@@ -208,6 +208,8 @@ class _Loaders:
 
     def end_epoch(self, iterator: Any) -> None:
         self._job.epochs.pop(iterator, None)
+        if self.steerings[iterator].trains:
+            self._job.epoch_ended_in = self._job.steps.count
         callers = list(guesses.frames_from(sys._getframe(2)))
         functions = {(guesses.module_of(each), each.f_code.co_name) for each in callers}
         stays_on_host = any(functions & each for each in libraries.each("GATHERS_ON_HOST"))

@@ -5,11 +5,17 @@ from __future__ import annotations
 import ast
 import functools
 import linecache
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 LOOPS = (ast.For, ast.AsyncFor, ast.While)
+JUMPS = (ast.Break, ast.Continue, ast.Return)
+_ONLY_RECORDS = re.compile(
+    r"(.*\.)?(print|log\w*|info|debug|write|format|add_\w+|set_(description|postfix|epoch)\w*|"
+    r"save\w*|append|update|manual_seed|dumps?)"
+)
 
 
 @functools.cache
@@ -65,6 +71,11 @@ def calls_in(block: Sequence[ast.AST]) -> list[str]:
     calls = [node for node in nodes_in(block) if isinstance(node, ast.Call)]
     calls.sort(key=lambda call: (call.lineno, call.col_offset))
     return list(dict.fromkeys(ast.unparse(call.func) for call in calls))
+
+
+def only_records(node: ast.AST) -> bool:
+    """Whether it is a call that logs or saves what it is given."""
+    return isinstance(node, ast.Call) and bool(_ONLY_RECORDS.fullmatch(ast.unparse(node.func)))
 
 
 def names_in(node: ast.AST) -> set[str]:

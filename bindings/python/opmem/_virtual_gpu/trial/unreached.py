@@ -6,6 +6,7 @@ import ast
 import builtins
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from opmem import _core
 from opmem._library_code import is_library_file
@@ -22,12 +23,27 @@ Block = list[ast.stmt]
 Counts = dict[int, int]  # How often each line began.
 
 
+class Branch(NamedTuple):
+    file: str
+    statement: ast.If
+    outcome: bool  # Of its test.
+    block: Block
+
+    def is_on_line_of_test(self) -> bool:
+        """Then the counts of lines cannot tell whether it ran."""
+        return self.block[0].lineno <= (self.statement.test.end_lineno or 0)
+
+
 def report(job: Job) -> None:
     if job.is_fork() or not (job.is_cut or ending.is_stopped()):
         return
     counts = line_counts()
     blocks = [*_after_the_stop(counts)] if ending.is_stopped() else []
-    blocks += untaken_branches()
+    blocks += [
+        (each.file, each.block)
+        for each in untaken_branches()
+        if not each.is_on_line_of_test() or _has_called(each, counts[each.file]) is False
+    ]
     unique = {(file, block[0].lineno): block for file, block in blocks if _does_work(block)}
     for (file, line), block in list(unique.items())[:_MOST_BLOCKS]:
         calls = _telling_calls(block)
@@ -36,11 +52,39 @@ def report(job: Job) -> None:
         results.send(not_run=[entry | {"calls": calls[:_MOST_CALLS], "trains": trains}])
 
 
-def untaken_branches() -> Iterator[tuple[str, Block]]:
-    """Those that do work, and whose test may yet change."""
+def untaken_branches() -> Iterator[Branch]:
+    """Those that do work, are not known to have run, and whose test may yet change."""
     for file, lines in line_counts().items():
-        blocks = _branches(source.statements_of(file), lines, None)
-        yield from ((file, block) for block in blocks if _does_work(block))
+        for branch in _branches(file, source.statements_of(file), lines, None):
+            if branch.is_on_line_of_test():
+                has_run = _has_called(branch, lines)
+            else:
+                has_run = _has_run(branch.block, lines)
+            if _does_work(branch.block) and not has_run:
+                yield branch
+
+
+def branch_at(file: str, line: int, first_line: int) -> Branch | None:
+    path = source.statements_around(file, line)
+    while path and not isinstance(path[-1], ast.If):
+        path.pop()
+    sides = _sides(file, path[-1], source.statements_after(file, path)) if path else ()
+    return next((each for each in sides if each.block[0].lineno == first_line), None)
+
+
+def _has_called(branch: Branch, lines: Counts) -> bool | None:
+    """Whether the functions of its file that only it calls have run. None if there are none."""
+    statements = source.statements_of(branch.file)
+    inside = set(source.nodes_in(branch.block))
+    elsewhere = {
+        ast.unparse(each.func).rpartition(".")[2]
+        for each in source.nodes_in(statements)
+        if isinstance(each, ast.Call) and each not in inside
+    }
+    own = {each.rpartition(".")[2] for each in source.calls_in(branch.block)} - elsewhere
+    nodes = source.nodes_in(statements)
+    bodies = [x.body for x in nodes if isinstance(x, source.FUNCTIONS) and x.name in own]
+    return any(_has_run(each, lines) for each in bodies) if bodies else None
 
 
 def have_loops_repeated() -> list[bool]:
@@ -82,8 +126,10 @@ def _after_the_stop(counts: dict[str, Counts]) -> Iterator[tuple[str, Block]]:
                 yield file, rest
 
 
-def _branches(block: Block, lines: Counts, changing: set[str] | None) -> Iterator[Block]:
-    """Those not taken whose test may change. `changing` has the variables of the loops around."""
+def _branches(
+    file: str, block: Block, lines: Counts, changing: set[str] | None
+) -> Iterator[Branch]:
+    """Those whose test ran and may change. `changing` has the variables of the loops around."""
     for place, statement in enumerate(block):
         if not _has_run([statement], lines):
             continue
@@ -93,11 +139,17 @@ def _branches(block: Block, lines: Counts, changing: set[str] | None) -> Iterato
         if isinstance(statement, source.LOOPS):
             inner = (changing or set()) | source.names_set_in([statement])
         if isinstance(statement, ast.If) and _may_change(statement, lines, changing):
-            after = block[place + 1 :] if _is_guard(statement) else []
-            sides = statement.body, statement.orelse, after
-            yield from (side for side in sides if side and not _has_run(side, lines))
+            yield from _sides(file, statement, block[place + 1 :])
         for each in source.blocks_of(statement):
-            yield from _branches(each, lines, inner)
+            yield from _branches(file, each, lines, inner)
+
+
+def _sides(file: str, statement: ast.stmt, after: Block) -> Iterator[Branch]:
+    if isinstance(statement, ast.If):
+        sides = (True, statement.body), (False, statement.orelse)
+        for outcome, side in (*sides, (False, after if _is_guard(statement) else [])):
+            if side:
+                yield Branch(file, statement, outcome, side)
 
 
 def _is_guard(statement: ast.If) -> bool:
@@ -105,17 +157,10 @@ def _is_guard(statement: ast.If) -> bool:
     return isinstance(statement.body[-1], (ast.Return, ast.Continue))
 
 
-def may_hide(statement: ast.If, untaken: set[int]) -> bool:
-    """Whether it may be the test of a block that begins at one of those lines."""
-    own = {side[0].lineno for side in (statement.body, statement.orelse) if side}
-    is_before = _is_guard(statement) and any(line > statement.lineno for line in untaken)
-    return is_before or not own.isdisjoint(untaken)
-
-
 def _flags_set_in(function: ast.stmt) -> set[str]:
     """As by `is_late = step > 5000`."""
     assignments = (node for node in ast.walk(function) if isinstance(node, ast.Assign))
-    return source.names_set_in([each for each in assignments if _compares_numbers(each.value)])
+    return source.names_set_in([each for each in assignments if compares_numbers(each.value)])
 
 
 def _may_change(statement: ast.If, lines: Counts, changing: set[str] | None) -> bool:
@@ -124,10 +169,10 @@ def _may_change(statement: ast.If, lines: Counts, changing: set[str] | None) -> 
         return False
     if source.names_in(statement.test) & (changing or set()):
         return True
-    return any(map(_compares_numbers, ast.walk(statement.test)))
+    return any(map(compares_numbers, ast.walk(statement.test)))
 
 
-def _compares_numbers(node: ast.AST) -> bool:
+def compares_numbers(node: ast.AST) -> bool:
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod):
         return not isinstance(node.left, ast.Constant)
     if not isinstance(node, ast.Compare) or isinstance(node.ops[0], (ast.Is, ast.IsNot)):

@@ -22,6 +22,16 @@ _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     ast.FloorDiv: operator.floordiv,
     ast.Div: operator.truediv,
     ast.Pow: operator.pow,
+    ast.Mod: operator.mod,
+}
+
+_ORDERS: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
 }
 
 Names = dict[str, Any]
@@ -74,6 +84,31 @@ def evaluate(node: ast.expr, names: Names) -> Any:
     return None
 
 
+def truth(test: ast.expr, names: Names) -> bool | None:
+    """None unless it is a name, or one comparison, of plain values."""
+    plain = (bool, int, float, str)
+    match test:
+        case ast.Compare(left=left, ops=[ast.Is() | ast.IsNot() as order], comparators=[right]):
+            if ast.unparse(right) == "None" and isinstance(left, (ast.Name, ast.Attribute)):
+                return (evaluate(left, names) is None) == isinstance(order, ast.Is)
+        case ast.Compare(left=left, ops=[order], comparators=[right]):
+            sides = evaluate(left, names), evaluate(right, names)
+            with contextlib.suppress(KeyError, TypeError):
+                if all(type(each) in plain for each in sides):
+                    return bool(_ORDERS[type(order)](*sides))
+        case ast.Name() | ast.Attribute() | ast.BinOp() | ast.Subscript():
+            if (value := evaluate(test, names)) is None or type(value) in plain:
+                return bool(value)
+    return None
+
+
+def jump(frame: FrameType, line: int) -> None:
+    """As a debugger does. Call it as a line of that frame begins."""
+    frame.f_trace = lambda *event: None  # Python 3.11 asks for one, and does not call it.
+    frame.f_lineno = line  # type: ignore[misc]
+    frame.f_trace = None
+
+
 def names_in(frame: FrameType) -> Names:
     with _variables(frame) as own:
         return {**frame.f_globals, **own}
@@ -109,12 +144,14 @@ def accessors(code: CodeType, target: ast.expr) -> dict[str, Any]:
     return {"read": read, "write": write}
 
 
+def globals_of(file: str) -> Names:
+    every = (getattr(module, "__dict__", {}) for module in list(sys.modules.values()))
+    return next((each for each in every if each.get("__file__") == file), {})
+
+
 def names_for(file: str) -> Names:
     """The variables of the running functions, and that file's globals. Inner ones win."""
-    names: Names = {}
-    for module in list(sys.modules.values()):
-        if (variables := getattr(module, "__dict__", {})).get("__file__") == file:
-            names |= variables
+    names = dict(globals_of(file))
     for frame in reversed(list(main_frames())):
         if frame.f_code.co_filename == file:
             names |= names_in(frame)

@@ -11,18 +11,17 @@ import ast
 import collections
 import contextlib
 import functools
-import re
 import sys
 import time
 from collections.abc import Iterator
 from types import FrameType
 
 from opmem import _core
-from opmem._virtual_gpu import ending, results
+from opmem._virtual_gpu import ending, guesses, results
 from opmem._virtual_gpu.request import request
-from opmem._virtual_gpu.trial import source, unreached
+from opmem._virtual_gpu.trial import source, unreached, variables
 from opmem._virtual_gpu.trial.job import STEADY_STEPS, Job
-from opmem._virtual_gpu.trial.schedules import counters, rising, timers
+from opmem._virtual_gpu.trial.schedules import branches, counters, draws, rising, timers
 from opmem._virtual_gpu.trial.schedules.counters import Counter
 from opmem._virtual_gpu.trial.training import Training
 
@@ -30,23 +29,16 @@ from opmem._virtual_gpu.trial.training import Training
 _STEPS_BEFORE, _STEPS_AFTER = 2, 2
 _SHARE_OF_PATIENCE = 1 / 2
 _LINES_IN_MESSAGE = 400
-_ONLY_RECORDS = re.compile(
-    r"(.*\.)?(print|log\w*|info|debug|write|format|add_\w+|set_(description|postfix|epoch)\w*|"
-    r"save\w*|append|update|manual_seed|dumps?)"
-)
+_EPOCHS_OF_WAIT = 2  # For a draw or a branch that has not come yet.
 
 
-def _uses(node: ast.AST, untaken: set[int]) -> Iterator[str]:
+def _uses(node: ast.AST, untaken: set[ast.If]) -> Iterator[str]:
     """The names that it reads for more than a log, a file's name or a branch that has been seen."""
-    if isinstance(node, ast.JoinedStr):
-        return
-    if isinstance(node, ast.Call) and _ONLY_RECORDS.fullmatch(ast.unparse(node.func)):
+    if isinstance(node, ast.JoinedStr) or source.only_records(node):
         return
     if isinstance(node, (ast.Name, ast.Attribute)) and isinstance(node.ctx, ast.Load):
         yield node.id if isinstance(node, ast.Name) else node.attr
-    is_seen = isinstance(node, ast.While) or (
-        isinstance(node, ast.If) and not unreached.may_hide(node, untaken)
-    )
+    is_seen = isinstance(node, ast.While) or (isinstance(node, ast.If) and node not in untaken)
     for child in ast.iter_child_nodes(node):
         if child is getattr(node, "func", None):  # `optimizer.step()` reads no counter.
             yield from _uses(getattr(child, "value", ast.Pass()), untaken)
@@ -55,11 +47,9 @@ def _uses(node: ast.AST, untaken: set[int]) -> Iterator[str]:
 
 
 def _decides_work(counter: Counter) -> bool:
-    untaken = collections.defaultdict(set)
-    for file, block in unreached.untaken_branches():
-        untaken[file].add(block[0].lineno)
+    untaken = {each.statement for each in unreached.untaken_branches()}
     return any(
-        counter.word in _uses(statement, untaken[file])
+        counter.word in _uses(statement, untaken)
         for file in unreached.line_counts()
         for statement in source.statements_of(file)
     )
@@ -77,6 +67,10 @@ class LookAhead:
         self._written: dict[int, object] = {}
         self._step = self._left_loop_at = 0  # Steps.
         self._gives_up_at: float | None = None
+        self._waits_until = (0.0, 0)  # A time, and a count of epochs.
+        self._lines_in_first_step: dict[str, unreached.Counts] | None = None
+        self._draws: draws.Draws | None = None
+        self._branches = branches.Taker(job)
         job.after_step = self._after_step
         ending.before_exit(self._report)
 
@@ -85,6 +79,9 @@ class LookAhead:
         if job.is_fork() or self._step == job.steps.count:  # A step may have two optimizers.
             return
         self._step = job.steps.count
+        if self._lines_in_first_step is None:
+            self._lines_in_first_step = unreached.line_counts()
+            self._draws = draws.Draws(job) if request.looks_ahead else None
         if self._counters is None:
             with contextlib.suppress(Exception):  # The program's objects may not expect our reads.
                 self._search()
@@ -101,14 +98,24 @@ class LookAhead:
         while self._timers and job.steps.count >= self._timers_end:
             self._timers.pop().restore()
         # An epoch is not cut while the steps in it have values to visit.
-        job.has_steps_to_visit = bool(self._timers) or any(
+        has_settled = self._branches.have_settled() and all(
+            each.have_settled() for each in [self._draws] if each
+        )
+        job.has_steps_to_visit = (not has_settled or bool(self._timers)) or any(
             self._plans[index] and counter.is_of_steps
             for index, counter in enumerate(self._counters or ())
         )
         is_in_sweep = any(each.is_in_sweep for each in self._counters or ())
-        has_more = is_in_sweep or self._timers or any(self._plans.values())
-        if not has_more or time.monotonic() > self._gives_up_at:
+        has_more = is_in_sweep or job.has_steps_to_visit or any(self._plans.values())
+        if not (has_more or self._is_waiting()) or time.monotonic() > self._gives_up_at:
             job.stop()
+
+    def _is_waiting(self) -> bool:
+        has_undrawn = self._draws and self._draws.lines - self._draws.first_steps.keys()
+        until, epochs = self._waits_until
+        is_early = self._job.training_epochs < epochs if self._job.open_epochs() else False
+        may_come = is_early or (self._branches.waiting and time.monotonic() < until)
+        return bool(may_come and (has_undrawn or self._branches.waiting))
 
     def _search(self) -> None:
         if self._job.steps.count < STEADY_STEPS:
@@ -124,6 +131,8 @@ class LookAhead:
     def _begin(self) -> None:
         self._job.deadline = time.monotonic()
         self._gives_up_at = self._job.deadline + _SHARE_OF_PATIENCE * request.patience
+        epochs = self._job.training_epochs + _EPOCHS_OF_WAIT
+        self._waits_until = self._job.deadline + request.seconds, epochs
         self._timers_end = self._job.steps.count + _STEPS_AFTER
         for timer in self._timers:
             if timer.set_back():
@@ -149,11 +158,9 @@ class LookAhead:
                 self._leave_loop(counter, sys._getframe(1))
 
     def _leave_loop(self, counter: Counter, frame: FrameType) -> None:
-        """As a debugger's jump does, so that the loop around it turns."""
+        """So that the loop around it turns."""
         self._left_loop_at = self._job.steps.count
-        frame.f_trace = lambda *event: None  # Python 3.11 asks for one, and does not call it.
-        frame.f_lineno = counter.exit_line  # type: ignore[misc]
-        frame.f_trace = None
+        variables.jump(frame, counter.exit_line or 0)
         self._job.cut(None)
         results.send(visits=[{"name": counter.name, "value": counter.last or counter.value}])
 
@@ -166,6 +173,9 @@ class LookAhead:
         job = self._job
         if job.is_fork():
             return
+        has_skipped = bool(job.is_cut or ending.is_stopped())
+        if job.steps.count and (has_skipped or guesses.has_read_unknown_value()):
+            branches.report({each.word for each in self._counters or ()}, has_skipped)
         if request.looks_ahead:
             for file, counts in unreached.line_counts().items():
                 lines = sorted(counts)
@@ -177,9 +187,17 @@ class LookAhead:
                 job.set_length(last)
             found = self._counters or ()
             has_schedule = any(each.is_in_sweep or _decides_work(each) for each in found)
-            results.send(has_schedule=has_schedule or bool(self._timers))
+            results.send(has_schedule=has_schedule or bool(self._timers) or self._has_drawn())
         elif self._timers:  # Its steps take far longer on a real card.
             results.send(has_schedule=True)
+
+    def _has_drawn(self) -> bool:
+        """Since its first step."""
+        before, now = self._lines_in_first_step or {}, unreached.line_counts()
+        return any(
+            now[file].get(call.lineno, 0) > before.get(file, {}).get(call.lineno, 0)
+            for file, call in draws.find()
+        )
 
 
 def _keep_within_job(counter: Counter) -> None:

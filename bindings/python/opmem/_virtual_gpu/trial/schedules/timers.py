@@ -58,17 +58,10 @@ def _with_definitions(test: ast.expr, nodes: list[ast.AST], block: list[ast.stmt
     return parts
 
 
-def _timers_of(file: str, block: list[ast.stmt]) -> list[ast.expr]:
+def _timers_of(branch: unreached.Branch) -> list[ast.expr]:
     """What the block sets, and its own test reads beside a clock. A time limit has none."""
-    nodes = list(source.nodes_in(source.statements_of(file)))
-    branches = [each for each in nodes if isinstance(each, ast.If)]
-    before = (each for each in branches if each.lineno <= block[0].lineno)
-    branch = max(
-        (each for each in before if unreached.may_hide(each, {block[0].lineno})),
-        key=lambda each: each.lineno,
-        default=None,
-    )
-    parts = _with_definitions(branch.test, nodes, block) if branch else []
+    nodes, block = list(source.nodes_in(source.statements_of(branch.file))), branch.block
+    parts = _with_definitions(branch.statement.test, nodes, block)
     if not any(map(_CLOCK.fullmatch, source.calls_in(parts))):
         return []
     read = {ast.unparse(each) for each in source.nodes_in(parts) if isinstance(each, ast.expr)}
@@ -80,9 +73,9 @@ def find() -> list[Timer]:
     found: dict[str, Timer] = {}
     files = unreached.line_counts()
     frames = [each for each in main_frames() if each.f_code.co_filename in files]
-    for file, block in unreached.untaken_branches():
-        for target in _timers_of(file, block):
-            for frame in (each for each in frames if each.f_code.co_filename == file):
+    for branch in unreached.untaken_branches():
+        for target in _timers_of(branch):
+            for frame in (each for each in frames if each.f_code.co_filename == branch.file):
                 value = variables.evaluate(target, variables.names_in(frame))
                 if isinstance(value, (int, float, datetime.datetime)) and value != math.inf:
                     name, accessors = ast.unparse(target), variables.accessors(frame.f_code, target)

@@ -1,0 +1,141 @@
+"""Gives the training loop's random numbers their ends, as in `size = 32 * randint(15, 25)`.
+
+A long job comes to draw each end, and its first steps may not.
+"""
+
+from __future__ import annotations
+
+import _thread
+import ast
+import collections
+import contextlib
+import functools
+import math
+import numbers
+import random
+import re
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any
+
+from opmem._virtual_gpu import guesses, results
+from opmem._virtual_gpu.trial import source, unreached, variables
+from opmem._virtual_gpu.trial.job import Job
+
+_DRAW = re.compile(r"(.*\.)?(randint|randrange|uniform|choice|random|rand)")
+_LOADS_DATA = re.compile(r"__(getitem|iter|call)__|.*collat.*")  # largest_batch.py sees to those.
+_ONE_NUMBER = ("1", "(1,)", "()", "[1]", "[]")
+_BELOW_ONE = 1 - 2**-24
+
+
+def _is_one_number(call: ast.Call) -> bool:
+    """Not a tensor of noise, nor an index into the data."""
+    name, named = ast.unparse(call.func), {each.arg for each in call.keywords}
+    if not _DRAW.fullmatch(name) or named & {"size", "device", "p"}:
+        return False
+    if "len" in source.calls_in(call.args):
+        return False
+    is_shaped = name.startswith("torch.") or (name.endswith("rand") and call.args)
+    return not is_shaped or (bool(call.args) and ast.unparse(call.args[-1]) in _ONE_NUMBER)
+
+
+def _size_of(option: Any) -> float | None:
+    parts = option if isinstance(option, (tuple, list)) else [option]
+    return math.prod(parts) if all(isinstance(each, numbers.Real) for each in parts) else None
+
+
+def _may_be_sizes(options: Any) -> bool:
+    is_known = isinstance(options, (tuple, list)) and options and options[0] is not None
+    return not is_known or _size_of(options[0]) is not None
+
+
+def find() -> Iterator[tuple[str, ast.Call]]:
+    """In the user's loops and functions."""
+    for file in unreached.line_counts():
+        for call in source.nodes_in(source.statements_of(file)):
+            if not (isinstance(call, ast.Call) and _is_one_number(call)):
+                continue
+            path = source.statements_around(file, call.lineno)
+            around = [each for each in path if isinstance(each, source.LOOPS + source.FUNCTIONS)]
+            if not around or any(_LOADS_DATA.fullmatch(getattr(x, "name", "")) for x in around):
+                continue
+            first = call.args and variables.evaluate(call.args[0], variables.names_for(file))
+            if not ast.unparse(call.func).endswith("choice") or _may_be_sizes(first):
+                yield file, call
+
+
+def _ends(function: Any, arguments: tuple[Any, ...]) -> tuple[Any, Any]:
+    """The one that is likelier to need more memory, and the other. Raises if there are none."""
+    name = function.__name__
+    if name in ("random", "rand"):
+        return 0.0, _BELOW_ONE  # As in `if random() < 0.01`.
+    if name == "choice":
+        options = range(arguments[0]) if isinstance(arguments[0], int) else arguments[0]
+        return max(options, key=_size_of), min(options, key=_size_of)  # type: ignore[arg-type]
+    bounds = [each for each in arguments if isinstance(each, numbers.Real)]
+    is_pythons = isinstance(getattr(function, "__self__", None), random.Random)
+    if name == "uniform" or (name == "randint" and is_pythons):
+        return bounds[1], bounds[0]
+    span = range(*bounds)  # type: ignore[call-overload]
+    return span[-1], span[0]
+
+
+class Draws:
+    def __init__(self, job: Job) -> None:
+        self.first_steps: dict[str, int] = {}  # In which each line drew first.
+        self.lines: set[str] = set()
+        self._job = job
+        self._thread = _thread.get_ident()
+        self._latest_steps: dict[str, int] = {}
+        self._turns: collections.Counter[str] = collections.Counter()
+        for file, call in find():
+            with contextlib.suppress(Exception):  # NumPy's Generator takes no attribute.
+                self._replace(file, call.func)
+                self.lines.add(f"{file}:{call.lineno}")
+
+    def _replace(self, file: str, callee: ast.expr) -> None:
+        names = variables.names_for(file)
+        real = variables.evaluate(callee, names)
+        if hasattr(real, "draws_ends"):
+            return
+        if not callable(real) or isinstance(real, types.FunctionType):
+            raise TypeError  # The user's own function.
+
+        @functools.wraps(real)
+        def draw(*arguments: Any, **named: Any) -> Any:
+            drawn = real(*arguments, **named)
+            with contextlib.suppress(Exception):
+                return self._end_in_place_of(drawn, _ends(real, arguments))
+            return drawn
+
+        vars(draw)["draws_ends"] = True
+        if isinstance(callee, ast.Attribute):
+            setattr(variables.evaluate(callee.value, names), callee.attr, draw)
+        else:
+            variables.globals_of(file)[ast.unparse(callee)] = draw
+
+    def _end_in_place_of(self, drawn: Any, ends: tuple[Any, Any]) -> Any:
+        """Once a step, since a program may draw again until it likes the number."""
+        frames, step = list(guesses.frames_from(sys._getframe(2))), self._job.steps.count
+        line = f"{frames[0].f_code.co_filename}:{frames[0].f_lineno}"
+        if line not in self.lines or self._latest_steps.get(line) == step:
+            return drawn
+        is_loading = any(guesses.module_of(each).startswith("torch.utils.data") for each in frames)
+        if is_loading or _thread.get_ident() != self._thread or self._job.is_fork():
+            return drawn
+        end = ends[self._turns[line] % 4 == 3]
+        if hasattr(drawn, "fill_"):
+            end = drawn.fill_(end)
+        elif getattr(drawn, "ndim", 0) and _size_of(end) == end:
+            end = drawn * 0 + end
+        self._turns[line] += 1
+        self._latest_steps[line] = step
+        if line not in self.first_steps:
+            self.first_steps[line] = step
+            results.send(draws=[line])
+        return end
+
+    def have_settled(self) -> bool:
+        """Whether each line that has drawn has had the steps to show what that does."""
+        return all(self._job.steps.count > step + 4 for step in self.first_steps.values())
