@@ -181,3 +181,38 @@ def test_torchrun_plays_the_first_rank_of_each_kind_of_parallelism(tmp_path):
     assert answer["margin"] == (512 + 1024 + 3 * 512) * M
     assert (answer["outside"], answer["stages"], text.count("\n  ran  ")) == (0, [], 1)
     assert answer["steps"] == 2
+
+
+def test_a_model_in_training_is_not_freed_because_its_evaluation_ran_out(tmp_path):
+    source = """
+    import torch
+    from torch import nn
+    with torch.device("cuda"):
+        model = nn.Sequential(nn.Linear(16384, 16384))
+        decoder = nn.Sequential(nn.Upsample(scale_factor=2**18), nn.Softmax(2))
+    optimizer = torch.optim.SGD(model.parameters())
+    for step in range(1, 100):
+        model(torch.ones(4, 16384, device="cuda")).sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        if step % 4 == 0:
+            with torch.no_grad():
+                decoder(torch.ones(1, 1, 1024, device="cuda"))
+            raise SystemExit(1)  # So the run with no limit gives no figure.
+    """
+    _, text = fit(tmp_path, source, "--memory=2560MiB", "--margin=0", status=1)
+    assert "runs out     in an evaluation" in text
+    assert "free the weights" not in text
+
+
+def test_ddps_own_timers_are_no_guess(tmp_path):
+    source = """
+    import torch
+    torch.distributed.init_process_group("nccl")
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 8).cuda())
+    optimizer = torch.optim.SGD(model.parameters())
+    for _ in range(5):
+        model(torch.ones(8, device="cuda")).sum().backward()
+        optimizer.step()
+    """
+    assert fit(tmp_path, source, "--ranks", "2", status=0)[0]["guesses"] == []

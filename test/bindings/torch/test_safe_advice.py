@@ -63,6 +63,28 @@ def test_logits_that_a_metric_reads_are_not_chunked():
     assert "chunk" not in kinds_for(training(model, lambda logits: loss_of(logits, True)))
 
 
+def test_the_weights_that_autocast_keeps_are_no_graph():
+    model = nn.Sequential(*(nn.Linear(512, 512) for _ in range(8))).eval()
+
+    def evaluate():
+        with torch.autocast("cpu"), torch.no_grad():
+            for _ in range(3):
+                model(torch.ones(4, 512))
+            torch.ones(M)
+
+    assert "no_grad" not in kinds_for(evaluate)
+
+
+def test_a_librarys_own_clone_is_not_dropped():
+    from diffusers.training_utils import EMAModel
+
+    def work():
+        model = nn.Linear(1024, 1024)
+        return model, EMAModel(model.parameters())
+
+    assert not any("Drop the clone" in fix.text for fix in advice_for(work))
+
+
 def test_a_graph_that_gives_an_inputs_gradient_is_needed():
     model, x = blocks().eval(), torch.ones(512, 32, requires_grad=True)
     assert "no_grad" in kinds_for(lambda: model(x).sum())

@@ -95,6 +95,10 @@ def user_line() -> str:
     return where.line if where.library else ""
 
 
+def _caller() -> str:
+    return next((each for each in map(module_of, _stack()) if each != __name__), "")
+
+
 def _note(guess: Guess) -> None:
     """profiler/fit/trial/guesses.cpp reads these."""
     for field, value in guess._asdict().items():
@@ -104,6 +108,8 @@ def _note(guess: Guess) -> None:
 def _record(effect: int, words: str, kind: str, subject: str) -> None:
     if effect == _POINT_TO_POINT and _thread.get_ident() in _playing_peer:
         return
+    if kind == "time" and _caller() == "torch.nn.parallel.distributed":
+        return  # It times its steps only for its own log.
     where = _place()
     if effect == _POINT_TO_POINT and is_trial():
         message = f"{where} {words}, in a way that opmem cannot follow: use torch.distributed.isend"

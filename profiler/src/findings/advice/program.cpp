@@ -125,11 +125,18 @@ bool Program::is_trained(const History::ModuleCall& of) const {
   return std::any_of(made.begin(), made.end(), [&](Index each) { return op(each).backward != 0; });
 }
 
+// Autocast records the casts of the weights that it caches, even with gradients off.
+bool Program::builds_graph(const History::ModuleCall& of) const {
+  const std::span<const Index> made = recorded_in(of.begin, of.end);
+  return std::any_of(made.begin(), made.end(), [&](Index each) {
+    return name_of(each) != "aten::to" && name_of(each) != "aten::_to_copy";
+  });
+}
+
 bool Program::is_in_training(const History::ModuleCall& of) const {
   const bool is_in_last_step = history.steps.empty() || history.steps.back() < of.begin;
   return is_trained(of) || (history.failure != 0 && is_in_last_step &&
-                            (of.training || code.may_feed_backward(of.stack)) &&
-                            !recorded_in(of.begin, of.end).empty());
+                            (of.training || code.may_feed_backward(of.stack)) && builds_graph(of));
 }
 
 Index Program::maker_of(Index index) const {

@@ -51,6 +51,7 @@ class Program {
   bool accumulates(Index op) const;
   /// Whether backward ran a node that the call made.
   bool is_trained(const History::ModuleCall& call) const;
+  bool builds_graph(const History::ModuleCall& call) const;
   /// The same; or memory ran out before its backward could, and its mode or the code shows
   /// training.
   bool is_in_training(const History::ModuleCall& call) const;

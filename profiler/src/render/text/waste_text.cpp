@@ -77,8 +77,12 @@ FixWords waste_words(const Waste& waste, const Advice& advice) {
   std::string remedy = filled(wording.remedy, waste, advice);
   if (wording.loops_over_chunks && waste.is_saved_for_backward)
     remedy += " Backward keeps every chunk, unless each runs under torch.utils.checkpoint.";
-  return {kind, waste.line, filled(wording.change, waste, advice),
-          filled(wording.cause, waste, advice) + ' ' + remedy, wording.cost};
+  std::string change = filled(wording.change, waste, advice);
+  constexpr std::string_view kNoLine =
+      " ([unknown])";  // Of blocks that are older than the profile.
+  if (change.ends_with(kNoLine)) change.resize(change.size() - kNoLine.size());
+  return {kind, waste.line, std::move(change), filled(wording.cause, waste, advice) + ' ' + remedy,
+          wording.cost};
 }
 
 }  // namespace opmem::report

@@ -79,7 +79,7 @@ void find_unused_graphs(Search& search) {
   std::set<Id> trained;  // The models that were, so far, in training mode.
   for (std::size_t place = 0; place < calls.size(); ++place) {
     const History::ModuleCall& call = program.call(calls[place]);
-    if (program.recorded_in(call.begin, call.end).empty()) continue;
+    if (!program.builds_graph(call)) continue;
     const auto [code, line] = site_of_call(program, call);
     const bool is_shared = !call.training && training_lines.contains({line, call.path});
     GraphSite& site = sites[{code, is_shared}];

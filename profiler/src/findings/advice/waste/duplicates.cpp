@@ -239,7 +239,10 @@ void find_duplicates(Suspects& suspects) {
       continue;
     }
     std::optional<Form> form = copy_form(suspects, life);
-    if (!form && is_needless_clone(suspects, life)) form = Form::kCopied;
+    // The user cannot drop a library's own clone, which may be written once it has moved.
+    if (!form && is_needless_clone(suspects, life) &&
+        suspects.describe(Form::kCopied, {life}).library_line.empty())
+      form = Form::kCopied;
     if (!form || (form == Form::kRepeated && is_kept_over_turns(suspects, site))) continue;
     Lives copies = site;
     std::erase_if(copies, [&](Index each) {

@@ -252,7 +252,21 @@ void find_unused_weights(Suspects& suspects, const Window& window) {
     Lives& whole = wholes[{form, model}];
     whole.insert(whole.end(), own.begin(), own.end());
   };
+  // Training goes on after an evaluation that was cut short.
+  const bool ends_in_evaluation = program.is_cut_short() && !window.is_building &&
+                                  !program.builds_graph(program.call(program.model_calls().back()));
+  std::set<std::string> in_training;
+  for (const Index call : program.model_calls()) {
+    if (program.is_trained(program.call(call)))
+      in_training.insert(model_of(program.text(program.call(call).path)));
+  }
+  const auto is_trained = [&](Index life) {
+    const auto uses = program.uses_of(life);
+    return std::any_of(uses.begin(), uses.end(),
+                       [&](const History::Use& use) { return program.is_backward(use.op); });
+  };
   for (const auto& [key, own] : models) {
+    if (ends_in_evaluation && in_training.contains(key.first)) continue;
     const bool is_running = key.first == model_of(program.text(window.model));
     if (is_pipeline && !is_running) {
       resting.insert(resting.end(), own.begin(), own.end());
@@ -264,11 +278,7 @@ void find_unused_weights(Suspects& suspects, const Window& window) {
     } else if (!is_running && !window.is_building &&
                std::none_of(own.begin(), own.end(),
                             [&](Index life) {
-                              const auto uses = program.uses_of(life);
-                              return may_be_read_unseen(suspects, life) ||
-                                     std::any_of(uses.begin(), uses.end(), [&](auto& use) {
-                                       return program.is_backward(use.op);
-                                     });
+                              return may_be_read_unseen(suspects, life) || is_trained(life);
                             }) &&
                program.history.failure == 0) {
       add(Form::kIdleModel, key.first, own);
