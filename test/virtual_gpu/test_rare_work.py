@@ -80,10 +80,11 @@ def unfreezing(test, mib, batches=10**4, separator="\n                "):
     [
         unfreezing("is_frozen and score > args.goal", 90_000),
         unfreezing("is_good", 90_000, separator=" "),
+        unfreezing("not (\n    not is_frozen\n    or score <= 2\n    )", 90_000),
         unfreezing("patience >= 100", 90_000),
         unfreezing("score > 2", 90_000, batches=5),
     ],
-    ids=["score", "one line", "count", "complete"],
+    ids=["score", "one line", "in brackets", "count", "complete"],
 )
 def test_a_branch_that_would_run_out_of_memory_leaves_the_verdict_open(tmp_path, source):
     answer, text = fit(tmp_path, PRELUDE + source, status=2)

@@ -40,6 +40,12 @@ def lines_of(block: Sequence[ast.stmt]) -> range:
     return range(block[0].lineno, (block[-1].end_lineno or 0) + 1)
 
 
+def first_line_run(test: ast.expr) -> int:
+    """In brackets, a test begins below its `if`, whose own line Python may never announce."""
+    leaves = (each for each in ast.walk(test) if isinstance(each, (ast.Name, ast.Constant)))
+    return min((each.lineno for each in leaves), default=test.lineno)
+
+
 def statements_around(file: str, line: int) -> list[ast.stmt]:
     """Outermost first."""
     path: list[ast.stmt] = []

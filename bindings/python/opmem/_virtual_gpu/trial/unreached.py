@@ -165,7 +165,8 @@ def _flags_set_in(function: ast.stmt) -> set[str]:
 
 def _may_change(statement: ast.If, lines: Counts, changing: set[str] | None) -> bool:
     """Leaves out tests of settings, such as `if args.lora` and `if mask is None`."""
-    if lines.get(statement.lineno, 0) < (STEADY_STEPS if changing is None else 1):
+    count = lines.get(source.first_line_run(statement.test), 0)
+    if count < (STEADY_STEPS if changing is None else 1):
         return False
     if source.names_in(statement.test) & (changing or set()):
         return True

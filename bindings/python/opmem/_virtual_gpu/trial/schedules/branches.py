@@ -143,7 +143,8 @@ def report(counters: set[str], may_counts_rise: bool) -> None:
         clauses = [each for each, _ in _clauses(branch.statement.test, branch.outcome)]
         places = [place for place, x in enumerate(clauses) if values(branch.file).is_open(x)]
         if places and _goes_on_to_work(branch.block):
-            entry = {"file": branch.file, "line": branch.statement.lineno, "open_clauses": places}
+            line = source.first_line_run(branch.statement.test)
+            entry = {"file": branch.file, "line": line, "open_clauses": places}
             results.send(open_branches=[entry | {"first_line": branch.block[0].lineno}])
 
 
