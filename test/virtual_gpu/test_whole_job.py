@@ -175,3 +175,29 @@ def test_a_retry_is_told_from_skipped_work(tmp_path, retries, source):
     with pytest.raises(SystemExit) as found:
         exec(compile(ast.parse(source), script, "exec"), {"fail": fail, "data": [1], "step": 0})
     assert getattr(found.value.code, "retries", None) is retries
+
+
+@pytest.mark.parametrize(
+    ("ending", "options", "status", "is_finalized"),
+    [
+        ("pass", (), 0, False),
+        ("pass", ("-o", "kept"), 0, True),
+        ("pass", ("--allow-write", "log"), 0, True),
+        ("raise SystemExit(3)", (), 2, True),
+    ],
+)
+def test_python_is_finalized_only_where_that_can_show(
+    tmp_path, ending, options, status, is_finalized
+):
+    source = f"""
+    import atexit, os, torch
+    class Last:
+        def __del__(self, write=os.write):
+            write(2, b"finalized")
+    last = Last()
+    atexit.register(print, "its exit handler ran")
+    torch.ones(1, device="cuda")
+    {ending}
+    """
+    _, text = fit(tmp_path, source, *options, status=status)
+    assert ("its exit handler ran" in text, "finalized" in text) == (True, is_finalized)

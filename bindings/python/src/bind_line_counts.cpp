@@ -1,5 +1,7 @@
 // Counts how often each line of the user's code begins, so that `opmem fit` can name what never
 // ran. A trace function in Python would copy each frame's variables, and so keep tensors alive.
+#include <unistd.h>
+
 #include <unordered_map>
 
 #include "bindings.h"
@@ -28,6 +30,8 @@ struct LineCounts {
   std::unordered_map<PyObject*, FileLines> files;  // By the address of the name.
   py::str lines_attribute{"f_trace_lines"};
   PyThreadState* thread = nullptr;
+  const void* outermost = nullptr;  // The main thread's frame, until it ends.
+  bool has_returned = false;        // It did so with no exception.
 };
 
 LineCounts& line_counts() {
@@ -35,7 +39,11 @@ LineCounts& line_counts() {
   return *counts;
 }
 
-int count_line(PyObject* /*unused*/, PyFrameObject* frame, int event, PyObject* /*argument*/) {
+int count_line(PyObject* /*unused*/, PyFrameObject* frame, int event, PyObject* argument) {
+  if (event == PyTrace_RETURN && frame == line_counts().outermost) {
+    line_counts().outermost = nullptr;
+    line_counts().has_returned = argument != nullptr;
+  }
   if (event != PyTrace_CALL && event != PyTrace_LINE) return 0;
   PyCodeObject* const code = PyFrame_GetCode(frame);
   PyObject* const name = code->co_filename;
@@ -63,6 +71,10 @@ int count_line(PyObject* /*unused*/, PyFrameObject* frame, int event, PyObject* 
 void start_counting_lines() {
   if (PyThreadState_Get()->c_tracefunc != nullptr) return;
   line_counts().thread = PyThreadState_Get();
+  py::object frame =
+      py::reinterpret_borrow<py::object>(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
+  while (frame && !frame.attr("f_back").is_none()) frame = frame.attr("f_back");
+  if (gettid() == getpid()) line_counts().outermost = frame.ptr();
   PyEval_SetTrace(count_line, nullptr);
 }
 
@@ -88,6 +100,7 @@ std::vector<std::tuple<py::object, int, std::int64_t>> counted_lines() {
 void bind_line_counts(py::module_& module) {
   module.def("start_counting_lines", &start_counting_lines);
   module.def("call_at_line", &call_at_line);
+  module.def("has_main_returned", [] { return line_counts().has_returned; });
   module.def("counted_lines", &counted_lines);
 }
 

@@ -120,6 +120,7 @@ std::unique_ptr<Launch> start(const TrialRequest& request) {
   launch->processes.emplace(request.command, [&] {
     set_trial_profile(folder, request.command);
     use_virtual_gpu(request.machine, folder);
+    if (!request.has_real_writes() && !request.keeps_files) fields["last_process"] = getpid();
     setenv(virtual_gpu::kRequestVariable, fields.dump().c_str(), 1);
     if (is_expandable(request)) ask_for_expandable_segments();
     if (request.keeps_stdout) dup2(STDERR_FILENO, STDOUT_FILENO);

@@ -54,7 +54,8 @@ struct TrialRequest {
   bool measures_all = false;  ///< Read every sample for its size, however long that takes.
   /// Where a trial leaves what the later ones need not find again.
   std::shared_ptr<const sandbox::ScratchFolder> shared_folder = {};
-  bool is_silent = false;  ///< The program gets no input, and its output is dropped.
+  bool keeps_files = false;  ///< The user gets what the program wrote in the sandbox.
+  bool is_silent = false;    ///< The program gets no input, and its output is dropped.
   /// With these, trials fork from the end of the program's imports. Those have no `effects`.
   std::shared_ptr<ForkServers> fork_servers = {};
 

@@ -9,8 +9,9 @@ import sys
 from collections.abc import Callable
 from typing import Any, Literal, NoReturn
 
+from opmem import _core
 from opmem._virtual_gpu import results
-from opmem._virtual_gpu.request import is_trial
+from opmem._virtual_gpu.request import is_trial, request
 
 # All but "time" end the whole command.
 Reason = Literal["steps", "time", "memory", "refusal", "rank"]
@@ -21,8 +22,27 @@ _before_stop: set[Callable[[Reason | None], Reason | None]] = set()
 
 def watch() -> None:
     """Must come before `opmem run` replaces os._exit, so that the profile has stopped by then."""
+    atexit.register(id, _QuickExit(os._exit))
     os._exit = functools.wraps(os._exit)(functools.partial(_report_and_exit, os._exit))
     atexit.register(_report)
+
+
+class _QuickExit:
+    """Python drops this after all exit handlers, and would then take seconds to free modules."""
+
+    def __init__(self, real_exit: Callable[[int], NoReturn]) -> None:
+        self._exit = real_exit
+
+    def __del__(self) -> None:
+        if request.last_process == os.getpid() and _core.has_main_returned():
+            _flush()
+            self._exit(0)
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
 
 
 def before_exit(action: Callable[[], None]) -> None:
@@ -75,9 +95,7 @@ def _report_and_exit(real: Callable[[int], NoReturn], status: int) -> NoReturn:
 
 def end_process(message: str, status: int, reason: Reason = "refusal") -> NoReturn:
     """An exception would run the program's handlers, which may catch it and go on."""
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(Exception):
-            stream.flush()
+    _flush()
     if is_trial():
         set_stop(message, reason)
     else:

@@ -24,6 +24,7 @@ class Request:
     patience: float = 0  # Seconds to wait for work that may yet end by itself.
     guess_end: int = 0  # Not 0 in a run with the low or the high guess.
     has_real_writes: bool = False  # Some of what the program writes reaches the real files.
+    last_process: int = 0  # Nobody reads what this process leaves in its files.
     capacity: int = 0  # These five are the stand-in's, in bytes.
     margin: int = 0
     first_communicator: int = 0

@@ -176,6 +176,7 @@ int answer_or_throw(const FitArguments& arguments, const Command& program) {
   std::optional<fit::Range> range;
   if (arguments.largest) range = range_of(*arguments.largest, program);
   request.sandbox = sandbox_options(arguments.sandbox);
+  request.keeps_files = arguments.folder.has_value();
   if (arguments.folder) make_folder(*arguments.folder);
   const ProgressPrinter printer(range ? range->name : "", request);
   try {

@@ -139,6 +139,8 @@ def _become_trial(job: Job, order: dict[str, Any]) -> None:
     if ranks.count():  # A launcher's stay.
         fields.pop("ranks", None)
     amend(orders="", **fields)
+    if request.last_process == os.getppid():
+        amend(last_process=process)
     if fields.get("ranks"):
         ranks.set_environment()
     job.take_over()
