@@ -1,8 +1,11 @@
 """`opmem fit` runs what a long job comes to by chance, or once its scores are good."""
 
+import sys
+
+import opmem
 import pytest
 from fitting import fit
-from support import M
+from support import OPMEM, M, run, write_script
 
 PRELUDE = """
     import argparse, numpy as np, opmem, random, time, torch
@@ -90,6 +93,96 @@ def test_a_branch_that_would_run_out_of_memory_leaves_the_verdict_open(tmp_path,
     answer, text = fit(tmp_path, PRELUDE + source, status=2)
     assert "it runs out of memory if it comes to" in answer["cause"]
     assert "  peak  " in text
+
+
+CURRICULA = {
+    "a stage's index": """
+        if score > 2 and state["stage"] < len(sizes) - 1:
+            state["stage"] += 1
+        size = sizes[state["stage"]]
+    """,
+    "again and again": """
+        if score > 2:
+            size = min(size + 20_000, 90_000)
+    """,
+    "a choice": """
+        state["score"] = score
+        size = 90_000 if state["score"] > 2 else 2
+    """,
+}
+
+
+@pytest.mark.parametrize("name", CURRICULA)
+def test_a_curriculum_that_follows_a_score_leaves_the_verdict_open(tmp_path, name):
+    source = """
+    sizes, size, state = [2, 4000, 8000, 90_000], 2, {"stage": 0}
+    for epoch in range(1000):
+        for _ in DataLoader(range(10**4)):
+            block(size)
+            opmem.step()
+        score = accuracy()"""
+    answer, _ = fit(tmp_path, PRELUDE + source + CURRICULA[name], status=2)
+    assert "it runs out of memory if it comes to" in answer["cause"]
+
+
+def test_tune_and_a_search_heed_such_a_branch(tmp_path):
+    script = write_script(tmp_path / "train.py", PRELUDE + unfreezing("score > 2", "SIZE", 5))
+    script.write_text(script.read_text().replace("SIZE", "int(__import__('sys').argv[1])"))
+    tuning = opmem.tune([sys.executable, script, "90000"], gpu="a100")
+    assert "it runs out of memory if it comes to" in tuning.cause
+    command = ["--largest=B=90000..90001", "--", sys.executable, script, "{B}"]
+    screen = run(OPMEM, "fit", "--gpu=a100", *command, status=2).stderr
+    assert "B=90000 does not fit if it comes to" in screen
+
+
+def test_a_callbacks_metrics_are_scores(tmp_path):
+    source = """
+    class Callback:
+        size = 2
+
+        def on_evaluate(self, metrics):
+            if metrics["accuracy"] > 2:
+                self.size = 90_000
+
+    callback = Callback()
+    for step in range(12):
+        block(callback.size)
+        opmem.step()
+        if step == 5:
+            vars(Callback)["on_evaluate"](callback, {"accuracy": accuracy()})
+    """
+    assert "if it comes to" in fit(tmp_path, PRELUDE + source, status=2, seconds=5)[0]["cause"]
+
+
+@pytest.mark.parametrize(("start", "status"), [(900_000, 1), (2_000_000, 0)])
+def test_a_weight_that_follows_a_count_in_a_dict_is_no_score(tmp_path, start, status):
+    source = f"""
+    def weight_at(step, start):
+        return 0.0 if step < start else 0.5
+
+    state = {{"step": 0}}
+    for _ in range(10**6):
+        state["step"] += 1
+        weight = weight_at(state["step"], {start})
+        block(2)
+        if weight > 0:
+            block(90_000)
+        opmem.step()
+    """
+    assert BRANCHES not in fit(tmp_path, PRELUDE + source, status=status)[1]
+
+
+def test_a_run_of_luck_is_as_long_as_the_job_may_see(tmp_path):
+    source = """
+    for step in range(10**6):
+        turns = 0
+        while random.random() < 0.01:
+            turns += 1
+        block(2 + 1000 * turns)
+        opmem.step()
+        time.sleep(0.05)
+    """
+    assert fit(tmp_path, PRELUDE + source, status=0)[0]["allocated"] // M in (3002, 4002)
 
 
 def test_a_branch_that_fits_widens_the_range(tmp_path):

@@ -38,6 +38,18 @@ def test_only_calls_that_share_weights_are_a_recurrence(recurs):
     assert ("6 chained calls" in text) == ("changes the gradients" in text) == recurs
 
 
+def test_a_line_that_calls_several_layers_in_each_turn_is_named_once():
+    layers = [nn.Linear(128, 128) for _ in range(4)]
+
+    def program():
+        x = torch.ones(4000, 128)
+        for layer in layers * 5:
+            x = nn.functional.gelu(layer(x))
+        x.mean().backward()
+
+    assert texts(program).count("chained calls") == 1
+
+
 def test_a_statement_does_not_reduce_an_array_that_was_freed_before_it():
     def program():
         a, rows = np.ones((2000, 8)), []

@@ -63,6 +63,9 @@ class ProgressPrinter {
                  trial.cause ? cause_text(*trial.cause) : "it ran out of memory too");
     } else if (progress.value && trial.verdict == Verdict::kTooLarge) {
       fmt::print(stderr, "\nopmem: {}={} does not fit\n", name_, *progress.value);
+    } else if (progress.value && trial.open_branch) {
+      fmt::print(stderr, "\nopmem: {}={} does not fit if it comes to {}\n", name_, *progress.value,
+                 report::printable(trial.open_branch->detail));
     } else if (progress.value && trial.has_figures()) {
       fmt::print(stderr, "\nopmem: {}={} reserves {} of {}\n", name_, *progress.value,
                  format_bytes(trial.reserved), format_bytes(request_.room_of(trial.result)));

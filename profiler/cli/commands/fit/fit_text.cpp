@@ -261,7 +261,7 @@ std::string headline(const Answer& answer) {
     return fmt::format("{} does not fit on {}: it reserves {} of {}.", who, card_words(answer),
                        format_bytes(shown.reserved), format_bytes(room));
   }
-  if (shown.allocated <= room && answer.unlimited) {
+  if (shown.allocated <= room && answer.unlimited && !grows) {
     return fmt::format("{} does not fit on {}: its tensors would, but it reserves {} of {}.", who,
                        card_words(answer), format_bytes(shown.reserved), format_bytes(room));
   }

@@ -11,7 +11,6 @@ from collections.abc import Iterator, Sequence
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 LOOPS = (ast.For, ast.AsyncFor, ast.While)
-JUMPS = (ast.Break, ast.Continue, ast.Return)
 _ONLY_RECORDS = re.compile(
     r"(.*\.)?(print|log\w*|info|debug|write|format|add_\w+|set_(description|postfix|epoch)\w*|"
     r"save\w*|append|update|manual_seed|dumps?)"
@@ -88,10 +87,28 @@ def names_in(node: ast.AST) -> set[str]:
     return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
 
 
+def own_word(node: ast.AST) -> str | None:
+    """Of a name, an attribute, or a key as in `state["step"]`."""
+    match node:
+        case ast.Name(id=word) | ast.Attribute(attr=word):
+            return word
+        case ast.Subscript(slice=ast.Constant(value=str(key))):
+            return key
+    return None
+
+
+def word_of(written: str) -> str:
+    """The same from its text."""
+    return re.split(r"\.|\['", written.removesuffix("']"))[-1]
+
+
 def words_in(node: ast.AST) -> set[str]:
-    """Its names and attributes."""
-    attributes = (each.attr for each in ast.walk(node) if isinstance(each, ast.Attribute))
-    return names_in(node).union(attributes)
+    return set(filter(None, map(own_word, ast.walk(node))))
+
+
+def words_set_by(targets: Sequence[ast.expr]) -> set[str]:
+    stored = (x for x in nodes_in(targets) if isinstance(getattr(x, "ctx", None), ast.Store))
+    return {own_word(each) or own_word(getattr(each, "value", each)) or "" for each in stored}
 
 
 def names_set_in(block: Sequence[ast.AST]) -> set[str]:

@@ -52,10 +52,13 @@ def report(job: Job) -> None:
         results.send(not_run=[entry | {"calls": calls[:_MOST_CALLS], "trains": trains}])
 
 
-def untaken_branches() -> Iterator[Branch]:
-    """Those that do work, are not known to have run, and whose test may yet change."""
+def untaken_branches(least_tests: int = STEADY_STEPS) -> Iterator[Branch]:
+    """Those that do work, are not known to have run, and whose test may yet change.
+
+    Outside a loop, a test must have run `least_tests` times.
+    """
     for file, lines in line_counts().items():
-        for branch in _branches(file, source.statements_of(file), lines, None):
+        for branch in _branches(file, source.statements_of(file), lines, None, least_tests):
             if branch.is_on_line_of_test():
                 has_run = _has_called(branch, lines)
             else:
@@ -66,10 +69,19 @@ def untaken_branches() -> Iterator[Branch]:
 
 def branch_at(file: str, line: int, first_line: int) -> Branch | None:
     path = source.statements_around(file, line)
-    while path and not isinstance(path[-1], ast.If):
+    while path and not (
+        isinstance(path[-1], ast.If) and source.first_line_run(path[-1].test) == line
+    ):
         path.pop()
     sides = _sides(file, path[-1], source.statements_after(file, path)) if path else ()
-    return next((each for each in sides if each.block[0].lineno == first_line), None)
+    return next(
+        (
+            x
+            for x in sides
+            if x.block[0].lineno == first_line or (x.is_on_line_of_test() and first_line == line)
+        ),
+        None,
+    )
 
 
 def _has_called(branch: Branch, lines: Counts) -> bool | None:
@@ -85,6 +97,29 @@ def _has_called(branch: Branch, lines: Counts) -> bool | None:
     nodes = source.nodes_in(statements)
     bodies = [x.body for x in nodes if isinstance(x, source.FUNCTIONS) and x.name in own]
     return any(_has_run(each, lines) for each in bodies) if bodies else None
+
+
+def _uses(node: ast.AST, untaken: set[ast.If]) -> Iterator[str]:
+    """The words that it reads for more than a log, a file's name or a branch that has been seen."""
+    if isinstance(node, ast.JoinedStr) or source.only_records(node):
+        return
+    if (word := source.own_word(node)) and isinstance(getattr(node, "ctx", None), ast.Load):
+        yield word
+    is_seen = isinstance(node, ast.While) or (isinstance(node, ast.If) and node not in untaken)
+    for child in ast.iter_child_nodes(node):
+        if child is getattr(node, "func", None):  # `optimizer.step()` reads no counter.
+            yield from _uses(getattr(child, "value", ast.Pass()), untaken)
+        elif not (is_seen and child is getattr(node, "test", None)):
+            yield from _uses(child, untaken)
+
+
+def decide_work(words: set[str]) -> bool:
+    untaken = {each.statement for each in untaken_branches()}
+    return any(
+        not words.isdisjoint(_uses(statement, untaken))
+        for file in line_counts()
+        for statement in source.statements_of(file)
+    )
 
 
 def have_loops_repeated() -> list[bool]:
@@ -127,7 +162,7 @@ def _after_the_stop(counts: dict[str, Counts]) -> Iterator[tuple[str, Block]]:
 
 
 def _branches(
-    file: str, block: Block, lines: Counts, changing: set[str] | None
+    file: str, block: Block, lines: Counts, changing: set[str] | None, least_tests: int
 ) -> Iterator[Branch]:
     """Those whose test ran and may change. `changing` has the variables of the loops around."""
     for place, statement in enumerate(block):
@@ -138,10 +173,12 @@ def _branches(
             inner = _flags_set_in(statement) or None
         if isinstance(statement, source.LOOPS):
             inner = (changing or set()) | source.names_set_in([statement])
-        if isinstance(statement, ast.If) and _may_change(statement, lines, changing):
-            yield from _sides(file, statement, block[place + 1 :])
+        if isinstance(statement, ast.If) and _may_change(statement, changing):
+            tests = lines.get(source.first_line_run(statement.test), 0)
+            if tests >= (least_tests if changing is None else 1):
+                yield from _sides(file, statement, block[place + 1 :])
         for each in source.blocks_of(statement):
-            yield from _branches(file, each, lines, inner)
+            yield from _branches(file, each, lines, inner, least_tests)
 
 
 def _sides(file: str, statement: ast.stmt, after: Block) -> Iterator[Branch]:
@@ -163,11 +200,8 @@ def _flags_set_in(function: ast.stmt) -> set[str]:
     return source.names_set_in([each for each in assignments if compares_numbers(each.value)])
 
 
-def _may_change(statement: ast.If, lines: Counts, changing: set[str] | None) -> bool:
+def _may_change(statement: ast.If, changing: set[str] | None) -> bool:
     """Leaves out tests of settings, such as `if args.lora` and `if mask is None`."""
-    count = lines.get(source.first_line_run(statement.test), 0)
-    if count < (STEADY_STEPS if changing is None else 1):
-        return False
     if source.names_in(statement.test) & (changing or set()):
         return True
     return any(map(compares_numbers, ast.walk(statement.test)))
@@ -178,7 +212,8 @@ def compares_numbers(node: ast.AST) -> bool:
         return not isinstance(node.left, ast.Constant)
     if not isinstance(node, ast.Compare) or isinstance(node.ops[0], (ast.Is, ast.IsNot)):
         return False
-    return not any(isinstance(getattr(each, "value", None), str) for each in ast.walk(node))
+    sides = [x for each in (node.left, *node.comparators) for x in getattr(each, "elts", [each])]
+    return not any(isinstance(getattr(each, "value", None), str) for each in sides)
 
 
 def _telling_calls(block: Block) -> list[str]:

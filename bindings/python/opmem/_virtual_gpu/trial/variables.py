@@ -132,6 +132,9 @@ def accessors(code: CodeType, target: ast.expr) -> dict[str, Any]:
             if isinstance(target, ast.Attribute):
                 owner = evaluate(target.value, {**frame.f_globals, **variables})
                 setattr(owner, target.attr, value)
+            elif isinstance(target, ast.Subscript):
+                names = {**frame.f_globals, **variables}
+                evaluate(target.value, names)[evaluate(target.slice, names)] = value
             elif (name := ast.unparse(target)) not in variables:
                 frame.f_globals[name] = value
             else:

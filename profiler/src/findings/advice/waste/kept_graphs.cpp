@@ -82,7 +82,9 @@ void find_summed_graphs(Suspects& suspects, const std::vector<std::pair<Tick, Ti
         (program.is_in_training(call) && program.code.may_feed_backward(call.stack)))
       sites[{call.stack, call.path}][backward_of_call(program, runs, call)].push_back(index);
   }
+  std::set<Id> offered;  // One line may call several layers, and is changed once.
   for (const auto& [site, by_backward] : sites) {
+    if (offered.contains(site.first)) continue;
     Savings savings;
     Lives saved;
     std::size_t most = 0;
@@ -108,7 +110,7 @@ void find_summed_graphs(Suspects& suspects, const std::vector<std::pair<Tick, Ti
     waste.count = static_cast<std::int64_t>(most);
     Terms terms{.is_trade_off = is_chained};
     if (!is_chained) terms.caveat = Caveat::Kind::kLossMayJoinTurns;
-    suspects.offer(std::move(waste), std::move(savings), terms);
+    if (suspects.offer(std::move(waste), std::move(savings), terms)) offered.insert(site.first);
   }
 }
 

@@ -17,7 +17,7 @@ from opmem._virtual_gpu.trial import source, unreached, variables
 from opmem._virtual_gpu.trial.job import Job, main_frames
 from opmem._virtual_gpu.trial.variables import Names
 
-_ASSUMED_STEPS = 100_000  # Of a job whose length is unknown, as for its growth.
+ASSUMED_STEPS = 100_000  # Of a job whose length is unknown, as for its growth.
 _MOST_VALUES = 12
 _LONGEST_MEANT = 10**7  # A longer range only stands for "until the break".
 
@@ -41,7 +41,7 @@ class Counter:
 
     @property
     def word(self) -> str:
-        return self.name.rpartition(".")[2]
+        return source.word_of(self.name)
 
 
 def of_attribute(name: str, owner: Any, attribute: str, last: int | None) -> Counter:
@@ -142,7 +142,7 @@ def _increments(
         if not (isinstance(node, ast.AugAssign) and isinstance(node.op, ast.Add)):
             continue
         count, target = lines.get(node.lineno, 0), node.target
-        if count < steps - 1 or ast.unparse(node.value) != "1" or isinstance(target, ast.Subscript):
+        if count < steps - 1 or ast.unparse(node.value) != "1" or not source.own_word(target):
             continue
         if type(value := variables.evaluate(target, names)) is int:
             accessors, stride = (
@@ -314,6 +314,6 @@ def telling_values(counter: Counter) -> list[int]:
                 for bound in bounds:  # As in `epoch in milestones`, it may be several.
                     many = bound if isinstance(bound, (tuple, list, set, dict)) else [bound]
                     found |= {int(each) for each in many if _is_whole(each)}
-    end = counter.last if counter.last is not None else _ASSUMED_STEPS * max(counter.stride, 1)
+    end = counter.last if counter.last is not None else ASSUMED_STEPS * max(counter.stride, 1)
     values = [each for each in sorted(found) if counter.value < each < end][-_MOST_VALUES:]
     return values + [end] * (counter.last is not None and end > counter.value)

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import _thread
 import ast
-import collections
 import contextlib
 import functools
 import math
@@ -15,18 +14,20 @@ import numbers
 import random
 import re
 import sys
-import types
 from collections.abc import Iterator
-from typing import Any
+from types import FrameType, FunctionType
+from typing import Any, NamedTuple
 
 from opmem._virtual_gpu import guesses, results
 from opmem._virtual_gpu.trial import source, unreached, variables
 from opmem._virtual_gpu.trial.job import Job
+from opmem._virtual_gpu.trial.schedules import counters
 
 _DRAW = re.compile(r"(.*\.)?(randint|randrange|uniform|choice|random|rand)")
 _LOADS_DATA = re.compile(r"__(getitem|iter|call)__|.*collat.*")  # largest_batch.py sees to those.
 _ONE_NUMBER = ("1", "(1,)", "()", "[1]", "[]")
 _BELOW_ONE = 1 - 2**-24
+_LEAST_TIMES_IN_JOB = 0.3  # That a rare outcome is expected, for it to count.
 
 
 def _is_one_number(call: ast.Call) -> bool:
@@ -65,20 +66,39 @@ def find() -> Iterator[tuple[str, ast.Call]]:
                 yield file, call
 
 
-def _ends(function: Any, arguments: tuple[Any, ...]) -> tuple[Any, Any]:
-    """The one that is likelier to need more memory, and the other. Raises if there are none."""
+class _Ends(NamedTuple):
+    main: Any  # The rarer one, or the one that is likelier to need more memory.
+    other: Any
+    chance: float | None = None  # Of the main one, if the program tests the number against it.
+
+
+def _bound_at(frame: FrameType) -> Any:
+    """As in `random() < 0.01`."""
+    statement = source.statements_around(frame.f_code.co_filename, frame.f_lineno)[-1]
+    for node in ast.walk(statement):
+        if not isinstance(node, ast.Compare) or node.lineno != frame.f_lineno:
+            continue
+        if any(map(_DRAW.fullmatch, source.calls_in([node.left]))):
+            return variables.evaluate(node.comparators[0], variables.names_in(frame))
+    return None
+
+
+def _ends(function: Any, arguments: tuple[Any, ...], frame: FrameType) -> _Ends:
+    """Raises if there are none."""
     name = function.__name__
     if name in ("random", "rand"):
-        return 0.0, _BELOW_ONE  # As in `if random() < 0.01`.
+        if not isinstance(bound := _bound_at(frame), (int, float)):
+            return _Ends(_BELOW_ONE, 0.0)
+        return _Ends(0.0, _BELOW_ONE, bound) if bound <= 0.5 else _Ends(_BELOW_ONE, 0.0, 1 - bound)
     if name == "choice":
         options = range(arguments[0]) if isinstance(arguments[0], int) else arguments[0]
-        return max(options, key=_size_of), min(options, key=_size_of)  # type: ignore[arg-type]
+        return _Ends(max(options, key=_size_of), min(options, key=_size_of))  # type: ignore[arg-type]
     bounds = [each for each in arguments if isinstance(each, numbers.Real)]
     is_pythons = isinstance(getattr(function, "__self__", None), random.Random)
     if name == "uniform" or (name == "randint" and is_pythons):
-        return bounds[1], bounds[0]
+        return _Ends(bounds[1], bounds[0])
     span = range(*bounds)  # type: ignore[call-overload]
-    return span[-1], span[0]
+    return _Ends(span[-1], span[0])
 
 
 class Draws:
@@ -87,8 +107,8 @@ class Draws:
         self.lines: set[str] = set()
         self._job = job
         self._thread = _thread.get_ident()
-        self._latest_steps: dict[str, int] = {}
-        self._turns: collections.Counter[str] = collections.Counter()
+        self._length = job.length or counters.last_step(job) or counters.ASSUMED_STEPS
+        self._steps: dict[str, list[int]] = {}  # In which each line got an end, once for each.
         for file, call in find():
             with contextlib.suppress(Exception):  # NumPy's Generator takes no attribute.
                 self._replace(file, call.func)
@@ -99,14 +119,14 @@ class Draws:
         real = variables.evaluate(callee, names)
         if hasattr(real, "draws_ends"):
             return
-        if not callable(real) or isinstance(real, types.FunctionType):
+        if not callable(real) or isinstance(real, FunctionType):
             raise TypeError  # The user's own function.
 
         @functools.wraps(real)
         def draw(*arguments: Any, **named: Any) -> Any:
             drawn = real(*arguments, **named)
             with contextlib.suppress(Exception):
-                return self._end_in_place_of(drawn, _ends(real, arguments))
+                return self._end_in_place_of(drawn, real, arguments)
             return drawn
 
         vars(draw)["draws_ends"] = True
@@ -115,22 +135,25 @@ class Draws:
         else:
             variables.globals_of(file)[ast.unparse(callee)] = draw
 
-    def _end_in_place_of(self, drawn: Any, ends: tuple[Any, Any]) -> Any:
-        """Once a step, since a program may draw again until it likes the number."""
+    def _end_in_place_of(self, drawn: Any, real: Any, arguments: tuple[Any, ...]) -> Any:
+        """Once a step, or as many times in a row as the whole job may see."""
         frames, step = list(guesses.frames_from(sys._getframe(2))), self._job.steps.count
         line = f"{frames[0].f_code.co_filename}:{frames[0].f_lineno}"
-        if line not in self.lines or self._latest_steps.get(line) == step:
-            return drawn
         is_loading = any(guesses.module_of(each).startswith("torch.utils.data") for each in frames)
-        if is_loading or _thread.get_ident() != self._thread or self._job.is_fork():
+        is_elsewhere = is_loading or _thread.get_ident() != self._thread or self._job.is_fork()
+        if line not in self.lines or is_elsewhere:
             return drawn
-        end = ends[self._turns[line] % 4 == 3]
+        steps, ends = self._steps.setdefault(line, []), _ends(real, arguments, frames[0])
+        in_a_row = steps.count(step) + 1
+        times = in_a_row == 1 if ends.chance is None else ends.chance**in_a_row * self._length
+        if times < _LEAST_TIMES_IN_JOB:
+            return drawn
+        steps.append(step)
+        end = ends.other if len(set(steps)) % 4 == 0 else ends.main
         if hasattr(drawn, "fill_"):
             end = drawn.fill_(end)
         elif getattr(drawn, "ndim", 0) and _size_of(end) == end:
             end = drawn * 0 + end
-        self._turns[line] += 1
-        self._latest_steps[line] = step
         if line not in self.first_steps:
             self.first_steps[line] = step
             results.send(draws=[line])

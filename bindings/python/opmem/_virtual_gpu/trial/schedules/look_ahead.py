@@ -7,7 +7,6 @@ ahead, so that a program which cannot bear the jump loses nothing.
 
 from __future__ import annotations
 
-import ast
 import collections
 import contextlib
 import functools
@@ -19,7 +18,7 @@ from types import FrameType
 from opmem import _core
 from opmem._virtual_gpu import ending, guesses, results
 from opmem._virtual_gpu.request import request
-from opmem._virtual_gpu.trial import source, unreached, variables
+from opmem._virtual_gpu.trial import unreached, variables
 from opmem._virtual_gpu.trial.job import STEADY_STEPS, Job
 from opmem._virtual_gpu.trial.schedules import branches, counters, draws, rising, timers
 from opmem._virtual_gpu.trial.schedules.counters import Counter
@@ -29,30 +28,7 @@ from opmem._virtual_gpu.trial.training import Training
 _STEPS_BEFORE, _STEPS_AFTER = 2, 2
 _SHARE_OF_PATIENCE = 1 / 2
 _LINES_IN_MESSAGE = 400
-_EPOCHS_OF_WAIT = 2  # For a draw or a branch that has not come yet.
-
-
-def _uses(node: ast.AST, untaken: set[ast.If]) -> Iterator[str]:
-    """The names that it reads for more than a log, a file's name or a branch that has been seen."""
-    if isinstance(node, ast.JoinedStr) or source.only_records(node):
-        return
-    if isinstance(node, (ast.Name, ast.Attribute)) and isinstance(node.ctx, ast.Load):
-        yield node.id if isinstance(node, ast.Name) else node.attr
-    is_seen = isinstance(node, ast.While) or (isinstance(node, ast.If) and node not in untaken)
-    for child in ast.iter_child_nodes(node):
-        if child is getattr(node, "func", None):  # `optimizer.step()` reads no counter.
-            yield from _uses(getattr(child, "value", ast.Pass()), untaken)
-        elif not (is_seen and child is getattr(node, "test", None)):
-            yield from _uses(child, untaken)
-
-
-def _decides_work(counter: Counter) -> bool:
-    untaken = {each.statement for each in unreached.untaken_branches()}
-    return any(
-        counter.word in _uses(statement, untaken)
-        for file in unreached.line_counts()
-        for statement in source.statements_of(file)
-    )
+_EPOCHS_OF_WAIT = 3
 
 
 class LookAhead:
@@ -70,7 +46,7 @@ class LookAhead:
         self._waits_until = (0.0, 0)  # A time, and a count of epochs.
         self._lines_in_first_step: dict[str, unreached.Counts] | None = None
         self._draws: draws.Draws | None = None
-        self._branches = branches.Taker(job)
+        self._branches: branches.Taker | None = None
         job.after_step = self._after_step
         ending.before_exit(self._report)
 
@@ -81,7 +57,8 @@ class LookAhead:
         self._step = job.steps.count
         if self._lines_in_first_step is None:
             self._lines_in_first_step = unreached.line_counts()
-            self._draws = draws.Draws(job) if request.looks_ahead else None
+            if request.looks_ahead:  # A forked trial learns that after the imports.
+                self._draws, self._branches = draws.Draws(job), branches.Taker(job)
         if self._counters is None:
             with contextlib.suppress(Exception):  # The program's objects may not expect our reads.
                 self._search()
@@ -98,24 +75,30 @@ class LookAhead:
         while self._timers and job.steps.count >= self._timers_end:
             self._timers.pop().restore()
         # An epoch is not cut while the steps in it have values to visit.
-        has_settled = self._branches.have_settled() and all(
-            each.have_settled() for each in [self._draws] if each
-        )
+        has_settled = all(each.have_settled() for each in (self._draws, self._branches) if each)
         job.has_steps_to_visit = (not has_settled or bool(self._timers)) or any(
             self._plans[index] and counter.is_of_steps
             for index, counter in enumerate(self._counters or ())
         )
         is_in_sweep = any(each.is_in_sweep for each in self._counters or ())
         has_more = is_in_sweep or job.has_steps_to_visit or any(self._plans.values())
-        if not (has_more or self._is_waiting()) or time.monotonic() > self._gives_up_at:
+        if not (self._is_waiting() or has_more) or time.monotonic() > self._gives_up_at:
             job.stop()
 
     def _is_waiting(self) -> bool:
+        """For a draw or a branch that may yet come."""
+        if self._branches and self._branches.is_gaining():
+            self._wait_anew()
         has_undrawn = self._draws and self._draws.lines - self._draws.first_steps.keys()
+        has_untaken = self._branches and self._branches.has_more()
         until, epochs = self._waits_until
-        is_early = self._job.training_epochs < epochs if self._job.open_epochs() else False
-        may_come = is_early or (self._branches.waiting and time.monotonic() < until)
-        return bool(may_come and (has_undrawn or self._branches.waiting))
+        is_early = bool(self._job.open_epochs()) and self._job.training_epochs < epochs
+        may_come = is_early or (has_untaken and time.monotonic() < until)
+        return bool(may_come and (has_undrawn or has_untaken))
+
+    def _wait_anew(self) -> None:
+        epochs = self._job.training_epochs + _EPOCHS_OF_WAIT
+        self._waits_until = time.monotonic() + request.seconds, epochs
 
     def _search(self) -> None:
         if self._job.steps.count < STEADY_STEPS:
@@ -131,8 +114,7 @@ class LookAhead:
     def _begin(self) -> None:
         self._job.deadline = time.monotonic()
         self._gives_up_at = self._job.deadline + _SHARE_OF_PATIENCE * request.patience
-        epochs = self._job.training_epochs + _EPOCHS_OF_WAIT
-        self._waits_until = self._job.deadline + request.seconds, epochs
+        self._wait_anew()
         self._timers_end = self._job.steps.count + _STEPS_AFTER
         for timer in self._timers:
             if timer.set_back():
@@ -175,7 +157,9 @@ class LookAhead:
             return
         has_skipped = bool(job.is_cut or ending.is_stopped())
         if job.steps.count and (has_skipped or guesses.has_read_unknown_value()):
-            branches.report({each.word for each in self._counters or ()}, has_skipped)
+            words = {each.word for each in self._counters or ()}
+            with contextlib.suppress(Exception):
+                branches.report(words, has_skipped, self._lines_in_first_step or {})
         if request.looks_ahead:
             for file, counts in unreached.line_counts().items():
                 lines = sorted(counts)
@@ -186,7 +170,9 @@ class LookAhead:
             if ending.is_stopped() and not job.length and (last := counters.last_step(job)):
                 job.set_length(last)
             found = self._counters or ()
-            has_schedule = any(each.is_in_sweep or _decides_work(each) for each in found)
+            has_schedule = any(
+                each.is_in_sweep or unreached.decide_work({each.word}) for each in found
+            )
             results.send(has_schedule=has_schedule or bool(self._timers) or self._has_drawn())
         elif self._timers:  # Its steps take far longer on a real card.
             results.send(has_schedule=True)

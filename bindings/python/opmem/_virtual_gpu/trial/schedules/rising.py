@@ -92,7 +92,7 @@ def _is_ever_reset(counter: Counter) -> bool:
     """In a loop, or by a method that neither makes its object nor loads a checkpoint."""
     for file in unreached.line_counts():
         for node in source.nodes_in(source.statements_of(file)):
-            if isinstance(node, ast.Assign) and counter.word in _words_set_by(node):
+            if isinstance(node, ast.Assign) and counter.word in source.words_set_by(node.targets):
                 path = source.statements_around(file, node.lineno)
                 functions = [each.name for each in path if isinstance(each, source.FUNCTIONS)]
                 is_in_loop = any(isinstance(each, source.LOOPS) for each in path)
@@ -100,10 +100,6 @@ def _is_ever_reset(counter: Counter) -> bool:
                 if is_in_loop or (is_method and "load" not in functions[-1]):
                     return True
     return False
-
-
-def _words_set_by(assignment: ast.Assign) -> set[str]:
-    return {ast.unparse(each).rpartition(".")[2] for each in assignment.targets}
 
 
 def _is_same(first: Counter, second: Counter) -> bool:
