@@ -72,9 +72,10 @@ def unfreezing(test, mib, batches=10**4, separator="\n                "):
                 opmem.step()
             score = accuracy()
             is_good = score > 2
+            is_due = args.unfreezes and score > 2
             patience += score < 2
             if {test}:{separator}size, is_frozen = {mib}, False
-    train(argparse.Namespace(unfreezes=False, goal=2.0, start=1000))
+    train(argparse.Namespace(unfreezes=False, goal=2.0, start=1000, never=np.inf, more={{}}))
     """
 
 
@@ -190,12 +191,20 @@ def test_a_branch_that_fits_widens_the_range(tmp_path):
     low, high = answer["range"]
     assert low < 200 * M
     assert high // M // 100 == 90
-    assert [each.rpartition("/")[2] for each in answer["branches"]] == ["train.py:22"]
+    assert [each.rpartition("/")[2] for each in answer["branches"]] == ["train.py:23"]
     assert "the branches that a real run may take at" in text
 
 
 @pytest.mark.parametrize(
-    "test", ["args.unfreezes and score > 2", "epoch >= args.start and score > 2", "args.goal < 1"]
+    "test",
+    [
+        "args.unfreezes and score > 2",
+        "epoch >= args.start and score > 2",
+        "args.goal < 1",
+        "score > args.never",
+        "is_due",
+        "args.more.get('unfreezes') and score > 2",
+    ],
 )
 def test_a_branch_that_its_settings_rule_out_is_not_taken(tmp_path, test):
     answer, _ = fit(tmp_path, PRELUDE + unfreezing(test, 90_000), status=0)

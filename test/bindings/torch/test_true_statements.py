@@ -39,12 +39,13 @@ def test_only_calls_that_share_weights_are_a_recurrence(recurs):
 
 
 def test_a_line_that_calls_several_layers_in_each_turn_is_named_once():
-    layers = [nn.Linear(128, 128) for _ in range(4)]
+    model = nn.ModuleDict({"layers": nn.ModuleList(nn.Linear(128, 128) for _ in range(4))})
 
     def program():
         x = torch.ones(4000, 128)
-        for layer in layers * 5:
-            x = nn.functional.gelu(layer(x))
+        for _ in range(5):
+            for layer in model.layers:
+                x = nn.functional.gelu(layer(x))
         x.mean().backward()
 
     assert texts(program).count("chained calls") == 1

@@ -72,6 +72,11 @@ def evaluate(node: ast.expr, names: Names) -> Any:
             case ast.Call(func=ast.Name(id="int"), args=[number]):
                 if type(value := evaluate(number, names)) in (int, float):
                     return int(value)
+            case ast.Call(func=ast.Attribute(value=owner, attr="get"), args=[ast.Constant(), *_]):
+                if hasattr(settings := evaluate(owner, names), "keys"):
+                    return settings.get(*(evaluate(each, names) for each in node.args))
+            case ast.Call(func=ast.Name(id="getattr")):
+                return getattr(*(evaluate(each, names) for each in node.args))
             case ast.Call(func=ast.Name(id="len"), args=[sized]):
                 return len(evaluate(sized, names))
             case ast.Call(func=ast.Name(id="range" | "trange")):
@@ -85,7 +90,7 @@ def evaluate(node: ast.expr, names: Names) -> Any:
 
 
 def truth(test: ast.expr, names: Names) -> bool | None:
-    """None unless it is a name, or one comparison, of plain values."""
+    """None unless it is a setting, or one comparison, of plain values."""
     plain = (bool, int, float, str)
     match test:
         case ast.Compare(left=left, ops=[ast.Is() | ast.IsNot() as order], comparators=[right]):
@@ -96,7 +101,13 @@ def truth(test: ast.expr, names: Names) -> bool | None:
             with contextlib.suppress(KeyError, TypeError):
                 if all(type(each) in plain for each in sides):
                     return bool(_ORDERS[type(order)](*sides))
-        case ast.Name() | ast.Attribute() | ast.BinOp() | ast.Subscript():
+        case (
+            ast.Name()
+            | ast.Attribute()
+            | ast.BinOp()
+            | ast.Subscript(slice=ast.Constant(value=str()))
+            | ast.Call(func=ast.Attribute(attr="get") | ast.Name(id="getattr"))
+        ):
             if (value := evaluate(test, names)) is None or type(value) in plain:
                 return bool(value)
     return None

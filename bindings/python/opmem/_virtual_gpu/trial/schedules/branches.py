@@ -6,6 +6,7 @@ import ast
 import collections
 import contextlib
 import functools
+import math
 import sys
 from collections.abc import Iterator
 from types import FrameType
@@ -31,6 +32,23 @@ def _clauses(test: ast.expr, outcome: bool) -> Iterator[tuple[ast.expr, bool]]:
             yield from _clauses(each, outcome)
     else:
         yield test, outcome
+
+
+def _conditions(file: str, test: ast.expr, outcome: bool) -> list[tuple[ast.expr, bool]]:
+    """Its clauses, and then those of its flags, as set by `is_due = args.on and score > 0.8`."""
+    clauses = list(_clauses(test, outcome))
+    nodes = source.nodes_in(source.statements_of(file))
+    assignments = [each for each in nodes if isinstance(each, ast.Assign)]
+    for flag, wanted in list(clauses):
+        values = [x.value for x in assignments if ast.unparse(x.targets[0]) == ast.unparse(flag)]
+        if len(values) == 1 and isinstance(values[0], (ast.BoolOp, ast.Compare)):
+            clauses += _clauses(values[0], wanted)
+    return clauses
+
+
+def _has_infinite_bound(clause: ast.expr, names: variables.Names) -> bool:
+    bounds = (variables.evaluate(each, names) for each in getattr(clause, "comparators", ()))
+    return any(isinstance(each, float) and math.isinf(each) for each in bounds)
 
 
 def _goes_on_to_work(block: list[ast.stmt]) -> bool:
@@ -77,7 +95,9 @@ def report(counters: set[str], may_counts_rise: bool, before: dict[str, unreache
             results.send(open_branches=[entry | {"open_clauses": places}])
 
     for branch in unreached.untaken_branches(least_tests=1):
-        clauses = [each for each, _ in _clauses(branch.statement.test, branch.outcome)]
+        clauses = [
+            each for each, _ in _conditions(branch.file, branch.statement.test, branch.outcome)
+        ]
         places = [place for place, x in enumerate(clauses) if scores(branch.file).is_open(x)]
         if places and _goes_on_to_work(branch.block):
             first_line = 0 if branch.is_on_line_of_test() else branch.block[0].lineno
@@ -170,10 +190,11 @@ def _take(frame: FrameType, asked: dict[str, Any]) -> bool:
     else:
         choices = (each.test for each, _ in _choices(file))
         test, outcome = next(x for x in choices if source.first_line_run(x) == line), True
-    clauses = dict(enumerate(_clauses(test, outcome)))
-    opened = [clauses.pop(place) for place in asked["open_clauses"]]
-    if any(variables.truth(each, names) is (not wanted) for each, wanted in clauses.values()):
-        return False
+    for place, (clause, wanted) in enumerate(_conditions(file, test, outcome)):
+        is_settled = place not in asked["open_clauses"] or _has_infinite_bound(clause, names)
+        if is_settled and variables.truth(clause, names) is (not wanted):
+            return False
+    opened = [x for at, x in enumerate(_clauses(test, outcome)) if at in asked["open_clauses"]]
     if branch is None:  # Whichever side has not run.
         return all(_make_hold(frame, each, not variables.truth(each, names)) for each, _ in opened)
     if branch.is_on_line_of_test():
