@@ -39,7 +39,6 @@ bool fits_with(const Margin& margin, const Answer& answer, const Listener& liste
     return trace.growth && trace.growth->under_higher_peak(less_room).fills_card();
   };
   if (std::any_of(answer.trial.traces.begin(), answer.trial.traces.end(), fills_card)) return false;
-  if (answer.trial.allocated + answer.trial.outside > request.room()) return false;
   std::int64_t together = 0;  // Processes may share the card.
   for (const TraceFile& trace : answer.trial.traces)
     together += reserved_on(trace, answer.trial.device) + margin.context;
@@ -50,6 +49,7 @@ bool fits_with(const Margin& margin, const Answer& answer, const Listener& liste
   if (together - margin.context <= request.room() &&
       std::all_of(stages.begin(), stages.end(), is_roomy))
     return true;
+  request.least_steps = answer.trial.result.steps;  // The clock must not end it before the peak.
   return announced_trial(request, {Variant::kHighMargin, {}}, listener).verdict == Verdict::kFits;
 }
 

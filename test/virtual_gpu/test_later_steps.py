@@ -363,3 +363,18 @@ def test_an_evaluation_runs_whole_if_its_outputs_come_to_the_card(tmp_path):
 def test_an_evaluation_runs_whole_if_the_program_fails_with_a_part(tmp_path):
     answer, _ = fit(tmp_path, PRELUDE + GATHERS + "    assert len(rows) == 16_000", status=0)
     assert answer["complete"]
+
+
+def test_the_run_with_the_high_margin_goes_as_far_as_the_first(tmp_path):
+    source = """
+    import itertools
+
+    free, total = torch.cuda.mem_get_info()
+    is_slow = total - free > 2**30
+    for mib in itertools.chain([1] * 30, [(total >> 20) - 1000], itertools.repeat(1)):
+        block(mib)
+        time.sleep(0.2 if is_slow else 0.001)
+        opmem.step()
+    """
+    answer, _ = fit(tmp_path, PRELUDE + source, status=0)
+    assert answer["fits_high_margin"] is False
