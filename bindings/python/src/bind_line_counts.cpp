@@ -71,8 +71,7 @@ int count_line(PyObject* /*unused*/, PyFrameObject* frame, int event, PyObject* 
 void start_counting_lines() {
   if (PyThreadState_Get()->c_tracefunc != nullptr) return;
   line_counts().thread = PyThreadState_Get();
-  py::object frame =
-      py::reinterpret_borrow<py::object>(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
+  auto frame = py::reinterpret_borrow<py::object>(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
   while (frame && !frame.attr("f_back").is_none()) frame = frame.attr("f_back");
   if (gettid() == getpid()) line_counts().outermost = frame.ptr();
   PyEval_SetTrace(count_line, nullptr);
