@@ -134,6 +134,29 @@ def test_uneven_samples_that_take_too_long_to_read_give_no_verdict_and_no_plan(t
     assert "--all-samples" in json.loads(tuned.stdout)["cause"]
 
 
+SHARED_EVALUATION = """
+    import torch
+    from torch.utils.data import DataLoader, DistributedSampler
+
+    torch.distributed.init_process_group("nccl")
+    for count, size, workers, longest in [(400, 4, 0, 9), (70, 4, 2, 50), (6, 4, 0, 150)]:
+        samples = [torch.ones(longest if i == 3 else 1 + i % 5) for i in range(count)]
+        sampler = DistributedSampler(samples, shuffle=False)
+        sizes = []
+        loader = DataLoader(samples, size, sampler=sampler, collate_fn=list, num_workers=workers)
+        for batch in loader:
+            torch.empty(max(map(len, batch)) << 20, dtype=torch.uint8, device="cuda")
+            sizes += map(len, batch)
+        assert (len(sizes), sizes.count(longest)) == (count // 2, 1)
+    assert [len(each) for each in DataLoader(samples, None)] == list(map(len, samples))
+"""
+
+
+def test_an_evaluation_has_the_longest_sample_of_another_rank_and_as_many_outputs(tmp_path):
+    answer, _ = fit(tmp_path, SHARED_EVALUATION, "--ranks", 2, status=0, seconds=60)
+    assert answer["allocated"] == 150 * M
+
+
 def test_all_samples_reads_on_where_the_first_ones_are_alike(monkeypatch):
     monkeypatch.setattr(reading, "_SECONDS", 0)
     monkeypatch.setattr(reading, "_SECONDS_IF_UNEVEN", -1)

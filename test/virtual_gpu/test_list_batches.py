@@ -74,6 +74,13 @@ def test_a_batch_of_samples_may_be_large_by_its_sum_its_padding_or_its_length():
     assert sorted(list_sizes.largest_in(batches, [])) == [3, 5, 9]
 
 
+@pytest.mark.parametrize("record", [tuple, lambda values: dict(enumerate(values))])
+def test_a_records_numbers_may_multiply_its_memory_but_a_seed_hides_none(record):
+    jobs = [["a cat", 512, 1, (seed * 7919) % 100_003] for seed in range(60)]
+    jobs[5][1:3], jobs[9][1:3], jobs[40][1:] = (1024, 1), (256, 16), (1024, 12, 1)
+    assert 40 in list_sizes.largest_in(list(map(record, jobs)), [])
+
+
 def test_tokens_are_not_taken_for_indices():
     tokens = [[1, 2, 3]] * 19 + [[1, 2, 3, 4]]
     assert list_sizes.largest_in(tokens, [["a " * i for i in range(20, 0, -1)]]) == [19]

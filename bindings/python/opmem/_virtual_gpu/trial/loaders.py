@@ -29,6 +29,7 @@ class _Data:
     """What is known of a dataset and its batch size, across epochs."""
 
     largest: largest_batch.Largest | None = None
+    has_trained: bool = False
     # How many epochs have begun with no step between them, and after which step.
     epochs: int = 0
     epochs_after: int = 0
@@ -51,7 +52,7 @@ class _Steering:
 
     def begin(self, iterator: Any) -> None:
         """Before the workers fetch ahead. A later epoch may train more of the model."""
-        if self._data.largest is not None and self._has_optimizer_state():
+        if self._data.has_trained and self._data.largest and self._has_optimizer_state():
             self._queue_largest(iterator)
 
     def before_batch(self, iterator: Any) -> None:
@@ -60,7 +61,7 @@ class _Steering:
         self.epoch.drawn_at = job.steps.count
         has_trained = job.backward_passes > self._first_pass and job.steps.optimizers_made > 0
         if not self.trains and (has_trained or job.steps.count > self._first_step):
-            self.trains = True
+            self.trains = self._data.has_trained = True
             job.training_epochs += 1
         if iterator._num_yielded == 0 and (left := self._left(iterator)) is not None:
             self.epoch.batches = left + len(self.indices)
@@ -73,6 +74,34 @@ class _Steering:
             largest = self._largest_of(iterator)
             self._replacements = dict(enumerate(largest.collated, len(self.indices)))
             self._end_with(iterator, largest.batches)
+
+    def index_for(self, iterator: Any, given: Any) -> Any:
+        """An evaluation that the ranks share gets the largest batches of any rank near its end.
+
+        They replace others, as the program may count its outputs. Until then it may yet train.
+        """
+        self.indices.append(given)
+        if self.is_cut or self._data.has_trained or not self._is_shared_out(iterator):
+            return given
+        left = self._left(iterator)
+        if left is None or left > largest_batch.MOST_FIELDS:
+            return given
+        largest = self._largest_of(iterator)
+        has_spare = len(self.indices) + left > len(largest.batches)  # The last may be short.
+        turn = left - has_spare
+        if not (largest.is_of_all_samples and 0 <= turn < len(largest.batches)):
+            return given
+        batch = largest.batches[turn]
+        return batch[: len(given)] if iterator._auto_collation else batch
+
+    def _is_shared_out(self, iterator: Any) -> bool:
+        if iterator._world_size == 1 or largest_batch.is_streamed(iterator):
+            return False
+        try:
+            size = len(self.indices[0]) if iterator._auto_collation else 1
+            return len(iterator._index_sampler) * size < len(iterator._dataset)
+        except (TypeError, NotImplementedError):
+            return False
 
     def batch_at(self, place: int, drawn: Any) -> Any:
         """A copy, since the program may change a batch that comes again."""
@@ -264,10 +293,8 @@ def watch(job: Job, torch: Any) -> None:
             raise
 
     def next_index(iterator: Any) -> Any:
-        index = real_index(iterator)
-        if iterator in loaders.steerings:
-            loaders.steerings[iterator].indices.append(index)
-        return index
+        index, steering = real_index(iterator), loaders.steerings.get(iterator)
+        return steering.index_for(iterator, index) if steering else index
 
     def backward(*arguments: Any, **named: Any) -> Any:
         loaders.count_backward()

@@ -15,7 +15,7 @@ from opmem._virtual_gpu.trial.data import samples, streams
 from opmem._virtual_gpu.trial.data.reading import Reader
 
 _MOST_INDICES = 1_000_000
-_MOST_FIELDS = 4
+MOST_FIELDS = 4
 
 Lengths = Mapping[Any, int] | Sequence[int]  # Of one field, by the sample's index.
 
@@ -29,6 +29,7 @@ class Largest:
     samples: int = 0  # 0 for a stream whose end was not reached. A stream's are its batches.
     repeats: int = 1  # How often the sampler gives each batch in a row.
     collated: list[Any] = dataclasses.field(default_factory=list)  # A stream's, for each of them.
+    is_of_all_samples: bool = False  # Also of those that the sampler gives to other ranks.
 
 
 def is_streamed(iterator: Any) -> bool:
@@ -98,6 +99,7 @@ def _largest_of(
     # All the longest samples together would be far more than any real batch, if none is padded.
     heaviest = sorted(heaviest, key=lambda index: -packed([index]))
     longest = list(dict.fromkeys(max(measured, key=each.__getitem__) for each in uneven))
-    groups = [longest[at : at + size] for at in range(0, min(len(longest), _MOST_FIELDS), size)]
+    groups = [longest[at : at + size] for at in range(0, min(len(longest), MOST_FIELDS), size)]
     mixed = [list(dict.fromkeys(group + heaviest))[:size] for group in groups]
-    return Largest([(each * size)[:size] for each in mixed], count, len(candidates))
+    filled = [(each * size)[:size] for each in mixed]
+    return Largest(filled, count, len(candidates), is_of_all_samples=covers_all)

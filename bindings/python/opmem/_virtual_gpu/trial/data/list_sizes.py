@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 import numbers
+import operator
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -14,6 +16,8 @@ from opmem._virtual_gpu import libraries
 from opmem._virtual_gpu.trial.data import reading, samples, sizes
 
 _FEWEST_SAMPLES = 16
+_MOST_RECORDS = 1_000_000
+_MOST_SETTINGS = 4
 
 
 def largest_in(items: Any, containers: list[Any]) -> list[int]:
@@ -25,6 +29,8 @@ def largest_in(items: Any, containers: list[Any]) -> list[int]:
             grouped = ([[each[i] for i in batch] for batch in batches] for each in fields)
             return list(dict.fromkeys(itertools.chain(*map(_largest_batches, grouped))))
     found = [each.index(max(each)) for each in _lengths(items)]
+    if isinstance(items, (list, tuple)) and _are_samples(items):
+        found += _largest_settings(items)
     if isinstance(items, (list, tuple)) and found and all(map(_is_batch, items)):
         flat = [sample for batch in items for sample in batch]
         for lengths in map(iter, _lengths(flat)):
@@ -37,6 +43,27 @@ def _largest_batches(lengths: list[list[int]]) -> Iterator[int]:
     for size in (sum, lambda each: len(each) * max(each), lambda each: len(each) * max(each) ** 2):
         found = list(map(size, lengths))
         yield found.index(max(found))
+
+
+def _largest_settings(items: Sequence[Any]) -> list[int]:
+    """Of records such as (prompt, side, count), whose whole numbers may multiply the memory.
+
+    Numbers that seldom repeat may be ids or seeds, so they do not weigh on the others.
+    """
+    rows = [list(_settings_in(each)) for each in items[:_MOST_RECORDS]]
+    varied = [each for each in zip(*rows, strict=False) if min(each) < max(each)]
+    repeating = [each for each in varied if len(set(each)) <= len(each) / 2]
+    products = [math.prod(each[row] for each in repeating) for row in range(len(rows))]
+    weighted = (list(map(operator.mul, each, products)) for each in varied[:_MOST_SETTINGS])
+    return [each.index(max(each)) for each in weighted]
+
+
+def _settings_in(item: Any) -> Iterator[int]:
+    values = item if isinstance(item, tuple) else getattr(item, "__dict__", ())
+    values = item if isinstance(item, dict) else values
+    for value in values.values() if isinstance(values, dict) else values:
+        if type(value) is int:
+            yield max(value, 1)
 
 
 def _is_batch(item: Any) -> bool:
