@@ -134,6 +134,7 @@ def test_a_forked_trial_keeps_its_garbage_as_long_as_a_real_run(tmp_path):
 
 def test_an_interrupt_prints_the_plans_so_far(tmp_path):
     command = tune_command(tmp_path, LOOP, *card("1230MiB"))
+    command = ["env", "--default-signal=INT", *command]  # A background job inherits it ignored.
     with (
         open(tmp_path / "screen", "w") as screen,
         subprocess.Popen(command, stdout=subprocess.PIPE, stderr=screen) as process,
