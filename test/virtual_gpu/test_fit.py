@@ -90,6 +90,38 @@ def test_a_caught_error_is_no_fit_and_fragmentation_has_its_remedy(tmp_path):
     assert answer["written"] == []
 
 
+def test_a_tight_fit_with_expandable_segments_is_called_tight(tmp_path):
+    source = """
+        import torch
+
+        def block(mib):
+            return torch.empty(mib << 20, dtype=torch.uint8, device="cuda")
+
+        block(8000)
+        kept = block(100), block(14_600)
+    """
+    _, text = fit(tmp_path, source, gpu="t4", status=1)
+    assert "reserves 14.36 GiB, which leaves less than the high margin" in " ".join(text.split())
+
+
+def test_the_failure_of_a_trial_points_neither_to_fit_nor_to_nvml(tmp_path):
+    source = """
+        import torch
+
+        def block(mib):
+            return torch.empty(mib << 20, dtype=torch.uint8, device="cuda")
+
+        block(980)
+        kept = [block(20) for _ in range(49)]
+        del kept[30], kept[20], kept[10]
+        block(50)
+        raise ValueError  # So the run with no limit gives no figure, and the failure is shown.
+    """
+    _, text = fit(tmp_path, source, "--memory", "1100MiB", "--margin", "100MiB", status=1)
+    assert "the trace does not show what follows it\n" in text
+    assert "NVML" not in text
+
+
 def test_a_leak_gets_further_steps_and_its_holder(tmp_path):
     source = """
         import torch

@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 #include <opmem/detail/adapter.h>
 #include <opmem/detail/doubts.h>
+#include <opmem/detail/notes.h>
 #include <opmem/detail/run.h>
 #include <opmem/detail/sandbox_messages.h>
 #include <opmem/detail/secrets.h>
@@ -84,6 +85,7 @@ void write_run_notes(record::Log& log) {
   log.note(settings::kRunNote, setting(settings::kRun));
   log.note(settings::kCommandNote, setting(settings::kCommand));
   log.note(settings::kLocalRanksNote, setting("LOCAL_WORLD_SIZE"));
+  if (profile::is_trial()) log.note(detail::kTrialNote, "1");
 }
 
 void start(ProfilerOptions options, std::optional<std::size_t> heap_threshold,

@@ -318,6 +318,21 @@ def test_after_running_out_of_memory_peaks_are_lower_bounds(steps):
     assert "opmem fit" in str(results)
 
 
+@pytest.mark.gpu
+def test_a_failure_that_a_model_gets_over_bounds_no_peak():
+    class WithFallback(torch.nn.Linear):
+        def forward(self, x):
+            with pytest.raises(torch.OutOfMemoryError):
+                torch.empty(1 << 40, device=x.device)
+            return super().forward(x).tanh().tanh().tanh()
+
+    model = WithFallback(64, 64).cuda().eval()
+    with opmem.profile(explain=True) as results:
+        model(torch.ones(1 << 16, 64, device="cuda"))
+    assert of_kind(results.advice(), "no_grad").peak < results.peak("cuda:0").bytes
+    assert "the step ran out of memory" not in str(results)
+
+
 def test_a_step_that_was_killed_gives_lower_bounds_too(tmp_path):
     source = """
         import os, sys, opmem, torch

@@ -85,6 +85,17 @@ def test_a_librarys_own_clone_is_not_dropped():
     assert not any("Drop the clone" in fix.text for fix in advice_for(work))
 
 
+def test_a_vaes_weights_are_not_taken_for_its_images():
+    from diffusers import AutoencoderKL
+
+    @torch.no_grad()
+    def decode():
+        AutoencoderKL().decode(torch.ones(4, 4, 64, 64))
+
+    assert any("enable_slicing" in fix.text for fix in advice_for(decode))
+    assert not any("enable_slicing" in fix.text for fix in advice_for(AutoencoderKL))
+
+
 def test_a_graph_that_gives_an_inputs_gradient_is_needed():
     model, x = blocks().eval(), torch.ones(512, 32, requires_grad=True)
     assert "no_grad" in kinds_for(lambda: model(x).sum())

@@ -67,11 +67,15 @@ std::string failure_facts(const Trial& trial) {
   return text;
 }
 
-std::string expandable_words(const Trial& trial) {
+std::string expandable_words(const Trial& trial, const fit::TrialRequest& request) {
   const std::string with = "with PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True it ";
   if (trial.verdict == Verdict::kTooLarge) return with + "does not fit either";
   if (trial.cause) return with + "may fit, but " + cause_text(*trial.cause);
-  return with + "fits, and reserves " + format_bytes(trial.reserved);
+  const bool is_tight =
+      request.high_margin &&
+      trial.reserved > request.capacity - request.high_margin->bytes(request.communicators);
+  return with + "fits, and reserves " + format_bytes(trial.reserved) +
+         (is_tight ? ", which leaves less than the high margin" : "");
 }
 
 // The smallest few, as the JSON has them all.
@@ -156,7 +160,8 @@ std::string facts(const Answer& answer) {
                                    answer.unlimited ? ", when run with no limit" : ""));
   for (const auto& [label, words] : value_facts(answer)) text += fact(label, words);
   text += failure_facts(answer.trial);
-  if (answer.expandable) text += fact("allocator", expandable_words(*answer.expandable));
+  if (answer.expandable)
+    text += fact("allocator", expandable_words(*answer.expandable, answer.request));
   if (outlook.growth) text += growth_fact(*outlook.growth);
   if (outlook.other_cards) text += fact("other cards", other_cards_words(*outlook.other_cards));
   if (shown.has_figures()) text += reach_facts(answer.request, shown);

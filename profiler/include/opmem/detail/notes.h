@@ -7,6 +7,8 @@ namespace opmem::detail {
 
 /// Names the virtual GPU of a run.
 inline constexpr const char* kVirtualGpuNote = "virtual_gpu";
+/// Set in a trial of `opmem fit`, whose reports need not point to that command.
+inline constexpr const char* kTrialNote = "trial";
 /// Which tool's file a trace was made from: "a torch.profiler trace".
 inline constexpr const char* kImportedNote = "imported";
 /// Set if that file holds none of the CPU's memory, or only pinned memory.

@@ -12,6 +12,7 @@
 #include "query/views.h"
 #include "replay/analyses/history_builder.h"
 #include "replay/analyses/representative_steps.h"
+#include "replay/analyses/survived_failures.h"
 
 namespace opmem::report {
 namespace advice {
@@ -19,16 +20,21 @@ namespace {
 
 using replay::analyses::HistoryBuilder;
 
-// The first failure that no step's end follows.
-std::uint64_t last_failure(const State& state, Id device) {
-  std::uint64_t ticket = 0;
-  for (const replay::analyses::Failure& failure : state.analyses.failures.kept) {
+// The first failure that no step's end follows, and that its model's call did not get over.
+std::uint64_t last_failure(const detail::ReportData& data, Id device) {
+  const replay::ProcessState& process = data.state.process;
+  std::vector<std::uint64_t> tickets;
+  for (const replay::analyses::Failure& failure : data.state.analyses.failures.kept) {
     const replay::Moment& moment = failure.moment;
-    if (ticket == 0 && state.process.origins[moment.origin].device == device &&
-        moment.step == state.process.steps)
-      ticket = moment.ticket;
+    if (process.origins[moment.origin].device == device && moment.step == process.steps)
+      tickets.push_back(moment.ticket);
   }
-  return ticket;
+  if (tickets.empty()) return 0;
+  replay::analyses::SurvivedFailures survived;
+  const replay::Listener listener(&survived);
+  SecondPass(data).play(&listener);
+  std::erase_if(tickets, [&](std::uint64_t ticket) { return survived.has(ticket); });
+  return tickets.empty() ? 0 : tickets.front();
 }
 
 // The kernel ends a process that takes too much of the CPU's memory, and no allocation fails.
@@ -43,11 +49,8 @@ HistoryBuilder::Wanted wanted_of(const Report& report, const SecondPass& pass,
   const detail::ReportData& data = report.data();
   const replay::ProcessState& whole = data.state.process;
   const replay::analyses::CountedSteps counted(whole);
-  HistoryBuilder::Wanted wanted{held.device,
-                                counted,
-                                {},
-                                last_failure(data.state, held.id),
-                                was_killed_at_peak(report, held)};
+  HistoryBuilder::Wanted wanted{
+      held.device, counted, {}, last_failure(data, held.id), was_killed_at_peak(report, held)};
   const std::int64_t gone = counted.before(pass.state().process);
   const bool has_begun = pass.dropped().events > 0;
   if (whole.steps == 0 || (!has_begun && whole.events < kEventsKeptWhole)) return wanted;
@@ -223,7 +226,8 @@ Advice advise(const Report& report, c10_mem::Device device, std::optional<std::i
                .budget = budget,
                .peak = held.peak_bytes(),
                .framework = framework_of(report.data().state),
-               .options = process.options};
+               .options = process.options,
+               .is_of_trial = !process.note(detail::kTrialNote).empty()};
   const bool is_other_tools = is_imported(report) && !budget;
   if (found.peak <= 0) return found;
   try {

@@ -54,6 +54,7 @@ struct Advice {
   ProfilerOptions options = {};
   bool has_time_estimate = false;
   bool is_compiled = false;  ///< By torch.compile.
+  bool is_of_trial = false;  ///< Of `opmem fit`.
   advice::SafeChanges shown = {};
 
   /// The rest of an unfinished step may need more than any predicted peak.

@@ -1,5 +1,7 @@
 #include "findings/out_of_memory/failures.h"
 
+#include <opmem/detail/notes.h>
+
 #include "query/views.h"
 
 namespace opmem::report {
@@ -11,6 +13,7 @@ FailedAllocation explain(const State& state, const replay::analyses::Failure& fa
                          when_of(state, failure.moment)};
   found.held = view_at(state, state.dictionary().device(origin.device), failure, found.counts);
   found.cause = cause_of(state, failure, found.held.reconciliation);
+  found.is_in_trial = !state.process.note(detail::kTrialNote).empty();
   return found;
 }
 

@@ -15,6 +15,7 @@ struct FailedAllocation {
   MemoryView held = {};
   BlockCounts counts = {};  // How many blocks each of `held` stands for.
   Cause cause = {};
+  bool is_in_trial = false;  // Of `opmem fit`.
 };
 
 /// Oldest first.

@@ -93,7 +93,9 @@ std::string outcome_note(const Advice& advice) {
         advice.last_step == Advice::LastStep::kKilled ? "did not finish" : "ran out of memory",
         advice.fixes.empty() ? "what the rest of it needs is unknown"
                              : "the rest of it may need more",
-        advice.device.is_cuda() ? ": `opmem fit` runs all of it on a virtual GPU" : "");
+        advice.device.is_cuda() && !advice.is_of_trial
+            ? ": `opmem fit` runs all of it on a virtual GPU"
+            : "");
   }
   if (advice.budget && advice.peak <= *advice.budget)
     return fmt::format("the peak is within {} already", format_bytes(*advice.budget));

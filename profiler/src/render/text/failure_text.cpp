@@ -26,6 +26,7 @@ std::string cause_lines(const FailedAllocation& failure) {
       failure.held.reconciliation.allocated + failure.held.reconciliation.unseen;
   const std::string size = format_bytes(cause.bytes);
   const std::string need = format_bytes(cause.need.value_or(0)) + " of " + format_bytes(cause.room);
+  const bool suggests_fit = failure.held.device.is_cuda() && !failure.is_in_trial;
   const auto line = [](const std::string& text) { return labelled("cause", text); };
   using enum Cause::Kind;
   switch (cause.kind) {
@@ -57,11 +58,10 @@ std::string cause_lines(const FailedAllocation& failure) {
       return line(fmt::format("live memory, or gaps in the pool: {} is held, and the pool's free "
                               "{} is in smaller pieces",
                               format_bytes(held), size)) +
-             labelled("",
-                      fmt::format("without the gaps this request would fit, but {}{}",
-                                  cause.need ? "the job may need " + need
-                                             : "the trace does not show what follows it",
-                                  failure.held.device.is_cuda() ? ": check with `opmem fit`" : ""));
+             labelled("", fmt::format("without the gaps this request would fit, but {}{}",
+                                      cause.need ? "the job may need " + need
+                                                 : "the trace does not show what follows it",
+                                      suggests_fit ? ": check with `opmem fit`" : ""));
     case kLiveMemory:
       return line(fmt::format("live memory: {} is held{}{}", format_bytes(held),
                               cause.bytes > 0 ? fmt::format(", and only {} is cached", size) : "",

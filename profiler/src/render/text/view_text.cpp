@@ -48,7 +48,9 @@ std::string system_line(const State& state, const MemoryView& view) {
   const char* const label = device.is_cpu() ? "RSS" : "NVML";
   if (!r.system || !r.untracked) {
     const std::string of_card = whole_card_line(state, device);
-    return of_card.empty() && device.is_cuda() ? labelled(label, "unknown") : of_card;
+    const bool is_real_card =
+        device.is_cuda() && state.process.note(detail::kVirtualGpuNote).empty();
+    return of_card.empty() && is_real_card ? labelled(label, "unknown") : of_card;
   }
 
   const Unit unit(std::max(*r.system, r.reserved));

@@ -67,12 +67,16 @@ void find_large_ops(Suspects& suspects) {
   suspects.offer(suspects.describe(form, inside), std::move(savings), {.is_trade_off = convolves});
 }
 
+// A constructor's weights have no role if the model is moved before its first call.
+bool is_work_of(const Suspects& suspects, Index life, std::string_view file) {
+  return !suspects.is_model_state(life) && suspects.is_from(life, file) &&
+         !suspects.is_from(life, file, "__init__");
+}
+
 // Under vmap an op's arguments are wrappers, so this goes by the stacks alone.
 void find_inside_of(Suspects& suspects, Form form, std::string_view file, std::int64_t divisor,
                     Terms terms) {
-  const auto is_inside = [&](Index life) {
-    return !suspects.is_model_state(life) && suspects.is_from(life, file);
-  };
+  const auto is_inside = [&](Index life) { return is_work_of(suspects, life, file); };
   const Lives held =
       suspects.at_peak([&](Index life) { return !suspects.is_explained(life) && is_inside(life); });
   if (!held.empty() && suspects.bytes(held) >= suspects.share_of_peak(divisor))
@@ -94,8 +98,7 @@ void find_temporaries(Suspects& suspects) {
   const Lives decoded = suspects.at_peak([&](Index life) {
     return suspects.program.life(life).pass != replay::Pass::kForward &&
            !suspects.program.is_backward(suspects.program.life(life).op) &&
-           !suspects.is_model_state(life) &&
-           suspects.is_from(life, "diffusers/models/autoencoders/") &&
+           is_work_of(suspects, life, "diffusers/models/autoencoders/") &&
            !suspects.is_from(life, "diffusers/models/autoencoders/", "tiled_decode");
   });
   if (!decoded.empty()) {
