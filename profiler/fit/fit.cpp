@@ -217,6 +217,11 @@ void doubt_unmeasured_samples(Answer& answer) {
                       Cause{.kind = Cause::Kind::kUnmeasuredSamples, .samples = *samples});
     }
   }
+  const std::optional<Shares> shares = answer.shown().shares;
+  if (shares && shares->is_uneven && shares->is_partial()) {
+    overrule(answer, Verdict::kInconclusive,
+             Cause{.kind = Cause::Kind::kUnplayedRanks, .shares = *shares});
+  }
 }
 
 Command Range::command_for(std::int64_t value, Command command) const {

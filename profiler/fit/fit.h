@@ -70,7 +70,8 @@ using Listener = std::function<void(const Progress&)>;
 Trial announced_trial(TrialRequest request, Progress progress, const Listener& listener);
 /// Completes an answer that has only its first trial.
 Answer examined(Answer answer, const Listener& listener);
-/// Makes the answer inconclusive if a larger batch may be among samples that were not read.
+/// Makes the answer inconclusive if a larger batch may be among samples that were not read, or on
+/// a rank that was not played.
 void doubt_unmeasured_samples(Answer& answer);
 Answer check(const TrialRequest& request, const Listener& listener);
 Answer find_largest(const TrialRequest& request, const Range& range, const Listener& listener);

@@ -50,7 +50,6 @@ class Lengths(IterableDataset):
         (lambda i: min(i % 10 + 1, 4), math.inf, 8, 4, False),
         (lambda i: i % 10 + 1, math.inf, 1, 10, True),
         (lambda i: 50 if i == 250 else i % 10 + 1, 300, 1, 50, False),
-        (lambda i: i % 10 + 1, 300, 8, 10, True),
     ],
 )
 def test_a_stream_is_doubted_unless_it_is_truncated_or_all_of_it_is_read(

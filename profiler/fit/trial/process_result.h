@@ -55,6 +55,18 @@ struct Measuring {
   double seconds_left = 0;
 };
 
+/// Each rank may have its own data, so rank 0 plays the others: see trial/data/shares.py.
+struct Shares {
+  std::string line;  ///< The program's, that says so.
+  std::int64_t ranks = 0;
+  std::int64_t played = 0;  ///< By this trial or an earlier one.
+  bool is_uneven = false;
+  double seconds_left = 0;
+  std::string obstacle;  ///< Why no more were played, such as "rank 3 failed".
+
+  bool is_partial() const { return played < ranks || !obstacle.empty(); }
+};
+
 /// Lines of the user's code.
 struct CodeBlock {
   std::string file;
@@ -146,9 +158,9 @@ struct ProcessResult {
 
   std::optional<LargestBatch> largest_batch;
   Measuring measuring;  ///< While that goes on for long. Otherwise it is all 0.
-  /// The samples differ in size, and not all were read. If all of this rank's stream was, the other
-  /// ranks' were not.
-  std::optional<Measuring> unmeasured;
+  std::optional<Shares> shares;
+  std::vector<std::int64_t> discarded_ranks;  ///< Their runs say nothing of the job.
+  std::optional<Measuring> unmeasured;      ///< The samples differ in size, and not all were read.
   std::optional<Measuring> taken_as_alike;  ///< Those that were read are, and others remain.
   std::vector<Phase> phases;                ///< The evaluations and saves that a known trainer ran.
   std::vector<Cut> cuts;

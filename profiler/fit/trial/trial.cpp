@@ -179,6 +179,11 @@ void read_traces(Trial& trial, const ResultPipe& pipe, std::int64_t server) {
         trace.result = {};
     }
   }
+  for (const auto& [pid, result] : pipe.results()) {
+    if (result.shares) trial.shares = result.shares;
+    for (const std::int64_t rank : result.discarded_ranks)
+      std::erase_if(trial.traces, [&](auto& trace) { return trace.result.rank == rank; });
+  }
 }
 
 }  // namespace
@@ -186,6 +191,7 @@ void read_traces(Trial& trial, const ResultPipe& pipe, std::int64_t server) {
 bool Trial::is_complete() const {
   const std::vector<const TraceFile*> all = all_traces(*this);
   return has_figures() && !result.is_stopped() && !has_commands_left &&
+         !(shares && shares->is_partial()) &&
          std::none_of(all.begin(), all.end(),
                       [](const TraceFile* trace) { return trace->result.has_skipped(); });
 }

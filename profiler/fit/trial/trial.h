@@ -100,6 +100,7 @@ struct Cause {
     kUnfinished,  ///< It was stopped at the line `detail`, in work that neither repeated nor ended.
     kPartialOutputs,     ///< The evaluation at `detail` was too long, and its outputs matter.
     kUnmeasuredSamples,  ///< They differ in size, and `samples` says how many were read.
+    kUnplayedRanks,      ///< Their data differs in size, and `shares` says how many were played.
     kEngineNotReady,     ///< The program went on after its serving engine failed to start.
     kTrainsAfterEngine,  ///< It was stopped at the line `detail`, as its serving engine was ready.
     kNotModelled,  ///< A real card would hold more at `detail`, so the figures are lower bounds.
@@ -113,6 +114,7 @@ struct Cause {
   Change change = {};
   std::optional<MissingCall> missing = {};
   Measuring samples = {};
+  Shares shares = {};
 
   bool is_failure() const {
     using enum Kind;
@@ -173,6 +175,7 @@ struct Trial {
   /// If several ranks were played: each of them, and the traces of those that are not judged.
   std::vector<Stage> stages;
   std::vector<TraceFile> other_ranks;
+  std::optional<Shares> shares;  ///< If they were played for their data.
   sandbox::Effects effects;
   std::shared_ptr<const sandbox::ScratchFolder> folder;  ///< Holds the traces.
 

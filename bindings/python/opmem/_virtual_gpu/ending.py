@@ -16,6 +16,7 @@ from opmem._virtual_gpu.request import is_trial, request
 # All but "time" end the whole command.
 Reason = Literal["steps", "time", "memory", "refusal", "rank"]
 _stop: dict[str, Any] = {}
+_held: list[object] = []
 _before_exit: list[Callable[[], None]] = []
 _before_stop: set[Callable[[Reason | None], Reason | None]] = set()
 
@@ -60,6 +61,26 @@ def set_stop(message: str, reason: Reason) -> None:
 
 def is_stopped() -> bool:
     return bool(_stop)
+
+
+def has_failed() -> bool:
+    has_raised = getattr(sys, "last_value", None) is not None
+    return has_raised or _stop.get("stop") not in (None, "time", "steps")
+
+
+def hold_main_thread() -> None:
+    """For good, if another thread is ending the process and will take long."""
+    import ctypes
+    import threading
+
+    if threading.current_thread() is not threading.main_thread():
+        _held.append(ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(lambda _: _wait_for_ever()))
+        ctypes.pythonapi.Py_AddPendingCall(_held[-1], None)
+
+
+def _wait_for_ever() -> NoReturn:
+    while True:
+        signal.pause()
 
 
 def _report() -> None:

@@ -27,19 +27,17 @@ std::string missing_call_text(const fit::Cause& cause, const fit::MissingCall& m
 }
 
 std::string unmeasured_text(const fit::Measuring& read) {
-  if (read.measured < read.samples) {
+  if (read.samples != 0) {
     return fmt::format(
         "the samples differ in size, and only {} of {} were read, so a far larger batch may come. "
         "--all-samples reads them all, in about {}",
         read.measured, read.samples, time_words(read.seconds_left));
   }
-  const bool has_ended = read.samples != 0;
   return fmt::format(
-      "the stream's batches differ in size, and {} {} reach no upper limit, so a far larger one "
-      "may "
-      "come{}. For this check, pad each sample to the length that you truncate at{}",
-      has_ended ? "this rank's" : "its first", read.measured, has_ended ? " to another rank" : "",
-      has_ended ? "" : ", or add --all-samples if the stream has an end");
+      "the stream's batches differ in size, and its first {} reach no upper limit, so a far larger "
+      "one may come. For this check, pad each sample to the length that you truncate at, or add "
+      "--all-samples if the stream has an end",
+      read.measured);
 }
 
 }  // namespace
@@ -107,6 +105,11 @@ std::string cause_text(const fit::Cause& cause) {
           printable(cause.detail));
     case kUnmeasuredSamples:
       return unmeasured_text(cause.samples);
+    case kUnplayedRanks:
+      return fmt::format(
+          "{} gives each rank its own data, which differs in size, so another rank may need far "
+          "more. {}",
+          printable(cause.shares.line), unplayed_text(cause.shares));
     case kEngineNotReady:
       return "vLLM's engine failed to start, and the program went on without it";
     case kTrainsAfterEngine:

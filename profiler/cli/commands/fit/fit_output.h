@@ -27,6 +27,7 @@ std::string fact(const char* label, const std::string& text);
 
 /// Such as "40 s" or "3 hours".
 std::string time_words(double seconds);
+std::string unplayed_text(const fit::Shares& shares);
 
 /// The latest value of each counter, as in "epoch=89 and step=499".
 std::string visits_words(const std::vector<fit::Visit>& visits);

@@ -132,6 +132,17 @@ std::string time_words(double seconds) {
                         : fmt::format("{:.0f} hours", seconds / 3600);
 }
 
+std::string unplayed_text(const fit::Shares& shares) {
+  if (!shares.obstacle.empty()) {
+    return fmt::format(
+        "Played after rank 0 had ended, {}, as shown above. If it found rank 0's checkpoint, turn "
+        "resuming off for this check",
+        report::printable(shares.obstacle));
+  }
+  return fmt::format("Only {} of {} ranks were played. --all-samples plays the others, in about {}",
+                     shares.played, shares.ranks, time_words(shares.seconds_left));
+}
+
 std::string visits_words(const std::vector<fit::Visit>& visits) {
   std::map<std::string, std::int64_t> latest;
   for (const auto& [name, value] : visits) latest[name] = value;
@@ -180,6 +191,10 @@ std::string reach_facts(const fit::TrialRequest& request, const fit::Trial& tria
     text += skipped_facts(result);
     if (result.taken_as_alike) text += not_read_fact(*result.taken_as_alike);
     text += not_run_facts(result);
+  }
+  if (const auto& shares = trial.shares; shares && !shares->is_uneven && shares->is_partial()) {
+    text += fact("not read", fmt::format("some ranks' data, as the others' is of one size. {}",
+                                         unplayed_text(*shares)));
   }
   if (trial.result.serving) return text;
   if (request.steps != 0 && trial.result.is_stopped() && !trial.result.is_native) {

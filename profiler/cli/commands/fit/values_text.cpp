@@ -29,6 +29,13 @@ std::string stage_text(const fit::Stage& stage, const fit::Trial& trial) {
                      stage.rank == trial.result.rank ? ", which decides" : "");
 }
 
+std::string shares_text(const fit::Shares& shares, const fit::Trial& trial) {
+  const std::string why = "may get its own data at " + report::printable(shares.line);
+  if (trial.has_run_out()) return why;
+  return fmt::format("{}, so {} of {} were played. Rank {} needs the most", why, shares.played,
+                     shares.ranks, trial.result.rank);
+}
+
 std::string host_text(const fit::HostNeed& host) {
   std::string text = format_bytes(host.rank_bytes) + " of tensors at their peak";
   if (host.ranks > 1) {
@@ -97,9 +104,13 @@ std::vector<std::pair<const char*, std::string>> value_facts(const fit::Answer& 
     facts.emplace_back("outside", format_bytes(shown.outside) +
                                       " of what is reserved, taken without torch's allocator");
   }
-  for (const fit::Stage& stage : shown.stages) {
-    facts.emplace_back(&stage == &shown.stages.front() ? "each stage" : "",
-                       stage_text(stage, shown));
+  if (shown.shares) {
+    facts.emplace_back("each rank", shares_text(*shown.shares, shown));
+  } else {
+    for (const fit::Stage& stage : shown.stages) {
+      facts.emplace_back(&stage == &shown.stages.front() ? "each stage" : "",
+                         stage_text(stage, shown));
+    }
   }
   if (shown.cards.size() > 1 && shown.stages.empty())
     facts.emplace_back("each card", cards_text(shown.cards));

@@ -60,6 +60,8 @@ def meet_nobody(torch: Any, values: Any) -> None:
             _refuse("joins a process group, and nothing says of how many ranks: add --ranks")
         if size >= 1 and count() not in (0, size):
             _refuse(f"makes a process group of {size} ranks, and not of {count()}")
+        # Above 128 ranks, torch would wait for ids that further ranks publish.
+        os.environ["TORCH_NCCL_RANKS_PER_ROOT"] = str(count() or size)
         torch.cuda.init()  # NCCL may allocate next, before the profile would hear of the card.
         on_host = int(os.environ.get("LOCAL_WORLD_SIZE", min(size, torch.cuda.device_count())))
         rank = rank if rank >= 0 else int(os.environ.get("RANK", 0))

@@ -51,6 +51,7 @@ class _Messages:
         )
         self._awaited: weakref.WeakKeyDictionary[Any, list[_Awaited]] = weakref.WeakKeyDictionary()
         self._thread = _Thread()
+        peers.on_first_start.append(self._flush)
 
     def send(self, real: Any, group: Any, tensors: Any, peer: int, tag: int = 0) -> Any:
         with guesses.playing_peer():
@@ -108,7 +109,6 @@ class _Messages:
     def _meet(self, group: Any, peer: int) -> int:
         rank = self._members(group)[0][peer]
         self._play(rank)
-        self._flush()
         return rank
 
     def _awaited_in(self, group: Any, tensors: Any, source: int, target: str) -> list[_Awaited]:

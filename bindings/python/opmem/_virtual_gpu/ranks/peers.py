@@ -1,4 +1,4 @@
-"""Under `opmem fit`: plays each rank that a playing rank sends to or receives from.
+"""Under `opmem fit`: plays further ranks, such as those that a playing rank sends to.
 
 Such a rank is the same Python command, started again. The ranks of a job share a folder, whose
 files say which of them have been started, have joined, are waiting and have ended.
@@ -12,8 +12,9 @@ import dataclasses
 import os
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from opmem import _sandbox
 from opmem._virtual_gpu import ending, guesses, request, results
@@ -33,6 +34,8 @@ class _Origin:
 
 _origin = _Origin(0, [], "", {})
 _running: list[Any] = []  # A lock for each rank that this process started, held until it has ended.
+_has_company = False  # It has started a rank.
+on_first_start: list[Callable[[], None]] = []
 _joined = (0, 0)  # This process's id and rank, once it is in a process group.
 
 
@@ -44,6 +47,12 @@ def note_origin() -> None:
             pid = os.getppid()
             words = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")[:-1]
         _origin = _Origin(pid, words[1:], os.getcwd(), dict(os.environ))
+
+
+def take_over(variables: dict[str, str]) -> None:
+    """In a fork that runs the job in place of its parent, with those variables changed."""
+    _origin.pid = os.getpid()
+    _origin.environment |= variables
 
 
 def folder() -> Path:
@@ -60,6 +69,12 @@ def join(rank: int) -> None:
     ending.before_stop(_leave)
 
 
+def join_if_alone(rank: int) -> None:
+    """A job may take its ranks from the launcher's variables, and make no process group."""
+    if _joined[0] != os.getpid():
+        join(rank)
+
+
 def own_rank() -> int:
     return _joined[1]
 
@@ -74,39 +89,62 @@ def has_ended(rank: int) -> bool:
 
 def is_alone() -> bool:
     """With no count of ranks in the request, the program starts them all itself."""
-    return bool(request.request.ranks) and not (_running or own_rank())
+    return bool(request.request.ranks) and not (_has_company or own_rank())
 
 
-def play(rank: int, variables: dict[str, str]) -> None:
-    """Starts that rank, unless it has been. `variables` are a launcher's for it."""
+def start(rank: int, variables: dict[str, str], output: IO[bytes] | None = None) -> Any:
+    """Its process, or None if it has been started. `variables` are a launcher's for it."""
+    global _has_company
     import subprocess
 
-    if not request.request.ranks or is_playing(rank):
-        return
     try:
         _marker(rank, "started").touch(exist_ok=False)
     except FileExistsError:
+        return None
+    _has_company = True
+    while on_first_start:
+        on_first_start.pop()()
+    job = request.request.job or _origin.pid
+    has_launcher = request.request.has_launcher if own_rank() else "RANK" in _origin.environment
+    asked = request.variable_with(rank=rank, job=job, has_launcher=has_launcher)
+    local = variables["LOCAL_RANK"]
+    words = [re.sub(r"^(--local[-_]rank=)\d+$", rf"\g<1>{local}", w) for w in _origin.arguments]
+    return subprocess.Popen(
+        [sys.executable, *words],
+        cwd=_origin.folder,
+        env=_origin.environment | variables | asked,
+        stdin=subprocess.DEVNULL,
+        stdout=output,
+        stderr=output,
+    )
+
+
+def play(rank: int, variables: dict[str, str]) -> None:
+    """Starts a rank that this one talks to, and does not end before it."""
+    if not request.request.ranks or is_playing(rank):
         return
-    if len(list(folder().glob("*.started"))) > _MOST_RANKS:
+    started, ended = (len(list(folder().glob(f"*.{state}"))) for state in ("started", "ended"))
+    if started - ended >= _MOST_RANKS:
         ending.end_process(
             f"{guesses.place()} exchanges messages along more than {_MOST_RANKS} ranks, which is "
             "as many as opmem plays: ask about a job with fewer",
             status=2,
         )
-    job = request.request.job or _origin.pid
-    has_launcher = request.request.has_launcher if own_rank() else "RANK" in _origin.environment
-    asked = request.variable_with(rank=rank, job=job, has_launcher=has_launcher)
-    environment = _origin.environment | variables | asked
-    local = variables["LOCAL_RANK"]
-    words = [re.sub(r"^(--local[-_]rank=)\d+$", rf"\g<1>{local}", w) for w in _origin.arguments]
+    if (child := start(rank, variables)) is None:
+        return
     os.write(2, f"\nopmem: rank {own_rank()} talks to rank {rank}. Playing that too\n".encode())
-    child = subprocess.Popen(
-        [sys.executable, *words], cwd=_origin.folder, env=environment, stdin=subprocess.DEVNULL
-    )
     _running.append(lock := _thread.allocate_lock())
     lock.acquire()
     # Not by threading, so that the program neither lists this thread nor waits for it.
     _thread.start_new_thread(_await_end, (rank, child, lock))
+
+
+def finish() -> None:
+    """A rank outlasts those that it started, so that only the first ends the command."""
+    _marker(own_rank(), "ended").touch()
+    for lock in _running:
+        with lock:
+            pass
 
 
 def _marker(rank: int, state: str) -> Path:
@@ -131,19 +169,14 @@ def _await_end(rank: int, child: Any, lock: Any) -> None:
 
 
 def _leave(reason: ending.Reason | None) -> ending.Reason | None:
-    """A rank outlasts those that it started, so that only the first ends the command."""
-    pid, rank = _joined
-    if pid != os.getpid() or reason not in (None, "time", "steps"):
+    if _joined[0] != os.getpid() or reason not in (None, "time", "steps"):
         return reason
     if getattr(sys, "last_value", None) is not None and reason is None:
         if _running:
             return "rank"
         _retry_on_own_node()
         return None
-    _marker(rank, "ended").touch()
-    for lock in _running:
-        with lock:
-            pass
+    finish()
     return "time" if reason and request.request.rank else reason
 
 

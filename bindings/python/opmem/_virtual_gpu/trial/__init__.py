@@ -16,7 +16,7 @@ from opmem._virtual_gpu.trial import (
     unreached,
     watchdog,
 )
-from opmem._virtual_gpu.trial.data import lists
+from opmem._virtual_gpu.trial.data import lists, shares
 from opmem._virtual_gpu.trial.job import Job
 from opmem._virtual_gpu.trial.schedules import look_ahead
 
@@ -24,6 +24,7 @@ from opmem._virtual_gpu.trial.schedules import look_ahead
 def start() -> None:
     job = Job()
     ending.watch()
+    shares.watch(job)
     ending.before_exit(functools.partial(unreached.report, job))
     ending.before_exit(functools.partial(buffers.report, job))
     if job.is_steered:

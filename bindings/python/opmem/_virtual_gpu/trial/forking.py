@@ -18,6 +18,7 @@ from typing import Any
 from opmem import _sandbox, _walks
 from opmem._library_code import is_library_file
 from opmem._virtual_gpu import libraries, ranks, results
+from opmem._virtual_gpu.ranks import peers
 from opmem._virtual_gpu.request import amend, request
 from opmem._virtual_gpu.trial import late_imports, open_files
 from opmem._virtual_gpu.trial.job import Job, allocator_figure
@@ -158,3 +159,4 @@ def _become_trial(job: Job, order: dict[str, Any]) -> None:
             if torch:
                 torch.cuda.memory._set_allocator_settings(os.environ[name])
         results.send(is_expandable=True)
+    peers.take_over(_allocator_settings())

@@ -12,10 +12,10 @@ import sys
 import weakref
 from typing import Any
 
-from opmem._virtual_gpu import ending, guesses, libraries, results
+from opmem._virtual_gpu import ending, guesses, libraries, ranks, results
 from opmem._virtual_gpu.request import request
 from opmem._virtual_gpu.trial import handlers
-from opmem._virtual_gpu.trial.data import largest_batch
+from opmem._virtual_gpu.trial.data import largest_batch, shares, streams
 from opmem._virtual_gpu.trial.data.reading import Reader
 from opmem._virtual_gpu.trial.evaluation import Evaluation
 from opmem._virtual_gpu.trial.job import EXTRA_SHARE, STEADY_STEPS, Epoch, Job
@@ -29,6 +29,7 @@ class _Data:
     """What is known of a dataset and its batch size, across epochs."""
 
     largest: largest_batch.Largest | None = None
+    share: shares.Loader | None = None  # If other ranks may get other batches.
     has_trained: bool = False
     # How many epochs have begun with no step between them, and after which step.
     epochs: int = 0
@@ -106,6 +107,18 @@ class _Steering:
     def batch_at(self, place: int, drawn: Any) -> Any:
         """A copy, since the program may change a batch that comes again."""
         return copy.deepcopy(self._replacements[place]) if place in self._replacements else drawn
+
+    def note_share(self, iterator: Any, batch: Any) -> None:
+        data = self._data
+        if ranks.count() < 2 or self._reader.stacks:
+            return
+        if data.share is None:
+            if streams.of_all_ranks(iterator._dataset) is not None:
+                return
+            is_stream = largest_batch.is_streamed(iterator)
+            data.share = shares.Loader(guesses.place(), is_stream, self._is_shared_out(iterator))
+            shares.loaders.append(data.share)
+        data.share.add(batch, data.largest)
 
     def _has_optimizer_state(self) -> bool:
         """A loop may make a new optimizer for each step, and then never has."""
@@ -287,10 +300,12 @@ def watch(job: Job, torch: Any) -> None:
         steering = loaders.steerings[iterator]
         steering.before_batch(iterator)
         try:
-            return steering.batch_at(iterator._num_yielded, real_next(iterator))
+            batch = steering.batch_at(iterator._num_yielded, real_next(iterator))
         except StopIteration:
             loaders.end_epoch(iterator)
             raise
+        steering.note_share(iterator, batch)
+        return batch
 
     def next_index(iterator: Any) -> Any:
         index, steering = real_index(iterator), loaders.steerings.get(iterator)

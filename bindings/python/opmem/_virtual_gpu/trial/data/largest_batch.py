@@ -30,6 +30,7 @@ class Largest:
     repeats: int = 1  # How often the sampler gives each batch in a row.
     collated: list[Any] = dataclasses.field(default_factory=list)  # A stream's, for each of them.
     is_of_all_samples: bool = False  # Also of those that the sampler gives to other ranks.
+    has_limit: bool | None = None  # Of a stream that was read: its sizes pile up at the largest.
 
 
 def is_streamed(iterator: Any) -> bool:
@@ -44,7 +45,9 @@ def find(iterator: Any, earlier: list[Any], reader: Reader, needed: float = math
         with contextlib.suppress(Exception):  # The program itself would fail there.
             found = streams.largest_batches(iterator._dataset, reader, needed, iterator._world_size)
             indices = earlier[:1] * len(found.batches)
-            return Largest(indices, found.count, found.count * found.is_all, collated=found.batches)
+            largest = Largest(indices, found.count, found.count * found.is_all)
+            largest.collated, largest.has_limit = found.batches, found.has_limit
+            return largest
         return Largest()
     is_batched, coming = iterator._auto_collation, iterator._sampler_iter
     most = _MOST_INDICES // (len(earlier[0]) if is_batched else 1)

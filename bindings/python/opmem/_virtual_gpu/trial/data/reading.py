@@ -33,6 +33,11 @@ def progress(measured: int, samples: int = 0, seconds_left: float = 0) -> dict[s
     return {"measured": measured, "samples": samples, "seconds_left": seconds_left}
 
 
+def most_seconds(may_grow: bool) -> float:
+    """For going on after the first look. Sizes that are alike or truncated get less."""
+    return (_TIMES_PATIENCE_IF_UNEVEN if may_grow else _TIMES_PATIENCE) * request.patience
+
+
 class Clock:
     """Times a reading from its first result, since workers may be slow to start."""
 
@@ -91,10 +96,7 @@ class Reader:
         self._process = os.getpid()  # One that reads the stream.
 
     def most_seconds(self, may_grow: bool) -> float:
-        """For reading on after the first look. Sizes that are alike or truncated get less."""
-        if may_grow:
-            return _TIMES_PATIENCE_IF_UNEVEN * request.patience
-        return _SECONDS_IF_UNEVEN if self.stacks else _TIMES_PATIENCE * request.patience
+        return _SECONDS_IF_UNEVEN if self.stacks and not may_grow else most_seconds(may_grow)
 
     def share_of_file(self) -> float:
         """How far `batches` has come in the file that it is reading, or 0."""
@@ -166,11 +168,16 @@ class Reader:
         return iterator
 
 
+def _path_of(name: str) -> Path:
+    """Each rank may have its own data."""
+    return Path(request.shared_folder, f"{request.rank}-{name}")
+
+
 def recall(name: str) -> Any:
     """What an earlier trial remembered under that name, or None."""
     import pickle
 
-    path = Path(request.shared_folder, name)
+    path = _path_of(name)
     return pickle.loads(path.read_bytes()) if request.shared_folder and path.exists() else None
 
 
@@ -182,6 +189,6 @@ def remember(name: str, found: object) -> None:
     # It may hold any object of the program's.
     with contextlib.suppress(pickle.PicklingError, AttributeError, TypeError):
         _sandbox.keep(request.shared_folder)
-        partial = Path(request.shared_folder, f"{name}.{os.getpid()}")
+        partial = _path_of(f"{name}.{os.getpid()}")
         partial.write_bytes(pickle.dumps(found))
-        partial.replace(partial.with_name(name))
+        partial.replace(_path_of(name))

@@ -9,6 +9,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import dataclasses
+import heapq
 import itertools
 import math
 import sys
@@ -48,6 +49,16 @@ def _pairs(shapes: list[tuple[int, ...]]) -> int:
     return sum(math.prod(each) * max(each[1:2] or each, default=1) for each in shapes)
 
 
+def size_of(batch: Any) -> int:
+    return _pairs(_shapes_in(batch))
+
+
+def has_limit(counts: collections.Counter[int]) -> bool:
+    """Whether the sizes are all one, or pile up at the largest."""
+    highest = [counts[size] for size in heapq.nlargest(_PILE, counts)]
+    return len(highest) < 2 or highest[0] >= _PILE * max(highest[1:])
+
+
 @dataclasses.dataclass
 class _Record:
     """The largest batch by one measure."""
@@ -61,10 +72,6 @@ class _Record:
             self.batch, self.highest = batch, size
         self.counts[size] += 1
 
-    def has_limit(self) -> bool:
-        top, *below = (self.counts[size] for size in sorted(self.counts, reverse=True)[:_PILE])
-        return not below or top >= _PILE * max(below)
-
 
 @dataclasses.dataclass
 class Found:
@@ -74,19 +81,22 @@ class Found:
     has_limit: bool
 
 
+def of_all_ranks(stream: Any) -> Any:
+    """The stream that a library shares out as this one, or None."""
+    wholes = (each(stream) for each in libraries.each("stream_of_all_ranks"))
+    return next((each for each in wholes if each is not None), None)
+
+
 def largest_batches(stream: Any, reader: reading.Reader, needed: float, ranks: int) -> Found:
     """The job reads no more than `needed` batches on each rank."""
-    for stream_of_all_ranks in libraries.each("stream_of_all_ranks"):
-        if (whole := stream_of_all_ranks(stream)) is not None:
-            stream, needed, ranks = whole, needed * ranks, 1
+    if (whole := of_all_ranks(stream)) is not None:
+        stream, needed = whole, needed * ranks
     name = f"stream-{next(_serials)}-{_checksum(sys.orig_argv, type(stream).__name__)}"
     found: Found = reading.recall(_with_settings(name, reader)) or _read(
         stream, reader, needed, name
     )
     if not found.has_limit and not found.is_all:
         results.send(unmeasured=reading.progress(found.count))
-    elif not found.has_limit and ranks > 1:
-        results.send(unmeasured=reading.progress(found.count, found.count))
     elif not (found.is_all or found.batches or reader.stacks):
         results.send(taken_as_alike=reading.progress(found.count))
     return found
@@ -118,7 +128,7 @@ def _read(stream: Any, reader: reading.Reader, needed: float, name: str) -> Foun
         if not has_looked or clock.seconds() < checked + _CHECK_SECONDS:
             continue
         checked = clock.seconds()
-        if all(each.has_limit() for each in records):
+        if all(has_limit(each.counts) for each in records):
             # A file is closed, or read to its end, before its last batches come.
             share = min(max(share, count / expected, reader.share_of_file()), 1)
             is_enough = had_limit or not clock.can_finish(share, reader.most_seconds(False))
@@ -131,9 +141,9 @@ def _read(stream: Any, reader: reading.Reader, needed: float, name: str) -> Foun
     batches.close()
     clock.stop()
     largest = {id(each.batch): each.batch for each in records if len(each.counts) > 1}
-    has_limit = count == 0 or all(each.has_limit() for each in records)
-    found = Found(list(largest.values()), count, is_all, has_limit)
+    is_limited = all(has_limit(each.counts) for each in records)
+    found = Found(list(largest.values()), count, is_all, is_limited)
     if clock.has_looked(True):
         reading.remember(_with_settings(name, reader), found)
-        reading.remember(name, has_limit)
+        reading.remember(name, is_limited)
     return found
