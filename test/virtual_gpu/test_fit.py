@@ -65,6 +65,19 @@ def test_it_stops_after_whole_cycles_of_every_optimizer_and_runs_no_handler(tmp_
     assert {path.name for path in tmp_path.iterdir()} == {"train.py", "kept"}
 
 
+def test_an_error_in_a_spawned_rank_is_not_said_to_be_caught(tmp_path):
+    source = """
+        import torch
+
+        def main(rank):
+            torch.empty(100 << 30, dtype=torch.uint8, device="cuda")
+
+        if __name__ == "__main__":
+            torch.multiprocessing.spawn(main)
+    """
+    assert fit(tmp_path, source, status=1)[0]["out_of_memory"]["caught_at"] is None
+
+
 def test_a_caught_error_is_no_fit_and_fragmentation_has_its_remedy(tmp_path):
     source = """
         import torch

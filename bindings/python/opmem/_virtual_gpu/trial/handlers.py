@@ -22,7 +22,9 @@ class Handler:
 
 def around(frame: FrameType) -> Handler | None:
     """The innermost `except` around the frame's line that may catch the error and go on."""
-    if guesses.module_of(frame).partition(".")[0] in ("opmem", "torch"):
+    package = guesses.module_of(frame).partition(".")[0]
+    # Python's own handlers, as around a worker process, only pass the error on.
+    if package in ("opmem", "torch", "multiprocessing", "threading", "concurrent", "asyncio"):
         return None
     function = guesses.module_of(frame), frame.f_code.co_name
     is_known_to_retry = any(function in each for each in libraries.each("RETRYING_FUNCTIONS"))

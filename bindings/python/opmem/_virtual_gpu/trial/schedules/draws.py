@@ -15,7 +15,7 @@ import random
 import re
 import sys
 from collections.abc import Iterator
-from types import FrameType, FunctionType
+from types import FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from opmem._virtual_gpu import guesses, results
@@ -23,7 +23,8 @@ from opmem._virtual_gpu.trial import source, unreached, variables
 from opmem._virtual_gpu.trial.job import Job
 from opmem._virtual_gpu.trial.schedules import counters
 
-_DRAW = re.compile(r"(.*\.)?(randint|randrange|uniform|choice|random|rand)")
+_METHODS = ("randint", "randrange", "integers", "uniform", "choice", "random", "rand")
+_DRAW = re.compile(rf"(.*\.)?({'|'.join(_METHODS)})")
 _LOADS_DATA = re.compile(r"__(getitem|iter|call)__|.*collat.*")  # largest_batch.py sees to those.
 _ONE_NUMBER = ("1", "(1,)", "()", "[1]", "[]")
 _BELOW_ONE = 1 - 2**-24
@@ -37,7 +38,8 @@ def _is_one_number(call: ast.Call) -> bool:
         return False
     if "len" in source.calls_in(call.args):
         return False
-    is_shaped = name.startswith("torch.") or (name.endswith("rand") and call.args)
+    most_bounds = 0 if name.endswith(("rand", "random")) else 3 if name.endswith("range") else 2
+    is_shaped = name.startswith("torch.") or len(call.args) > most_bounds
     return not is_shaped or (bool(call.args) and ast.unparse(call.args[-1]) in _ONE_NUMBER)
 
 
@@ -83,9 +85,11 @@ def _bound_at(frame: FrameType) -> Any:
     return None
 
 
-def _ends(function: Any, arguments: tuple[Any, ...], frame: FrameType) -> _Ends:
+def _ends(call: functools.partial[Any], frame: FrameType) -> _Ends:
     """Raises if there are none."""
+    function, named = call.func, call.keywords
     name = function.__name__
+    arguments = [*call.args, *(named[each] for each in ("low", "high") if each in named)]
     if name in ("random", "rand"):
         if not isinstance(bound := _bound_at(frame), (int, float)):
             return _Ends(_BELOW_ONE, 0.0)
@@ -95,8 +99,8 @@ def _ends(function: Any, arguments: tuple[Any, ...], frame: FrameType) -> _Ends:
         return _Ends(max(options, key=_size_of), min(options, key=_size_of))  # type: ignore[arg-type]
     bounds = [each for each in arguments if isinstance(each, numbers.Real)]
     is_pythons = isinstance(getattr(function, "__self__", None), random.Random)
-    if name == "uniform" or (name == "randint" and is_pythons):
-        return _Ends(bounds[1], bounds[0])
+    if name == "uniform" or (name == "randint" and is_pythons) or named.get("endpoint"):
+        return _Ends(bounds[-1], bounds[0] if len(bounds) > 1 else 0)
     span = range(*bounds)  # type: ignore[call-overload]
     return _Ends(span[-1], span[0])
 
@@ -109,41 +113,68 @@ class Draws:
         self._thread = _thread.get_ident()
         self._length = job.length or counters.last_step(job) or counters.ASSUMED_STEPS
         self._steps: dict[str, list[int]] = {}  # In which each line got an end, once for each.
+        self._is_drawing = False
         for file, call in find():
-            with contextlib.suppress(Exception):  # NumPy's Generator takes no attribute.
+            with contextlib.suppress(Exception):  # The program's objects may not expect our reads.
                 self._replace(file, call.func)
                 self.lines.add(f"{file}:{call.lineno}")
+        if self.lines:
+            self._replace_methods()
 
     def _replace(self, file: str, callee: ast.expr) -> None:
+        """Of a module. Anything else that draws is a generator's method."""
         names = variables.names_for(file)
-        real = variables.evaluate(callee, names)
-        if hasattr(real, "draws_ends"):
-            return
-        if not callable(real) or isinstance(real, FunctionType):
+        real: Any = variables.evaluate(callee, names)
+        if isinstance(real, FunctionType):
             raise TypeError  # The user's own function.
-
-        @functools.wraps(real)
-        def draw(*arguments: Any, **named: Any) -> Any:
-            drawn = real(*arguments, **named)
-            with contextlib.suppress(Exception):
-                return self._end_in_place_of(drawn, real, arguments)
-            return drawn
-
-        vars(draw)["draws_ends"] = True
+        owner = variables.globals_of(file)
         if isinstance(callee, ast.Attribute):
-            setattr(variables.evaluate(callee.value, names), callee.attr, draw)
-        else:
-            variables.globals_of(file)[ast.unparse(callee)] = draw
+            module = variables.evaluate(callee.value, names)
+            owner = vars(module) if isinstance(module, ModuleType) else {}
+        name = source.own_word(callee) or ""
+        if callable(real) and owner.get(name) is real and not isinstance(real, functools.partial):
+            owner[name] = functools.update_wrapper(functools.partial(self._draw, real), owner[name])
 
-    def _end_in_place_of(self, drawn: Any, real: Any, arguments: tuple[Any, ...]) -> Any:
+    def _replace_methods(self) -> None:
+        """In the classes, as the program may keep its generators anywhere."""
+        import ctypes
+        import gc
+
+        numpy = getattr(sys.modules.get("numpy"), "random", None)
+        for kind in (random.Random, *((numpy.Generator, numpy.RandomState) if numpy else ())):
+            (members,) = gc.get_referents(vars(kind))  # NumPy's classes take no attribute.
+            for name in filter(functools.partial(hasattr, kind), _METHODS):
+                members[name] = self._method(getattr(kind, name))
+            ctypes.pythonapi.PyType_Modified(ctypes.py_object(kind))
+
+    def _method(self, real: Any) -> Any:
+        def method(generator: Any, *arguments: Any, **named: Any) -> Any:
+            return self._draw(real.__get__(generator), *arguments, **named)
+
+        return functools.wraps(real)(method)
+
+    def _draw(self, real: Any, *arguments: Any, **named: Any) -> Any:
+        call = functools.partial(real, *arguments, **named)
+        if self._is_drawing or _thread.get_ident() != self._thread:  # One may call another.
+            return call()
+        self._is_drawing = True
+        try:
+            drawn = call()
+        finally:
+            self._is_drawing = False
+        with contextlib.suppress(Exception):
+            return self._end_in_place_of(drawn, call)
+        return drawn
+
+    def _end_in_place_of(self, drawn: Any, call: functools.partial[Any]) -> Any:
         """Once a step, or as many times in a row as the whole job may see."""
-        frames, step = list(guesses.frames_from(sys._getframe(2))), self._job.steps.count
+        callers, step = guesses.frames_from(sys._getframe(2)), self._job.steps.count
+        frames = [each for each in callers if each.f_globals is not globals()]
         line = f"{frames[0].f_code.co_filename}:{frames[0].f_lineno}"
         is_loading = any(guesses.module_of(each).startswith("torch.utils.data") for each in frames)
-        is_elsewhere = is_loading or _thread.get_ident() != self._thread or self._job.is_fork()
-        if line not in self.lines or is_elsewhere:
+        if line not in self.lines or is_loading or self._job.is_fork():
             return drawn
-        steps, ends = self._steps.setdefault(line, []), _ends(real, arguments, frames[0])
+        steps, ends = self._steps.setdefault(line, []), _ends(call, frames[0])
         in_a_row = steps.count(step) + 1
         times = in_a_row == 1 if ends.chance is None else ends.chance**in_a_row * self._length
         if times < _LEAST_TIMES_IN_JOB:
