@@ -159,6 +159,13 @@ def test_a_program_that_is_cut_short_lets_the_next_command_run(tmp_path):
     assert (answer["allocated"] // M, answer["out_of_memory"]["after_steps"]) == (2000, 30)
 
 
+def test_a_shells_commands_are_listed_in_order_with_their_peaks(tmp_path):
+    command = program(tmp_path, "take(int(sys.argv[1]))")
+    script = ["--", "sh", "-ec", '"$@" 20; "$@" 300; "$@" 100', "sh", *command]
+    _, text = fit(tmp_path, *script, status=0)
+    assert re.findall(r"which reserves (\d+)", " ".join(text.split())) == ["20", "300", "100"]
+
+
 def test_a_shell_that_restarts_its_program_is_ended(tmp_path):
     command = program(tmp_path, LOOP + "loop(10**12)\nevaluate()")
     script = ["--", "sh", "-c", 'while true; do "$@"; done', "sh", *command]

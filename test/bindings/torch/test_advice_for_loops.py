@@ -156,6 +156,21 @@ def test_what_each_of_two_models_keeps_until_its_next_call_shrinks_with_the_batc
     assert_predicts(fix_with(before, "batches of 1,"), before, profiled(serve, batch=1)[0])
 
 
+def test_a_batch_that_guidance_doubles_is_named_as_the_user_gave_it():
+    def sample(batch=12):
+        denoiser, decoder = mlp(256, 4096, 256), nn.Sequential(nn.Linear(256, 8192), nn.Tanh())
+        with torch.no_grad():
+            latents = torch.ones(batch, 128, 256)
+            for _ in range(3):
+                plain, guided = denoiser(torch.cat([latents] * 2) / 2).chunk(2)
+                latents = latents - plain - 7 * (guided - plain)
+            decoder(latents)
+
+    before, _ = profiled(sample)
+    fix = fix_with(before, "in place of 12")
+    assert_predicts(fix, before, profiled(sample, batch=int(fix.target))[0])
+
+
 def test_the_last_turns_result_is_dropped_with_the_graph_that_it_holds():
     def work(drops=False):
         model = mlp(512, 512, 512, 512, 512)

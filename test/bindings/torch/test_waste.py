@@ -36,6 +36,17 @@ def test_it_names_the_cause_on_a_card(name):
     check(name, "cuda")
 
 
+@pytest.mark.parametrize("folder", ["project", "site-packages"])
+def test_mmap_is_advised_only_where_the_user_calls_torch_load(tmp_path, folder):
+    names = {"torch": torch}
+    source = "def resume(model, path): model.load_state_dict(torch.load(path))"
+    exec(compile(source, str(tmp_path / folder / "engine.py"), "exec"), names)
+    torch.save(mlp(2048, 2048, 2048).state_dict(), tmp_path / "model.pt")
+    with opmem.profile(explain=True) as prof:
+        names["resume"](mlp(2048, 2048, 2048), tmp_path / "model.pt")
+    assert ("mmap=True" in " ".join(prof.summary().split())) == (folder == "project")
+
+
 @pytest.mark.gpu
 def test_a_ranks_summary_names_its_memory_on_another_ranks_card():
     for fixed in (False, True):

@@ -1,6 +1,8 @@
 // How far a verdict reaches: what ran, what was skipped, and the user's code that never ran.
 #include <fmt/core.h>
+#include <opmem/detail/notes.h>
 
+#include "fit/verdict/outside.h"
 #include "fit_output.h"
 
 namespace opmem::cli {
@@ -43,6 +45,14 @@ std::string ran_words(const ProcessResult& result) {
     end += (line.empty() ? "" : " at " + line) + ", uncompiled and with no weights read";
   }
   return parts.empty() ? end : with_and(parts) + ", " + end;
+}
+
+std::string command_words(const fit::TraceFile& trace) {
+  std::int64_t reserved = 0;
+  for (const c10_mem::Device card : fit::cards_used(trace))
+    reserved = std::max(reserved, fit::reserved_on(trace, card));
+  return fmt::format("{}, which reserves {}: ", report::clip(trace.report.process().command, 60),
+                     format_bytes(reserved));
 }
 
 std::string skipped_facts(const ProcessResult& result) {
@@ -178,12 +188,14 @@ std::string reach_facts(const fit::TrialRequest& request, const fit::Trial& tria
   for (const fit::TraceFile& trace : trial.traces) {
     if (trace.result.has_ended || &trace == &trial.traces.front()) processes.push_back(&trace);
   }
+  processes.resize(std::min(processes.size(), kMostBlocksShown));  // The heaviest.
+  std::ranges::sort(processes, {}, [](const fit::TraceFile* trace) {
+    return detail::note_of(trace->report, "started");
+  });
   std::string text;
-  for (std::size_t i = 0; i < std::min(processes.size(), kMostBlocksShown); ++i) {
-    const ProcessResult& result = processes[i]->result;
-    const std::string who =
-        processes.size() > 1 ? report::clip(processes[i]->report.process().command, 60) + ": " : "";
-    text += fact("ran", who + ran_words(result));
+  for (const fit::TraceFile* const process : processes) {
+    const ProcessResult& result = process->result;
+    text += fact("ran", (processes.size() > 1 ? command_words(*process) : "") + ran_words(result));
     if (!result.visits.empty())
       text += fact("ran", "some later steps, the last near " + visits_words(result.visits));
     text += lines_fact("the highest and the lowest random draw at ", result.draws);

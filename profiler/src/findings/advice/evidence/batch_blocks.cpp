@@ -155,7 +155,8 @@ void add_samples(const Program& program, Index stacked, BatchBlocks& found) {
 
 }  // namespace
 
-BatchBlocks batch_blocks(const Program& program, const std::vector<Round>& rounds) {
+BatchBlocks batch_blocks(const Program& program, const std::vector<Round>& rounds,
+                         std::int64_t rows_per_sample) {
   BatchBlocks found;
   found.batch_of.resize(program.history.lives.size());
   found.fixed_bytes.resize(program.history.lives.size());
@@ -192,7 +193,12 @@ BatchBlocks batch_blocks(const Program& program, const std::vector<Round>& round
       const auto own = by_round.upper_bound(place);
       if (own == by_round.end() && by_round.size() > 1) continue;
       const std::size_t next = own == by_round.end() ? place + 1 : own->first;
-      if (next < rounds.size()) (died > rounds[next].end ? piling : renewed).insert(site);
+      // In `out = model(x)`, the older result is freed just after the next round.
+      if (next + 1 < rounds.size()) {
+        (died > rounds[next + 1].begin ? piling : renewed).insert(site);
+      } else if (next < rounds.size() && place == by_round.begin()->first) {
+        (died > rounds[next].end ? piling : renewed).insert(site);
+      }
     }
   }
   for (const Round& round : rounds) {
@@ -208,9 +214,11 @@ BatchBlocks batch_blocks(const Program& program, const std::vector<Round>& round
       std::max_element(rounds.begin(), rounds.end(), [](const Round& a, const Round& b) {
         return a.batch < b.batch;
       })->batch;
-  for (const Index life : loaded_batches(program, rounds, batch)) {
-    found.batch_of[life] = batch;
-    add_samples(program, life, found);
+  for (const std::int64_t extent : std::set{batch, batch / rows_per_sample}) {
+    for (const Index life : loaded_batches(program, rounds, extent)) {
+      found.batch_of[life] = extent;
+      add_samples(program, life, found);
+    }
   }
   return found;
 }

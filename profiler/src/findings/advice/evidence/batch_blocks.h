@@ -20,6 +20,8 @@ struct BatchBlocks {
   std::vector<std::int64_t> fixed_bytes;  // By life: the part of it that does not shrink.
 };
 
-BatchBlocks batch_blocks(const Program& program, const std::vector<Round>& rounds);
+/// The model may get several rows for each of the user's samples.
+BatchBlocks batch_blocks(const Program& program, const std::vector<Round>& rounds,
+                         std::int64_t rows_per_sample = 1);
 
 }  // namespace opmem::report::advice

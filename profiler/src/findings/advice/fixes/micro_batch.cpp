@@ -4,6 +4,7 @@
 
 #include "findings/advice/evidence/batch_split.h"
 #include "findings/advice/evidence/cudnn_workspaces.h"
+#include "findings/advice/evidence/op_call.h"
 #include "findings/advice/fix.h"
 
 namespace opmem::report::advice {
@@ -178,8 +179,36 @@ RoundsPerStep rounds_per_step(const Search& search, const std::vector<Round>& ro
   return found;
 }
 
+// Not one of several slices of a larger tensor.
+bool is_whole(const Program& program, const Operand& operand) {
+  const Index life = operand.argument->life;
+  constexpr std::int64_t kRounding = 512;
+  const std::int64_t bytes = operand.elements() * operand.argument->item_size;
+  return life != 0 && program.life(life).block.size < std::max(2 * bytes, kRounding + 1);
+}
+
+// Classifier-free guidance gives the model `torch.cat([latents] * 2)`.
+std::int64_t copies_joined_for(const Program& program, const Round& round) {
+  for (const Index op : program.outer_ops_in(round.prepared, round.begin)) {
+    if (program.name_of(op) != "aten::cat") continue;
+    const OpCall call(program, op);
+    const auto copies = static_cast<std::int64_t>(call.inputs.size());
+    if (copies < 2 || call.results.empty() || call.results[0].rank() == 0) continue;
+    const Operand& first = call.inputs[0];
+    const auto is_copy = [&](const Operand& each) { return each.storage() == first.storage(); };
+    if (call.results[0].sizes[0] == round.batch && first.rank() != 0 &&
+        first.sizes[0] * copies == round.batch && std::ranges::all_of(call.inputs, is_copy) &&
+        is_whole(program, first))
+      return copies;
+  }
+  return 1;
+}
+
 // TRL's preference trainers give the model a chosen and a rejected row for each sample.
-std::int64_t rows_per_sample(const Program& program) {
+std::int64_t rows_per_sample(const Program& program, const std::vector<Round>& rounds) {
+  for (const Round& round : rounds) {
+    if (const std::int64_t copies = copies_joined_for(program, round); copies > 1) return copies;
+  }
   for (const Index call : program.model_calls()) {
     for (const char* const trainer :
          {"/dpo_trainer.py", "/reward_trainer.py", "/orpo_trainer.py", "/cpo_trainer.py"}) {
@@ -204,7 +233,8 @@ void find_smaller(Search& search, bool training) {
   const BatchSplit split = batch_split(program, rounds, training, today);
   if (training) search.shown.can_spread_batches = !split.links_batches && !split.draws_inputs;
   if (batch < 2 || split.pairs_samples) return;
-  const auto blocks = std::make_shared<const BatchBlocks>(batch_blocks(program, rounds));
+  const std::int64_t rows = rows_per_sample(program, rounds);
+  const auto blocks = std::make_shared<const BatchBlocks>(batch_blocks(program, rounds, rows));
   const auto sums =
       std::make_shared<const Accumulation>(program, training ? rounds : std::vector<Round>());
   const bool is_normed = has_batch_norm(program, rounds);
@@ -229,17 +259,18 @@ void find_smaller(Search& search, bool training) {
         return life.block.role == Role::kGradient ||
                (life.leaf && life.block.role == Role::kParameter);
       });
-  const std::int64_t samples = batch / rows_per_sample(program);
+  const std::int64_t samples = batch / rows;
   for (std::int64_t parts = 2; parts <= std::min(samples / (is_normed ? 2 : 1), kMostParts);
        ++parts) {
     if (samples % parts != 0) continue;
     const std::int64_t size = batch / parts;
     FixLevel level{SplitBatch{samples, parts, training, today, has_gradients}, {}};
-    level.edit = [blocks, sums, size](Spans& spans) {
+    level.edit = [blocks, sums, size, samples, parts](Spans& spans) {
       for (Span& span : spans) {
         const std::int64_t whole = blocks->batch_of[span.life];
         const std::int64_t fixed = std::min(blocks->fixed_bytes[span.life], span.size);
-        if (whole > size) span.size = fixed + (span.size - fixed) / whole * size;
+        const std::int64_t part = whole == samples ? samples / parts : size;  // As in a decoder.
+        if (whole > part) span.size = fixed + (span.size - fixed) / whole * part;
       }
       sums->older(spans);
       spans.insert(spans.end(), sums->sums.begin(), sums->sums.end());

@@ -11,6 +11,19 @@ bool is_loaded(const Suspects& suspects, Index life) {
          suspects.is_from(life, "safetensors/torch.py", "load_file");
 }
 
+// As DeepSpeed loads its own checkpoints. The user has no way to pass mmap there.
+bool is_loaded_by_library(const Suspects& suspects, Index life) {
+  const replay::Dictionary& names = suspects.program.state.dictionary();
+  for (Id stack = suspects.stack(life); stack != 0; stack = names.stacks[stack].caller) {
+    const replay::Frame& frame = names.frames[names.stacks[stack].frame];
+    const std::string& file = names.texts[frame.file];
+    const auto is_in = [&](const char* part) { return file.find(part) != std::string::npos; };
+    if (!(is_in("torch/") || is_in("safetensors/") || is_in("opmem/") || is_in("/pickle.py")))
+      return frame.library;
+  }
+  return false;
+}
+
 // A file's tensors, beside the model that they are copied into.
 void find_loaded_checkpoints(Suspects& suspects) {
   const Program& program = suspects.program;
@@ -35,6 +48,7 @@ void find_loaded_checkpoints(Suspects& suspects) {
                suspects.has_frame(program.stack_of(uses.back().op), "", "load_state_dict");
       });
   if (held.empty() || !is_copied) return;
+  if (suspects.device.is_cpu() && is_loaded_by_library(suspects, held.front())) return;
   Waste waste = suspects.describe(Form::kLoadedCheckpoint, held);
   waste.name = suspects.holder(held.front());
   // Without uses, the file may be a data set, or the model may have taken its tensors.
