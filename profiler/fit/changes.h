@@ -66,7 +66,7 @@ struct JobFacts {
   /// micro_batch may be any divisor of `batch * accumulation`. A plain loop's own is not counted.
   std::int64_t accumulation = 0;
   std::int64_t global_batch = 0;   ///< Those two, times the cards that share a step.
-  std::int64_t eval_batch = 0;     ///< 0 if no Trainer evaluates.
+  std::int64_t eval_batch = 0;     ///< 0 if no Trainer or DataLoader is known to evaluate.
   bool keeps_global_batch = true;  ///< False if a shard could not divide it among the cards.
   std::int64_t blocks = 0;
   std::int64_t checkpointed_blocks = 0;  ///< Leaves out those that the model's own code recomputes.

@@ -193,6 +193,37 @@ def test_an_evaluation_that_runs_out_gets_only_its_own_change(tmp_path):
     assert "eval_batch" not in screen
 
 
+EVALUATING_LOOP = """
+    import torch
+    from torch import nn
+    from torch.utils.data import DataLoader
+
+    model = nn.Sequential(nn.Linear(64, 16384), nn.ReLU(), nn.Linear(16384, 1)).cuda()
+    optimizer = torch.optim.AdamW(model.parameters())
+    train = DataLoader(torch.ones(32, 64, 64), batch_size=4)
+    held_out = DataLoader(torch.ones(512, 64, 64), batch_size=256)
+    for epoch in range(2):
+        for x in train:
+            model(x.cuda()).mean().backward()
+            optimizer.step()
+        with torch.no_grad():
+            for x in held_out:
+                model(x.cuda())
+"""
+
+
+def test_a_plain_loops_evaluation_gets_a_smaller_batch_and_its_training_stays(tmp_path):
+    found, screen = tune(tmp_path, EVALUATING_LOOP, *card("2GiB"), status=0)
+    assert [plan["changes"] for plan in found["plans"]] == [["eval_batch=128"]]
+    assert "train.py:8: pass to DataLoader:\n      batch_size=128," in screen
+
+
+def test_a_loader_that_is_trained_on_later_keeps_its_batch(tmp_path):
+    source = EVALUATING_LOOP + "        train = held_out\n"
+    answer, _ = fit(tmp_path, source, "--with", "eval_batch=2", status=2)
+    assert "train.py:8 is trained on too" in answer["cause"]
+
+
 @pytest.mark.parametrize("option", ["--max-cards=0", "--max-cards=many"])
 def test_a_bad_count_of_cards_is_named(option):
     result = run(OPMEM, "tune", "--gpu=t4", option, "--", "true", status=2)

@@ -29,7 +29,7 @@ bool has_evaluated(const Trial& trial) {
   const std::vector<Phase>& phases = trial.result.phases;
   return trial.result.job.eval_batch != 0 &&
          (std::count(phases.begin(), phases.end(), Phase::kEvaluation) != 0 ||
-          trial.result.batches != 0);
+          trial.result.batches != 0 || trial.result.job.trainer == JobFacts::Trainer::kNone);
 }
 
 double activation_bytes(const MemoryView& view) {

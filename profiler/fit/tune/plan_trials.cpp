@@ -17,6 +17,12 @@ auto find_kind(std::vector<Change>& changes, Change::Kind kind) {
                       [&](const Change& change) { return change.kind == kind; });
 }
 
+// A plain loop's has no phase of its own.
+bool is_of_evaluation(const ProcessResult& failed) {
+  return failed.failed_in == Phase::kEvaluation ||
+         (failed.failed_in == Phase::kNoGrad && failed.job.trainer == JobFacts::Trainer::kNone);
+}
+
 // Gathered outputs fill the card over many batches. A batch that is too large does so at once.
 bool add_evaluation_change(std::vector<Change>& changes, const ProcessResult& failed) {
   using enum Change::Kind;
@@ -126,8 +132,7 @@ Answer PlanTrials::prove(std::vector<Change> changes, bool was_fragmented) {
         std::max(failed.allocated, need) + failed.outside <= answer.request.room_of(failed.result);
     if (is_fragmented && can_expand_ && find_kind(changes, kExpandableSegments) == changes.end()) {
       changes.push_back({kExpandableSegments});
-    } else if (failed.result.failed_in != Phase::kEvaluation ||
-               !add_evaluation_change(changes, failed.result)) {
+    } else if (!is_of_evaluation(failed.result) || !add_evaluation_change(changes, failed.result)) {
       return answer;
     }
     Answer next = judge_whole(changes);

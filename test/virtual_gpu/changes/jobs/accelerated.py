@@ -1,3 +1,5 @@
+import sys
+
 import torch
 from accelerate import Accelerator
 from torch import nn
@@ -14,3 +16,8 @@ for x, y in loader:
     accelerator.backward(loss)
     optimizer.step()
     optimizer.zero_grad()
+if "evaluates" in sys.argv:
+    held_out = torch.utils.data.DataLoader(torch.ones(256, 128, 256), batch_size=256)
+    with torch.no_grad():
+        for x in accelerator.prepare(held_out):
+            model(x)

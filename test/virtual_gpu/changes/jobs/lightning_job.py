@@ -1,3 +1,5 @@
+import sys
+
 import lightning
 import torch
 from torch import nn
@@ -29,4 +31,7 @@ data = torch.randn(16, 128 if torch.cuda.is_available() else 2, 256)
 loader = torch.utils.data.DataLoader(data, batch_size=8)
 model = Net()
 trainer = lightning.Trainer(max_epochs=1, logger=False, enable_progress_bar=False)
-trainer.fit(model, loader, torch.utils.data.DataLoader(data[:2]))
+held_out = torch.utils.data.DataLoader(data[:2])
+if "evaluates" in sys.argv:
+    held_out = torch.utils.data.DataLoader(data.repeat(16, 1, 1), batch_size=256)
+trainer.fit(model, loader, held_out)

@@ -34,3 +34,8 @@ for x, y in loader:
     optimizer.step()
     optimizer.zero_grad()
     schedule.step()
+if "evaluates" in sys.argv:
+    model.eval()
+    for x in torch.utils.data.DataLoader(torch.ones(256, length, width), batch_size=256):
+        with torch.no_grad():
+            model(x.to(device))

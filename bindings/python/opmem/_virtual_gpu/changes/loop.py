@@ -12,10 +12,19 @@ from collections.abc import Iterator
 from typing import Any
 
 from opmem._virtual_gpu import libraries
-from opmem._virtual_gpu.changes import batches, edits, loaders, models, optimizers, record, sharding
+from opmem._virtual_gpu.changes import (
+    batches,
+    edits,
+    evaluations,
+    loaders,
+    models,
+    optimizers,
+    record,
+    sharding,
+)
 from opmem._virtual_gpu.trial import source
 
-TRAINERS_KINDS = ("fused_loss", "eval_batch", "eval_offload", "lora", "qlora")
+TRAINERS_KINDS = ("fused_loss", "eval_offload", "lora", "qlora")
 NEEDS_TRAINER = "opmem makes this change only under Hugging Face's Trainer and TRL"
 _ALLOCATOR_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 
@@ -44,6 +53,7 @@ def watch(torch: Any) -> None:
     optimizers.watch(torch)
     sharding.watch_backend(torch)
     loaders.watch(torch, expects_trainer)
+    evaluations.watch(torch, lambda: record.facts.trainer in ("transformers", "trl"))
     batches.watch_epochs(torch.utils.data.DataLoader, is_trainers)
     batches.watch_backward(torch, is_trainers)
 
