@@ -6,7 +6,7 @@ import sys
 
 import pytest
 from fitting import fit
-from opmem._virtual_gpu.trial.data import rank_uses
+from opmem._virtual_gpu.trial.shares import rank_uses
 from support import OPMEM, M, run, write_script
 
 START = """
@@ -63,6 +63,34 @@ SPLITS = {
     torch.distributed.broadcast_object_list(lengths)
     work([range(each) for i, each in enumerate(lengths[0]) if i % world == rank])
 """,
+    "a scattered list": """
+    mine = [None]
+    torch.distributed.scatter_object_list(mine, [data[0::2], data[1::2]] if rank == 0 else None)
+    for sample in mine[0]:
+        work([sample])
+        opmem.step()
+""",
+    "a branch on the rank": """
+    for batch in DataLoader(data[:200] if rank == 0 else data[200:], 4, collate_fn=list):
+        work(batch)
+        opmem.step()
+""",
+    "outputs that it would skip": """
+    is_done = os.path.exists("0.out")
+    torch.distributed.barrier()
+    for sample in [] if is_done else data[rank::world]:
+        work([sample])
+    open(f"{rank}.out", "w").close()
+    torch.distributed.barrier()
+""",
+    "a file that rank 0 makes on the card": """
+    if rank == 0:
+        for sample in data[:100]:
+            work([sample])
+        torch.save(data, "all.pt")
+    torch.distributed.barrier()
+    work(torch.load("all.pt")[rank::world])
+""",
     "a streamed evaluation that a library splits": """
     exec("def share(items): return items[rank::world]")
 
@@ -100,6 +128,19 @@ def test_ranks_from_a_launcher_need_no_process_group(tmp_path):
     assert [each["allocated"] // M for each in answer["stages"]] == [40, 20, 900]
 
 
+def test_a_launchers_shell_script_may_pick_the_ranks_data(tmp_path):
+    source = """
+        import opmem, sys, torch
+        for size in range(10, 26, 2):
+            torch.empty(size + int(sys.argv[1]) << 20, dtype=torch.uint8, device="cuda")
+            opmem.step()
+    """
+    launcher = ["-m", "torch.distributed.run", "--nproc-per-node", 2, "--no-python"]
+    launcher += ["sh", "-c", '"$@" "${RANK}00"', "sh", sys.executable]
+    answer, _ = fit(tmp_path, source, status=0, launcher=launcher)
+    assert (answer["rank"], answer["allocated"] // M) == (1, 124)
+
+
 def test_a_sampler_s_shares_are_not_played(tmp_path):
     body = """
     torch.manual_seed(rank)
@@ -129,20 +170,54 @@ def test_even_data_on_too_many_ranks_fits_and_says_what_was_not_read(tmp_path):
     assert "not read     some ranks' data" in text
 
 
-@pytest.mark.parametrize(("longest", "status"), [(900, 2), (100, 0)], ids=["uneven", "even"])
-def test_a_rank_that_resumes_from_rank_0_s_checkpoint_is_not_blamed(tmp_path, longest, status):
-    body = f"""
-    data = [torch.ones(100)] * 7 + [torch.ones({longest})]
-    weight = torch.nn.Parameter(torch.ones(1, device="cuda"))
-    optimizer = torch.optim.SGD([weight])
-    if not os.path.exists("done"):
-        for batch in DataLoader((data * 2)[rank::world], 1, collate_fn=list):
-            work(batch)
-            optimizer.step()
-        open("done", "w").close()
+RESUMES = """
+    optimizer = torch.optim.SGD([torch.nn.Parameter(torch.ones(1, device="cuda"))])
+    done = sorted(map(int, os.listdir("out"))) if os.path.isdir("out") else []
+    mine = data[200:208][rank::world]
+    for step in range(done[-1] + 1 if done else 0, len(mine)):
+        work(mine[step : step + 1])
+        optimizer.step()
+        if rank == 0 and step < 3:
+            os.makedirs(f"out/{step}")
+            open(f"out/{step}/model", "w").close()
+    torch.distributed.barrier()
+    open("out/2/model").close()
 """
-    _, text = fit(tmp_path, job(body), "--ranks", 3, status=status)
-    assert "Played after rank 0 had ended, rank 2 took no step" in " ".join(text.split())
+
+
+def test_a_rank_starts_before_rank_0_s_checkpoints_and_ends_after_them(tmp_path):
+    answer, _ = fit(tmp_path, job(RESUMES), "--ranks", 2, status=0)
+    assert (answer["rank"], answer["steps"], answer["allocated"] // M) == (1, 4, 900)
+    assert answer["written"] == [f"{tmp_path}/out/{step}/model" for step in range(3)]
+
+
+def test_a_rank_that_resumes_from_a_real_checkpoint_of_rank_0_s_gives_no_verdict(tmp_path):
+    options = ["--ranks", 2, "--allow-write", tmp_path]
+    answer, _ = fit(tmp_path, job(RESUMES), *options, status=2)
+    assert "Played after rank 0 had ended, rank 1 took only 1 steps" in answer["cause"]
+
+
+def test_ranks_that_turn_out_to_have_the_same_data_are_not_all_played(tmp_path):
+    body = """
+    for batch in DataLoader(data, 4, collate_fn=list):
+        work(batch)
+        opmem.step()
+"""
+    answer, text = fit(tmp_path, job(body), "--ranks", 4096, status=0)
+    assert len(answer["stages"]) == 3
+    assert "each rank    has the same data" in text
+
+
+def test_a_rare_evaluation_is_visited_on_every_rank(tmp_path):
+    body = """
+    for step, _ in enumerate(DataLoader(range(10**7), 2)):
+        work([range(200)])
+        opmem.step()
+        if (step + 1) % 10**6 == 0:
+            work(data[rank::world])
+"""
+    answer, _ = fit(tmp_path, job(body), "--ranks", 4, status=0)
+    assert (answer["rank"], answer["allocated"] // M) == (1, 900)
 
 
 def test_tune_s_plan_holds_for_the_rank_with_the_long_sample(tmp_path):

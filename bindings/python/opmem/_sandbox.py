@@ -30,6 +30,19 @@ def report_upload(target: str, line: str) -> None:
     _send(f"upload {target}\n{line}")
 
 
+def note_files(moment: str) -> bool:
+    return _send(f"note {moment}")
+
+
+def set_aside_files(moment: str) -> bool:
+    """Hides what the command has written since that moment, until `bring_back_files`."""
+    return _send(f"aside {moment}")
+
+
+def bring_back_files() -> None:
+    _send("back")
+
+
 def mark() -> bool:
     """Notes the state of the files. It fails if the command has another process."""
     return _send("mark")

@@ -48,6 +48,7 @@ Effects Supervisor::serve(int channel) {
   hub_.stop();
   Effects effects;
   effects.killed = tracer_.finish(kGrace);
+  shelf_.bring_back();
   effects.changes = overlay_.changes();
   effects.refusals = network_.refusals();
   overlay_.remove_unused_folders();
@@ -122,6 +123,12 @@ bool Supervisor::take_message(Request& request) {
     network_.explain_refusal(request.thread.id, first(), second());
   } else if (takes(messages::kUpload)) {
     network_.add_upload(first(), second());
+  } else if (takes(messages::kNote)) {
+    shelf_.note(text);
+  } else if (takes(messages::kSetAside)) {
+    shelf_.set_aside(text);
+  } else if (takes(messages::kBringBack)) {
+    shelf_.bring_back();
   } else if (takes(messages::kMark)) {
     if (tracer_.processes().size() != 1) fail(EBUSY);
     mark_.emplace(overlay_);
@@ -140,6 +147,7 @@ void Supervisor::rewind(pid_t kept) {
     if (process != kept) kill(process, SIGKILL);
   }
   if (processes.size() > 1) fail(EAGAIN);
+  shelf_.bring_back();
   mark_->rewind(overlay_);
 }
 

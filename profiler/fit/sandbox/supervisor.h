@@ -3,6 +3,7 @@
 
 #include "files/folders.h"
 #include "files/overlay_mark.h"
+#include "files/shelf.h"
 #include "network/network.h"
 #include "sandbox.h"
 #include "tracer.h"
@@ -28,6 +29,7 @@ class Supervisor {
   HubProxy& hub_;
   Overlay overlay_;
   std::optional<OverlayMark> mark_;
+  Shelf shelf_{overlay_};
   FolderCalls folders_{overlay_};
   Network network_;
   Tracer tracer_{[this](Request& request) { handle(request); }};

@@ -34,7 +34,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepSample, step, bytes, stage, seconds, requ
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Cut, step, skipped)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LargestBatch, measured, samples)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Measuring, measured, samples, seconds_left)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Shares, line, ranks, played, is_uneven, seconds_left, obstacle)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Shares, line, ranks, played, is_uneven, is_same, seconds_left,
+                                   obstacle)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CodeBlock, file, first_line, last_line, calls, trains)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LinesRun, file, lines)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Visit, name, value)
@@ -126,7 +127,9 @@ void update(ProcessResult& result, const nlohmann::json& message) {
   field("largest_batch", result.largest_batch);
   field("measuring", result.measuring);
   field("shares", result.shares);
-  field("discarded_ranks", result.discarded_ranks);
+  field("discarded", result.discarded);
+  field("attempt", result.attempt);
+  field("group_rank", result.group_rank);
   field("unmeasured", result.unmeasured);
   field("taken_as_alike", result.taken_as_alike);
   field("phases", result.phases);

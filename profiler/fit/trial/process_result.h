@@ -55,16 +55,17 @@ struct Measuring {
   double seconds_left = 0;
 };
 
-/// Each rank may have its own data, so rank 0 plays the others: see trial/data/shares.py.
+/// Each rank may have its own data, so rank 0 plays the others: see trial/shares/.
 struct Shares {
   std::string line;  ///< The program's, that says so.
   std::int64_t ranks = 0;
   std::int64_t played = 0;  ///< By this trial or an earlier one.
   bool is_uneven = false;
+  bool is_same = false;  ///< Those that were played have rank 0's data after all.
   double seconds_left = 0;
   std::string obstacle;  ///< Why no more were played, such as "rank 3 failed".
 
-  bool is_partial() const { return played < ranks || !obstacle.empty(); }
+  bool is_partial() const { return (played < ranks && !is_same) || !obstacle.empty(); }
 };
 
 /// Lines of the user's code.
@@ -124,7 +125,8 @@ struct ProcessResult {
   /// The program's line. After kOutOfMemory, that of an `except` around it, if there is one. After
   /// kRefused or kRankFailed, a sentence.
   std::string stopped_at;
-  std::int64_t rank = 0;  ///< The one that opmem made it play.
+  std::int64_t rank = 0;        ///< The one that opmem made it play.
+  std::int64_t group_rank = 0;  ///< The same, unless the program starts its ranks itself.
   std::int64_t ranks = 0;
   std::int64_t communicators = 0;  ///< The most that NCCL had on one card.
   std::string torch_version;
@@ -159,7 +161,9 @@ struct ProcessResult {
   std::optional<LargestBatch> largest_batch;
   Measuring measuring;  ///< While that goes on for long. Otherwise it is all 0.
   std::optional<Shares> shares;
-  std::vector<std::int64_t> discarded_ranks;  ///< Their runs say nothing of the job.
+  /// Runs of other ranks that say nothing of the job, by their `attempt`.
+  std::vector<std::int64_t> discarded;
+  std::int64_t attempt = 0;  ///< Numbers the runs of those that are played for their data.
   std::optional<Measuring> unmeasured;      ///< The samples differ in size, and not all were read.
   std::optional<Measuring> taken_as_alike;  ///< Those that were read are, and others remain.
   std::vector<Phase> phases;                ///< The evaluations and saves that a known trainer ran.

@@ -181,8 +181,8 @@ void read_traces(Trial& trial, const ResultPipe& pipe, std::int64_t server) {
   }
   for (const auto& [pid, result] : pipe.results()) {
     if (result.shares) trial.shares = result.shares;
-    for (const std::int64_t rank : result.discarded_ranks)
-      std::erase_if(trial.traces, [&](auto& trace) { return trace.result.rank == rank; });
+    for (const std::int64_t attempt : result.discarded)
+      std::erase_if(trial.traces, [&](auto& trace) { return trace.result.attempt == attempt; });
   }
 }
 

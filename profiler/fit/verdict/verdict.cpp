@@ -222,7 +222,7 @@ void judge(Trial& trial, const TrialRequest& request, const Ending& ending) {
   };
   const auto weight = [&](const TraceFile& trace) {
     return std::tuple(ran_out(trace), trace.result.has_declined_to_serve(), fills_card(trace),
-                      trace.result.serving.has_value(), card_peak(trace).first);
+                      trace.result.serving.has_value(), card_peak(trace).first, -trace.result.rank);
   };
   std::stable_sort(trial.traces.begin(), trial.traces.end(),
                    [&](auto& a, auto& b) { return weight(a) > weight(b); });

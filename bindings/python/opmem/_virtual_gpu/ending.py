@@ -68,6 +68,13 @@ def has_failed() -> bool:
     return has_raised or _stop.get("stop") not in (None, "time", "steps")
 
 
+def keep_refusal_to_process() -> None:
+    """So that it fails like any error, and the command goes on."""
+    if _stop.get("stop") == "refusal":
+        os.write(2, os.fsencode(f"\nopmem: {_stop['stopped_at']}\n"))
+        _stop["stop"] = "time"
+
+
 def hold_main_thread() -> None:
     """For good, if another thread is ending the process and will take long."""
     import ctypes

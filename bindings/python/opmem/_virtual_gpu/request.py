@@ -15,7 +15,10 @@ class Request:
     ranks: int = 0  # The process plays one of this many. 0 leaves it to a launcher.
     rank: int = 0  # Which one. ranks/peers.py starts the others.
     job: int = 0  # In those others: the id of the process that began as rank 0.
+    attempt: int = 0  # Not 0 if it is played after rank 0, for its data: see trial/shares/.
     has_launcher: bool = False  # In those too: whether a launcher started that one.
+    # What a launcher starts for each rank, if that is not Python: its folder, and then its words.
+    wrapper: list[str] = dataclasses.field(default_factory=list)
     kernel_cache: str = ""  # The folder that a parent chose for compiled kernels.
     # The rest is set by `opmem fit` alone.
     results: str = ""  # The pipe that takes the process's results.

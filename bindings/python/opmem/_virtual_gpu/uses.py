@@ -280,12 +280,23 @@ def _source_of(file: str) -> _Source:
     return _Source("".join(linecache.getlines(file)))
 
 
-@functools.cache
+# By the code's id, as its hash is slow. Each entry holds the code, so that no other gets that id.
+_known: dict[object, tuple[CodeType, tuple[Use, _Value | None]]] = {}
+
+
+def _uses_in(frame: FrameType, value: _Value, is_returned: bool) -> tuple[Use, _Value | None]:
+    code = frame.f_code
+    key = id(code), frame.f_lasti, value, is_returned
+    if key not in _known:
+        _known[key] = code, _uses_at(code, frame.f_lasti, frame.f_lineno or 0, value, is_returned)
+    return _known[key][1]
+
+
 def _uses_at(
-    file: str, code: CodeType, offset: int, line: int, value: _Value, is_returned: bool
+    code: CodeType, offset: int, line: int, value: _Value, is_returned: bool
 ) -> tuple[Use, _Value | None]:
     """The weightiest use in one function, and the value that it returns."""
-    source = _source_of(file)
+    source = _source_of(code.co_filename)
     node = source.node_at(code, offset, line)
     if node is None:  # There is no source.
         return [Use.BRANCH, Use.SIZE, Use.NONE][value.type] if value.is_scalar else Use.NONE, None
@@ -305,16 +316,16 @@ def _is_of_mode(frame: FrameType) -> bool:
 def _find_use(value_type: int, is_scalar: bool) -> int:
     # A mode, as under `with torch.device(...)`, only passes the read on.
     frames = list(itertools.dropwhile(_is_of_mode, frames_from(sys._getframe().f_back)))
-    if any(module_of(frame) == "torch._tensor_str" for frame in frames):
+    modules = {frame.f_globals.get("__name__") for frame in frames}
+    if "torch._tensor_str" in modules:
         return Use.PRINTING
     if frames and (module_of(frames[0]), frames[0].f_code.co_name) in _FAULT_CHECKS:
         return Use.MUST_BE_FALSE
-    if any(module_of(frame) in _WARM_UPS for frame in frames):
+    if not modules.isdisjoint(_WARM_UPS):
         return Use.NONE
     value = _Value(value_type, is_scalar)
     for depth, frame in enumerate(frames):
-        code, line = frame.f_code, frame.f_lineno or 0
-        use, returned = _uses_at(code.co_filename, code, frame.f_lasti, line, value, depth > 0)
+        use, returned = _uses_in(frame, value, depth > 0)
         if use or returned is None:
             return use
         value = returned

@@ -107,7 +107,8 @@ std::string cause_text(const fit::Cause& cause) {
       return unmeasured_text(cause.samples);
     case kUnplayedRanks:
       return fmt::format(
-          "{} gives each rank its own data, which differs in size, so another rank may need far "
+          "each rank may get its own data at {}, and that differs in size, so another rank may "
+          "need far "
           "more. {}",
           printable(cause.shares.line), unplayed_text(cause.shares));
     case kEngineNotReady:

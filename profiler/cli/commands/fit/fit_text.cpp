@@ -19,8 +19,9 @@ using report::printable;
 std::string card_words(const Answer& answer) {
   const std::int64_t ranks = answer.shown().result.ranks;
   const std::string card = fmt::format("a virtual {}", answer.request.machine.card->key);
-  return ranks > 1 ? fmt::format("{}, as rank {} of {}", card, answer.shown().result.rank, ranks)
-                   : card;
+  return ranks > 1
+             ? fmt::format("{}, as rank {} of {}", card, answer.shown().result.group_rank, ranks)
+             : card;
 }
 
 std::string search_words(const Answer& answer) {
@@ -226,7 +227,9 @@ std::string exception_hint(const Answer& answer) {
     return fmt::format(" If it needs more cards, give their number, as in --gpu {}:8.",
                        answer.request.machine.card->key);
   const bool was_alone = trial.result.ranks > 1 && trial.stages.empty();
-  return was_alone ? " Only one rank ran, so it may lack another's file or message." : "";
+  return was_alone ? " Only one rank ran, and a gather gives it copies of its own part. If it "
+                     "failed as it merged the ranks' results, leave the merge out for this check."
+                   : "";
 }
 
 std::string headline(const Answer& answer) {

@@ -144,10 +144,8 @@ std::string time_words(double seconds) {
 
 std::string unplayed_text(const fit::Shares& shares) {
   if (!shares.obstacle.empty()) {
-    return fmt::format(
-        "Played after rank 0 had ended, {}, as shown above. If it found rank 0's checkpoint, turn "
-        "resuming off for this check",
-        report::printable(shares.obstacle));
+    return fmt::format("Played after rank 0 had ended, {}, as shown above",
+                       report::printable(shares.obstacle));
   }
   return fmt::format("Only {} of {} ranks were played. --all-samples plays the others, in about {}",
                      shares.played, shares.ranks, time_words(shares.seconds_left));

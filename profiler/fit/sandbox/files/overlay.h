@@ -67,6 +67,7 @@ class Overlay {
   std::string location(const Entry& entry) const;
   std::string scratch_path(const std::string& path) const { return root_ + path; }
   bool is_in_scratch(const std::string& location) const { return is_within(location, root_); }
+  bool is_stub(ino_t scratch_inode) const { return stubs_.contains(scratch_inode); }
   /// The path that the program knows a location by.
   std::string path_of(const std::string& location) const;
 

@@ -8,6 +8,10 @@
 
 namespace opmem::sandbox {
 
+/// The inode, the mode and, but for a folder, the size and the time of the last change.
+using Version = std::array<std::int64_t, 5>;
+Version version_of(const struct stat& status);
+
 class OverlayMark {
  public:
   explicit OverlayMark(const Overlay& overlay);
@@ -16,10 +20,6 @@ class OverlayMark {
   void rewind(Overlay& overlay) const;
 
  private:
-  /// The inode, the mode and, but for a folder, the size and the time of the last change.
-  using Version = std::array<std::int64_t, 5>;
-  static Version version_of(const std::string& location);
-
   Overlay overlay_;
   std::map<std::string, Version> versions_;
 };

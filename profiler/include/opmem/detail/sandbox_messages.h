@@ -20,6 +20,10 @@ inline constexpr std::string_view kUpload = "upload ";    // WHERE TO, a line br
 /// From the only process. kRewind then ends all others, and undoes their changes to files.
 inline constexpr std::string_view kMark = "mark";
 inline constexpr std::string_view kRewind = "rewind";
+/// A MOMENT's name follows the first two. See fit/sandbox/files/shelf.h.
+inline constexpr std::string_view kNote = "note ";
+inline constexpr std::string_view kSetAside = "aside ";
+inline constexpr std::string_view kBringBack = "back";
 inline constexpr std::string_view kHello = "hello";
 
 /// Returns whether a sandbox received it.

@@ -66,6 +66,7 @@ def meet_nobody(torch: Any, values: Any) -> None:
         on_host = int(os.environ.get("LOCAL_WORLD_SIZE", min(size, torch.cuda.device_count())))
         rank = rank if rank >= 0 else int(os.environ.get("RANK", 0))
         results.send(rank=request.rank, ranks=count() or size, host_ranks=on_host)
+        results.send(group_rank=rank)
         if is_trial():
             peers.join(rank)
             carry_messages()

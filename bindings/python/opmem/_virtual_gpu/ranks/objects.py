@@ -3,14 +3,28 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import pickle
 import sys
 from typing import Any
 
 from opmem._virtual_gpu import ending, guesses
-from opmem._virtual_gpu.request import is_trial
+from opmem._virtual_gpu.ranks import peers
+from opmem._virtual_gpu.request import is_trial, request
 
 _GATHERS = ("all_gather_object", "gather_object")
+_scatters = itertools.count()
+
+
+def _scatter(call: dict[str, Any]) -> list[object]:
+    """The source leaves its list for the ranks that are played later, and they take their part."""
+    if not (is_trial() and request.ranks > 1):
+        return []
+    path = peers.folder() / f"scatter-{next(_scatters)}"
+    if "tensor_list" in call:
+        path.write_bytes(pickle.dumps(call["scatter_object_input_list"]))
+    place = sys.modules["torch"].distributed.get_rank(call["group"])
+    return pickle.loads(path.read_bytes())[place : place + 1] if path.exists() else []
 
 
 def watch() -> None:
@@ -25,6 +39,8 @@ def watch() -> None:
         # The other ranks are taken to hold what this one holds, however long it is.
         if tensor.is_cuda and caller.f_code.co_name in _GATHERS:
             return pickle.loads(pickle.dumps(caller.f_locals["obj"]))
+        if caller.f_code.co_name == "scatter_object_list" and (part := _scatter(caller.f_locals)):
+            return part[0]
         try:
             return real(tensor, *arguments, **named)
         except (EOFError, pickle.UnpicklingError):

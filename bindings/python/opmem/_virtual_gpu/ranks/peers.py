@@ -92,8 +92,13 @@ def is_alone() -> bool:
     return bool(request.request.ranks) and not (_has_company or own_rank())
 
 
-def start(rank: int, variables: dict[str, str], output: IO[bytes] | None = None) -> Any:
-    """Its process, or None if it has been started. `variables` are a launcher's for it."""
+def start(
+    rank: int, variables: dict[str, str], output: IO[bytes] | None = None, **more: int
+) -> Any:
+    """Its process, or None if it has been started. `variables` are a launcher's for it.
+
+    `more` has further fields of its request.
+    """
     global _has_company
     import subprocess
 
@@ -106,12 +111,15 @@ def start(rank: int, variables: dict[str, str], output: IO[bytes] | None = None)
         on_first_start.pop()()
     job = request.request.job or _origin.pid
     has_launcher = request.request.has_launcher if own_rank() else "RANK" in _origin.environment
-    asked = request.variable_with(rank=rank, job=job, has_launcher=has_launcher)
+    asked = request.variable_with(rank=rank, job=job, has_launcher=has_launcher, **more)
     local = variables["LOCAL_RANK"]
     words = [re.sub(r"^(--local[-_]rank=)\d+$", rf"\g<1>{local}", w) for w in _origin.arguments]
+    place, words = _origin.folder, [sys.executable, *words]
+    if output and request.request.wrapper:  # A shell script may pick the rank's file.
+        place, *words = (each.replace("${local_rank}", local) for each in request.request.wrapper)
     return subprocess.Popen(
-        [sys.executable, *words],
-        cwd=_origin.folder,
+        words,
+        cwd=place,
         env=_origin.environment | variables | asked,
         stdin=subprocess.DEVNULL,
         stdout=output,
@@ -137,6 +145,12 @@ def play(rank: int, variables: dict[str, str]) -> None:
     lock.acquire()
     # Not by threading, so that the program neither lists this thread nor waits for it.
     _thread.start_new_thread(_await_end, (rank, child, lock))
+
+
+def forget(rank: int) -> None:
+    """So that it can be started again."""
+    for marker in folder().glob(f"{rank}.*"):
+        marker.unlink()
 
 
 def finish() -> None:

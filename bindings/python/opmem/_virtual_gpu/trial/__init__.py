@@ -13,10 +13,11 @@ from opmem._virtual_gpu.trial import (
     forking,
     launchers,
     loaders,
+    shares,
     unreached,
     watchdog,
 )
-from opmem._virtual_gpu.trial.data import lists, shares
+from opmem._virtual_gpu.trial.data import lists
 from opmem._virtual_gpu.trial.job import Job
 from opmem._virtual_gpu.trial.schedules import look_ahead
 
@@ -24,7 +25,7 @@ from opmem._virtual_gpu.trial.schedules import look_ahead
 def start() -> None:
     job = Job()
     ending.watch()
-    shares.watch(job)
+    others = shares.Watch(job)
     ending.before_exit(functools.partial(unreached.report, job))
     ending.before_exit(functools.partial(buffers.report, job))
     if job.is_steered:
@@ -34,7 +35,7 @@ def start() -> None:
     communicators.watch()
     for join_trial in libraries.each("join_trial"):
         join_trial(job)
-    ImportWatch(["torch"], functools.partial(_join_torch, job))
+    ImportWatch(["torch"], functools.partial(_join_torch, job, others))
     if request.orders:
         forking.watch(job, functools.partial(_restart_watchdog, job))
 
@@ -45,12 +46,13 @@ def _restart_watchdog(job: Job) -> None:
         watchdog.Watchdog(job, torch).start()
 
 
-def _join_torch(job: Job, name: str) -> None:
+def _join_torch(job: Job, others: shares.Watch, name: str) -> None:
     from opmem._torch import private
 
     torch = sys.modules[name]
     job.steps.count_optimizers(torch)
     failures.watch(job, torch)
+    others.join_torch(torch)
     private.call_once_cuda_has_started(job.begin)
     if job.is_steered:
         loaders.watch(job, torch)

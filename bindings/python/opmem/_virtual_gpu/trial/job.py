@@ -82,7 +82,7 @@ class Job:
         self.has_ended = False
         self.is_in_trainer = False  # A library's trainer is running, and is cut in its own way.
         self.least_steps = request.least_steps
-        self.after_step: Callable[[], None] = lambda: None
+        self.after_step: list[Callable[[], None]] = []
         self.has_steps_to_visit = False  # While it looks ahead.
         self.bring_largest_samples: Callable[[], bool] = lambda: False  # Into the coming steps.
         self.has_largest_samples = False
@@ -182,7 +182,8 @@ class Job:
         can_be_cut = self._stage == 0 and (self.is_in_trainer or self.open_epochs())
         if can_be_cut and 0 < request.last_new_step < self.steps.count:
             self.deadline = min(self.deadline, time.monotonic())
-        self.after_step()
+        for action in self.after_step:
+            action()
         if request.looks_ahead:
             return  # look_ahead.py ends it.
         if not self.is_steered:

@@ -53,6 +53,8 @@ def _become_first_rank(config: Any, entry: Any, arguments: list[Any], *_: Any, *
     if callable(entry):
         return {0: entry(*arguments)}
     words = [str(word).replace("${local_rank}", "0") for word in arguments]
+    if entry != sys.executable:
+        request.amend(wrapper=[os.getcwd(), entry, *map(str, arguments)])
     sys.stdout.flush()
     os.execvp(entry, [entry, *words])
 

@@ -15,11 +15,12 @@ from typing import Any
 from opmem._virtual_gpu import ending, guesses, libraries, ranks, results
 from opmem._virtual_gpu.request import request
 from opmem._virtual_gpu.trial import handlers
-from opmem._virtual_gpu.trial.data import largest_batch, shares, streams
+from opmem._virtual_gpu.trial.data import largest_batch, streams
 from opmem._virtual_gpu.trial.data.reading import Reader
 from opmem._virtual_gpu.trial.evaluation import Evaluation
 from opmem._virtual_gpu.trial.job import EXTRA_SHARE, STEADY_STEPS, Epoch, Job
 from opmem._virtual_gpu.trial.schedules import counters
+from opmem._virtual_gpu.trial.shares import signs
 
 _MOST_ACCUMULATION = 4096
 
@@ -29,7 +30,7 @@ class _Data:
     """What is known of a dataset and its batch size, across epochs."""
 
     largest: largest_batch.Largest | None = None
-    share: shares.Loader | None = None  # If other ranks may get other batches.
+    share: signs.Loader | None = None  # If other ranks may get other batches.
     has_trained: bool = False
     # How many epochs have begun with no step between them, and after which step.
     epochs: int = 0
@@ -116,9 +117,9 @@ class _Steering:
             if streams.of_all_ranks(iterator._dataset) is not None:
                 return
             is_stream = largest_batch.is_streamed(iterator)
-            data.share = shares.Loader(guesses.place(), is_stream, self._is_shared_out(iterator))
-            shares.loaders.append(data.share)
-        data.share.add(batch, data.largest)
+            data.share = signs.Loader(guesses.place(), is_stream, self._is_shared_out(iterator))
+            signs.loaders.append(data.share)
+        data.share.add(batch, data.largest, data.has_trained)
 
     def _has_optimizer_state(self) -> bool:
         """A loop may make a new optimizer for each step, and then never has."""

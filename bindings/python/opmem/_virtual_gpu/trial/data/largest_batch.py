@@ -31,6 +31,7 @@ class Largest:
     collated: list[Any] = dataclasses.field(default_factory=list)  # A stream's, for each of them.
     is_of_all_samples: bool = False  # Also of those that the sampler gives to other ranks.
     has_limit: bool | None = None  # Of a stream that was read: its sizes pile up at the largest.
+    sums: list[int] = dataclasses.field(default_factory=list)  # Of each uneven field's lengths.
 
 
 def is_streamed(iterator: Any) -> bool:
@@ -89,6 +90,8 @@ def _largest_of(
     if not uneven and is_even:
         return Largest()
 
+    sums = sorted(sum(map(each.__getitem__, measured)) for each in uneven)
+
     def packed(batch: list[Any]) -> int:
         return sum(sum(map(each.__getitem__, batch)) for each in fields or ())
 
@@ -98,11 +101,12 @@ def _largest_of(
     heaviest = max(batches[:-1] or batches if can_mix else batches, key=packed)
     if not can_mix:
         widest = max(batches, key=padded)
-        return Largest([widest] + [heaviest] * (heaviest is not widest), count, len(candidates))
+        both = [widest] + [heaviest] * (heaviest is not widest)
+        return Largest(both, count, len(candidates), sums=sums)
     # All the longest samples together would be far more than any real batch, if none is padded.
     heaviest = sorted(heaviest, key=lambda index: -packed([index]))
     longest = list(dict.fromkeys(max(measured, key=each.__getitem__) for each in uneven))
     groups = [longest[at : at + size] for at in range(0, min(len(longest), MOST_FIELDS), size)]
     mixed = [list(dict.fromkeys(group + heaviest))[:size] for group in groups]
     filled = [(each * size)[:size] for each in mixed]
-    return Largest(filled, count, len(candidates), is_of_all_samples=covers_all)
+    return Largest(filled, count, len(candidates), is_of_all_samples=covers_all, sums=sums)

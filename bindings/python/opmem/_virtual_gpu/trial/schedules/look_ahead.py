@@ -47,7 +47,7 @@ class LookAhead:
         self._lines_in_first_step: dict[str, unreached.Counts] | None = None
         self._draws: draws.Draws | None = None
         self._branches: branches.Taker | None = None
-        job.after_step = self._after_step
+        job.after_step.append(self._after_step)
         ending.before_exit(self._report)
 
     def _after_step(self) -> None:
