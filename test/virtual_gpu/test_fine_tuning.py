@@ -145,11 +145,11 @@ def test_a_long_generation_skips_passes_and_keeps_its_length_and_its_peak(tmp_pa
         whole = generate(140)
         request.seconds = 0
         short = generate(140)
-        assert (whole[:3], short[0], short[1:]) == ((140, 143, 142), 4, whole[1:]), (whole, short)
+        assert (whole[:3], short[0], short[1:]) == ((140, 143, 142), 3, whole[1:]), (whole, short)
         assert (generate(19, output_hidden_states=True)[0], generate(9)[0]) == (19, 9)
     """
     answer, _ = fit(tmp_path, source, status=0, seconds=100)
-    assert (answer["skipped_tokens"], answer["complete"], answer["guesses"]) == (136, False, [])
+    assert (answer["skipped_tokens"], answer["complete"], answer["guesses"]) == (137, False, [])
 
 
 def test_the_largest_batch_meets_a_trainer_that_reads_one_of_each_batchs_repeats(tmp_path):

@@ -27,7 +27,9 @@ void merge_into(const fs::path& from, const fs::path& home) {
 
 }  // namespace
 
-fs::path Shelf::folder() const { return fs::path(overlay_.scratch_path("")).parent_path() / "shelf"; }
+fs::path Shelf::folder() const {
+  return fs::path(overlay_.scratch_path("")).parent_path() / "shelf";
+}
 
 void Shelf::note(const std::string& moment) {
   Versions& versions = moments_[moment] = {};

@@ -18,6 +18,7 @@ from opmem._virtual_gpu.request import request
 
 _SHARE = 1 / 16  # Of the time for repeats.
 _STRIDE = 128
+_LAST_ONLY_SHARE = 3 / 16  # After it, the cache still grows by strides.
 _FEWEST_STEPS = 16  # A shorter generation runs whole.
 # Their whole state is keys and values, with a row for each token. A subclass may hold more.
 _PLAIN_LAYERS = {"DynamicLayer", "DynamicSlidingWindowLayer"}
@@ -42,6 +43,8 @@ class _Decoding:
             self._owed += 1
             if self._owed == _STRIDE - 1 or self._steps_left <= 1:
                 self.catch_up()
+                if self._steps_left > 1 and _Decoding.seconds > _LAST_ONLY_SHARE * request.seconds:
+                    self._outputs = outputs
             return outputs
         start = time.monotonic()
         outputs = self._call(*arguments, **named)

@@ -51,8 +51,10 @@ class Watch:
         if outcome.peak and request.rank:
             peers.join_if_alone(request.rank)
             players.report(outcome)
-        elif outcome.peak and (line := (picks := rank_uses.find()) or outcome.uneven_at):
-            self._play_others(players.Shares(line, ranks.count()), outcome, bool(picks))
+        elif outcome.peak:
+            picks = rank_uses.find() if peers.is_alone() else ""  # A pipeline picks its layers.
+            if line := picks or outcome.uneven_at:
+                self._play_others(players.Shares(line, ranks.count()), outcome, bool(picks))
 
     def _play_others(self, shares: players.Shares, own: signs.Outcome, has_picks: bool) -> None:
         ending.hold_main_thread()
