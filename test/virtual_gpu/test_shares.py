@@ -197,6 +197,17 @@ def test_a_rank_that_resumes_from_a_real_checkpoint_of_rank_0_s_gives_no_verdict
     assert "Played after rank 0 had ended, rank 1 took only 1 steps" in answer["cause"]
 
 
+def test_what_another_rank_cannot_be_given_ends_only_that_rank(tmp_path):
+    body = """
+    order = [list(range(10**5)) if rank == 0 else None]
+    torch.distributed.broadcast_object_list(order)
+    work([range(2048) for _ in order[0][rank::world]])
+"""
+    _, text = fit(tmp_path, job(body), "--ranks", 2, status=0)
+    assert "takes an object from another rank" in text
+    assert "not read     some ranks' data" in text
+
+
 def test_ranks_that_turn_out_to_have_the_same_data_are_not_all_played(tmp_path):
     body = """
     for batch in DataLoader(data, 4, collate_fn=list):

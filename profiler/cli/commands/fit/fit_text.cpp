@@ -227,8 +227,8 @@ std::string exception_hint(const Answer& answer) {
     return fmt::format(" If it needs more cards, give their number, as in --gpu {}:8.",
                        answer.request.machine.card->key);
   const bool was_alone = trial.result.ranks > 1 && trial.stages.empty();
-  return was_alone ? " Only one rank ran, and a gather gives it copies of its own part. If it "
-                     "failed as it merged the ranks' results, leave the merge out for this check."
+  return was_alone ? " Only one rank ran, so it may lack another's file or message. If it merges "
+                     "the ranks' results, leave that out for this check."
                    : "";
 }
 

@@ -31,7 +31,7 @@ std::string stage_text(const fit::Stage& stage, const fit::Trial& trial) {
 
 std::string shares_text(const fit::Shares& shares, const fit::Trial& trial) {
   if (shares.is_same) return "has the same data, as far as a few that were played show";
-  const std::string why = "may get its own data at " + report::printable(shares.line);
+  std::string why = "may get its own data at " + report::printable(shares.line);
   if (trial.has_run_out() || shares.played == 1) return why;
   const auto needs_as_much = [&](const fit::Stage& each) {
     return each.allocated == trial.allocated;

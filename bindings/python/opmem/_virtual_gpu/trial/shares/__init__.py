@@ -43,9 +43,9 @@ class Watch:
     def _end(self) -> None:
         if ranks.count() < 2 or self._job.is_fork():
             return
-        if request.attempt:
-            ending.keep_refusal_to_process()
         if ending.has_failed():
+            if request.attempt:
+                ending.keep_refusal_to_process()
             return
         outcome = signs.outcome_of(self._job, self._steps)
         if outcome.peak and request.rank:

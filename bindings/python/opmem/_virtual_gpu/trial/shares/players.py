@@ -124,7 +124,7 @@ class Players:
         if status:
             return "failed"
         if outcome is None:
-            return "never used the GPU"
+            return "gave no figure"
         own = self._own
         fewest = own.steps * _LEAST_SHARE_OF_STEPS if outcome.is_whole else 1
         return f"took only {outcome.steps} steps" if outcome.steps < min(fewest, own.steps) else ""
