@@ -166,3 +166,43 @@ def test_compiled_code_fuses_and_its_values_are_guesses(tmp_path):
     assert "guess" in kinds
     assert not (tmp_path / "cache").exists()
     assert any(cache_folder().glob("virtual-gpu-kernels/triton/*/*.cubin"))
+
+
+# As a busy machine may, this holds up a backward's thread once it has woken the caller.
+LATE_THREAD = r"""
+    #define _GNU_SOURCE
+    #include <dlfcn.h>
+    #include <string.h>
+    #include <sys/prctl.h>
+    #include <time.h>
+
+    int pthread_cond_signal(void* condition) {
+      int (*real)(void*) = dlsym(RTLD_NEXT, "pthread_cond_signal");
+      const int result = real(condition);
+      char name[17] = {0};
+      prctl(PR_GET_NAME, name);
+      if (strncmp(name, "pt_autograd", 11) == 0)
+        for (const clock_t start = clock(); clock() - start < CLOCKS_PER_SEC / 20;) {}
+      return result;
+    }
+"""
+
+
+def test_a_backwards_thread_is_done_with_python_before_the_exit(tmp_path):
+    """Otherwise it may wait for the GIL as Python finalizes, which aborts the process."""
+    late = tmp_path / "late.so"
+    run("cc", "-shared", "-fPIC", "-xc", "-", "-o", late, input=LATE_THREAD)
+    source = """
+        import contextvars, os, torch
+
+        class Kept:
+            def __del__(self, write=os.write):
+                write(1, b"dropped")
+
+        held = contextvars.ContextVar("held")
+        token = held.set(Kept())
+        torch.ones(3, device="cuda", requires_grad=True).sum().backward()
+        held.reset(token)
+        del token
+    """
+    assert run_on("t4", tmp_path, source, env={"LD_PRELOAD": late}).stdout == "dropped"

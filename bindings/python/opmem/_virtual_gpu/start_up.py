@@ -1,5 +1,6 @@
 """Fits torch to the virtual GPU as the program imports it."""
 
+import atexit
 import os
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ from opmem import _core, _sandbox
 from opmem._cache import cache_folder
 from opmem._import_watch import ImportWatch
 from opmem._virtual_gpu import (
+    backward_threads,
     connections,
     ending,
     guesses,
@@ -24,6 +26,7 @@ _VALUES = Path(__file__).parent.parent / "share" / "opmem" / "virtual_gpu"
 
 
 def watch() -> None:
+    atexit.register(backward_threads.wait_until_idle)  # First, so that it runs last.
     peers.note_origin()
     guesses.listen()
     missing.listen()
