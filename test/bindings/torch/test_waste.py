@@ -1,9 +1,12 @@
 """Advice names the cause of wasted memory, and says nothing once its remedy is followed."""
 
+import functools
+
 import opmem
 import pytest
 import torch
 from support import OPMEM, run
+from torch.utils.checkpoint import checkpoint
 from wasteful import (
     arrays,
     causes,
@@ -123,6 +126,50 @@ def test_with_two_models_a_fix_names_its_own():
 
     [fix] = [fix for fix in profiled(program, "cpu", False).advice() if fix.kind == "checkpoint"]
     assert "This is for the Sequential that test_waste.py:" in fix.text
+
+
+class Stack(torch.nn.Module):
+    def __init__(self, depth):
+        super().__init__()
+        self.blocks = torch.nn.ModuleList(mlp(64, 512, 64) for _ in range(depth))
+
+    def forward(self, x):
+        for block in self.blocks:
+            x = x + block(x)
+        return x
+
+
+def test_a_fix_for_two_trained_models_of_one_class_says_so():
+    def program(device, fixed):
+        first, second = Stack(6), Stack(3)
+        for layer in [*first.blocks, *second.blocks] * fixed:
+            layer.forward = functools.partial(checkpoint, layer.forward, use_reentrant=False)
+        for _ in range(2):
+            x = torch.randn(2048, 64)
+            (first(x) - second(x)).square().mean().backward()
+
+    before, after = (profiled(program, "cpu", fixed) for fixed in (False, True))
+    [fix] = [fix for fix in before.advice() if fix.kind == "checkpoint"]
+    assert fix.peak == pytest.approx(after.totals().peak, rel=0.02)
+    assert "checkpoint Stack.blocks.* in each of 2 models" in str(before.advice())
+    assert "This is for" not in fix.text
+    assert "other numbers" not in str(before.advice())
+
+
+@pytest.mark.parametrize("other", ["frozen", "next fold", "none"])
+def test_a_model_that_is_not_trained_beside_the_first_is_not_counted(other):
+    def program(device, fixed):
+        x, teacher = torch.randn(2048, 64), Stack(4).requires_grad_(False)
+        for _ in range(1 + (other == "next fold")):
+            model = Stack(4)
+            target = teacher(x) if other == "frozen" else model(x)
+            (model(x) - target).square().mean().backward()
+            del model, target
+
+    text = str(profiled(program, "cpu", False).advice())
+    assert "checkpoint Stack.blocks.*" in text
+    assert "in each of" not in text
+    assert ("This is for the Stack" in text) == (other == "frozen")
 
 
 def test_a_run_that_begins_every_row_is_no_padding():

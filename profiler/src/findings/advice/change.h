@@ -49,6 +49,7 @@ struct CheckpointLayers {
   bool is_switched_on = false;  // And yet the layers save their activations.
   bool is_compiled = false;     // The only pattern is a compiled model, whose layers do not show.
   std::optional<ModelName> model = {};
+  std::size_t models = 1;  // That are of one class, and all get the change.
 
   bool is_all() const { return layers == all_layers; }
 };

@@ -67,7 +67,7 @@ std::string how_to_checkpoint(const advice::CheckpointLayers& layers, Loop loop)
         "{}Set layer.training = True for each of {}. model.train() would also switch on dropout.",
         lead, those);
   }
-  if (layers.is_all() && loop == Loop::kTrainer) {
+  if (layers.is_all() && loop == Loop::kTrainer && layers.models == 1) {
     return fmt::format("Pass {}=True to TrainingArguments{}.", name,
                        layers.has_new_names ? ", which was gradient_checkpointing=True" : "");
   }
@@ -85,15 +85,18 @@ FixWords words_of(const advice::CheckpointLayers& layers, Loop loop) {
         "layers inside the compiled model.",
         "more forward time"};
   }
-  const std::string which =
-      layers.model ? fmt::format(" This is for the {} that {} calls.",
-                                 printable(layers.model->type), short_line(layers.model->line))
-                   : "";
+  std::string which;
+  if (layers.model) {
+    which = fmt::format(" This is for the {} that {} calls.", printable(layers.model->type),
+                        short_line(layers.model->line));
+  }
+  const std::string each =
+      layers.models > 1 ? fmt::format(" in each of {} models", layers.models) : "";
   const std::string first =
       layers.is_all() ? ""
                       : fmt::format("the first {} of the {} ", layers.layers, layers.all_layers);
   return {"checkpoint", layers.is_all() ? all : fmt::format("{}[:{}]", all, layers.layers),
-          "checkpoint " + first + printable(all), how_to_checkpoint(layers, loop) + which};
+          "checkpoint " + first + printable(all) + each, how_to_checkpoint(layers, loop) + which};
 }
 
 std::string how_to_split(const advice::SplitBatch& split, Loop loop) {

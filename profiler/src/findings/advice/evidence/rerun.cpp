@@ -60,7 +60,8 @@ std::optional<Caveat> Reruns::why_state_differs(const History::ModuleCall& call,
       return caveat_at(program_, program_.op(use.op).outer, Caveat::Kind::kReplacesState);
   }
   if (!compares || !call.returned) return {};
-  const auto [known, is_new] = numbers_.try_emplace({call.path, call.stack}, numbers);
+  const auto [known, is_new] =
+      numbers_.try_emplace({models_.of(call), call.path, call.stack}, numbers);
   if (known->second == numbers) return {};
   return Caveat{Caveat::Kind::kNumbersVary, program_.text(call.path)};
 }

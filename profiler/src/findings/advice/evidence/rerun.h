@@ -2,6 +2,7 @@
 // part of a batch.
 #pragma once
 
+#include "findings/advice/evidence/models.h"
 #include "findings/advice/evidence/op_call.h"
 
 namespace opmem::report::advice {
@@ -9,7 +10,7 @@ namespace opmem::report::advice {
 /// Each result is empty if the trace shows that the call does the same.
 class Reruns {
  public:
-  explicit Reruns(const Program& program) : program_(program) {}
+  explicit Reruns(const Program& program) : program_(program), models_(program) {}
 
   /// The call changes or draws from some state. With `compares`, it must also run on the same
   /// numbers as the calls of that module and stack that were asked about before.
@@ -19,7 +20,8 @@ class Reruns {
 
  private:
   const Program& program_;
-  std::map<std::pair<Id, Id>, std::vector<double>> numbers_;  // By module and stack.
+  const Models models_;
+  std::map<std::tuple<Index, Id, Id>, std::vector<double>> numbers_;  // By model, module and stack.
 };
 
 }  // namespace opmem::report::advice

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "findings/advice/evidence/models.h"
 #include "findings/advice/evidence/rerun.h"
 #include "findings/advice/fix.h"
 #include "findings/advice/fixes/recomputation.h"
@@ -132,26 +133,23 @@ Fix checkpoints_of(const std::shared_ptr<const Family>& family, const Recomputed
   return fix;
 }
 
-// The first weight that a call reads stands for its model, since two may be of one class.
-Index first_weight(const Program& program, const History::ModuleCall& call) {
-  for (const History::Use& use : program.uses_in(call.begin, call.end)) {
-    if (program.life(use.life).block.role == Role::kParameter && !program.is_sharding(use.life))
-      return use.life;
+// Models of one class have the same paths, so their layers are of one family.
+std::size_t count_models(const Family& family, const Models& models) {
+  std::size_t most = 1;
+  for (const Layer& layer : family.layers) {
+    std::set<Index> own;
+    for (const auto* const call : layer.module_calls) own.insert(models.of(*call));
+    most = std::max(most, own.size());
   }
-  return 0;
+  return most;
 }
 
-std::optional<ModelName> name_among_models(const Search& search, Index root) {
+std::optional<ModelName> name_among_models(const Search& search, const Models& models, Index root) {
   const Program& program = search.program;
-  std::set<Id> models;
-  for (const Index index : program.model_calls()) {
-    if (const Index weight = first_weight(program, program.call(index)))
-      models.insert(program.life(weight).block.origin);
-  }
-  if (models.size() < 2) return {};
+  if (models.count() < 2) return {};
   const History::ModuleCall& call = program.call(root);
   ModelName name{program.text(call.path), line_of(program.state, 0, call.stack)};
-  const History::Life& weight = program.life(first_weight(program, call));
+  const History::Life& weight = program.life(models.of(call));
   const RetainerFacts* const holder = search.retainers.of_block(weight.address, weight.block);
   // The weight's path is the model's variable, and then its module's path within the model.
   const std::string& module = program.text(weight.block.module);
@@ -192,6 +190,7 @@ void find_checkpoints(Search& search) {
     if (program.is_in_training(program.call(index))) roots.insert(index);
   }
   const RecomputedTime times(program);
+  const Models models(program);
 
   // Of nested families, offer the one with the lowest peak. The outer one wins a tie.
   struct Best {
@@ -204,7 +203,9 @@ void find_checkpoints(Search& search) {
     for (auto& [key, family] : families_at(program, depth, roots)) {
       are_all_safe = are_all_safe.value_or(true) && !family.is_unsafe && !family.caveat;
       if (family.is_unsafe || family.layers.size() < 2) continue;
-      family.change.model = name_among_models(search, family.first_root);
+      family.change.models = count_models(family, models);
+      if (family.change.models == 1)
+        family.change.model = name_among_models(search, models, family.first_root);
       Fix fix = checkpoints_of(std::make_shared<const Family>(std::move(family)), times);
       const std::int64_t peak = search.peak_with(fix.levels.back());
       const std::string outer = key.substr(0, key.find('*'));
