@@ -1,4 +1,4 @@
-// The cards that can be played. docs/virtual-gpu.md has the same list, with its sources.
+// The cards that can be played. docs/virtual-gpu.md has the same list, README.md its sources.
 #pragma once
 
 #include <array>

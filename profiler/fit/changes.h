@@ -70,15 +70,10 @@ struct JobFacts {
   bool keeps_global_batch = true;  ///< False if a shard could not divide it among the cards.
   std::int64_t blocks = 0;
   std::int64_t checkpointed_blocks = 0;  ///< Leaves out those that the model's own code recomputes.
-  std::string optimizer;                 ///< Its class, or Trainer's `optim`.
-  bool is_fused = false;
-  bool is_8bit = false;
-  std::string dtype;  ///< Of most parameters: "float32".
+  std::string dtype;                     ///< Of most parameters: "float32".
   std::int64_t parameters = 0;
   std::int64_t trainable_parameters = 0;
   bool is_sharded = false;
-  bool is_offloaded = false;
-  bool is_quantized = false;
   bool has_adapters = false;
   bool has_master_shards = false;  ///< Sharding would keep the trained weights in float32.
   /// The kinds that can be applied, and that the job does not have in full already.

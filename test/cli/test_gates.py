@@ -295,6 +295,19 @@ def test_a_gate_counts_its_child_processes_or_is_inconclusive(tmp_path):
     assert os.listdir(tmp_path) == []
 
 
+def test_a_gates_child_is_quiet_but_a_run_inside_a_gate_is_like_any_other(tmp_path):
+    fails = "import numpy\ntry: numpy.empty(1 << 46, 'u1')\nexcept MemoryError: pass"
+    source = f"""
+        import contextlib, subprocess, sys
+        from opmem.testing import assert_memory
+        with contextlib.suppress(AssertionError), assert_memory(peak_at_most="1GiB"):
+            subprocess.run([*sys.argv[1:], sys.executable, "-c", {fails!r}], check=True)
+    """
+    assert run_python(source).stderr == ""
+    printed = run_python(source, OPMEM, "run", "-o", tmp_path, "--").stderr
+    assert printed.startswith("opmem: out of memory on cpu")
+
+
 @pytest.mark.parametrize("way", ["env -i {python}", "{python} -S"])
 def test_a_child_that_holds_arrays_and_cannot_be_joined_is_unknown(way, tmp_path):
     def with_child(folder, source):

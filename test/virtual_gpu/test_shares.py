@@ -280,6 +280,10 @@ def test_tune_s_plan_holds_for_the_rank_with_the_long_sample(tmp_path):
         "part = frame.iloc[rank::world]",
         "init_process_group('nccl', rank=gpu); part = data[gpu::n]",
         "dataset = Shards(files, rank, world)",
+        "lower = rank * n; part = data[lower:][:n]",
+        "part = file_groups[rank]",
+        "part = parallel_corpus[rank::world]",
+        "part = random_files[rank::world]",
     ],
 )
 def test_code_that_picks_by_rank_is_found(code):
@@ -301,6 +305,8 @@ def test_code_that_picks_by_rank_is_found(code):
         "def setup(rank, world): return 1\nready = setup(rank, world)",
         "a = nn.Linear(width, args.lora_rank); b = weight[:, :lora_rank]",
         "class Loop:\n def __init__(self, gpu_id): self.net = Net().to(gpu_id)\nloop = Loop(rank)",
+        "card = device_ids[rank]; mine = dp_groups[rank // 2]; state = saved.rng_states[rank]",
+        "a = nn.Linear(width, low_rank)",
         "losses[rank] = loss; place = int(os.environ['RANK'])",
     ],
 )

@@ -68,7 +68,7 @@ class Attachment:
             _virtual_gpu.tell_profiles()
             _core.uninterrupted(self._watch_imports)
             if options.with_stack and not _stacks.enable():
-                _core.warn("no_stacks", "Python stacks need CPython 3.10 to 3.14, with the GIL")
+                _core.warn("no_stacks", "Python stacks need CPython 3.10 to 3.15, with the GIL")
             for framework in _imported():
                 self._attach(framework)
         except BaseException:

@@ -19,7 +19,7 @@ std::unique_ptr<TaskSpan> open_in_task(const py::handle& frame, const Arguments&
   }
   adapter::warn(
       "overlapping_scopes",
-      "scopes and tags follow coroutines and generators only in CPython 3.10 to 3.14 with "
+      "scopes and tags follow coroutines and generators only in CPython 3.10 to 3.15 with "
       "the GIL: here they also count code that runs while the coroutine is suspended");
   return nullptr;
 }

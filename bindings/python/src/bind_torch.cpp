@@ -175,8 +175,6 @@ void bind_torch(py::module_& module) {
   module.def(
       "role_code", [](std::string_view name) { return static_cast<int>(parse_role(name)); },
       "name"_a);
-  module.def(
-      "set_module", [](const py::bytes& path) { adapter::set_module(path); }, "path"_a);
   module.def("enter_module", &enter_module);
   module.def("leave_module", &leave_module);
   module.def("forget_modules", &adapter::forget_modules);

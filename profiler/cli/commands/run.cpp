@@ -72,6 +72,7 @@ void set_environment(const RunArguments& arguments, const fs::path& folder) {
   setenv(settings::kMaxTraceBytes, std::to_string(max_trace).c_str(), 1);
 
   fit::join_python_processes();
+  unsetenv(settings::kQuiet);
   unsetenv(settings::kHeapThreshold);
   if (arguments.heap) preload_heap_library(arguments);
   // The virtual GPU preloads it too, ahead of itself.

@@ -47,9 +47,8 @@ NLOHMANN_JSON_SERIALIZE_ENUM(JobFacts::Trainer, {{JobFacts::Trainer::kNone, ""},
                                                  {JobFacts::Trainer::kTrl, "trl"},
                                                  {JobFacts::Trainer::kLightning, "lightning"}})
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(JobFacts, trainer, batch, accumulation, global_batch, eval_batch,
-                                   keeps_global_batch, blocks, checkpointed_blocks, optimizer,
-                                   is_fused, is_8bit, dtype, parameters, trainable_parameters,
-                                   is_sharded, is_offloaded, is_quantized, has_adapters,
+                                   keeps_global_batch, blocks, checkpointed_blocks, dtype,
+                                   parameters, trainable_parameters, is_sharded, has_adapters,
                                    has_master_shards, possible, obstacles)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Change, kind, number)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ChangeResult, change, is_applied, edit, refusal)

@@ -60,7 +60,7 @@ void set_trial_profile(const std::filesystem::path& folder,
   setenv(names::kSwitches, detail::switch_names(options).c_str(), 1);
   setenv(names::kRun, fmt::format("{}-{}", nanoseconds_now(), getppid()).c_str(), 1);
   setenv(names::kCommand, report::clip(detail::redacted_command(command), 1000).c_str(), 1);
-  setenv(names::kQuiet, "1", 1);
+  setenv(names::kTrial, "1", 1);
   unsetenv(names::kMaxTraceBytes);
   unsetenv(names::kHeapThreshold);
   join_python_processes();

@@ -136,7 +136,7 @@ __attribute__((constructor)) void start_if_asked() {
 
 const profile::Session* profile::run_session() noexcept { return running_session; }
 
-bool profile::is_trial() noexcept { return std::getenv(settings::kQuiet) != nullptr; }
+bool profile::is_trial() noexcept { return std::getenv(settings::kTrial) != nullptr; }
 
 // The virtual GPU finds this by name, to end a program that would never end.
 extern "C" OPMEM_API void opmem_stop_run() noexcept { adapter::stop_run(); }

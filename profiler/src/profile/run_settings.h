@@ -12,7 +12,9 @@ inline constexpr const char* kRun = "OPMEM_RUN_ID";  // "NANOSECONDS-PID", of `o
 inline constexpr const char* kCommand = "OPMEM_RUN_COMMAND";  // Truncated if it is long.
 /// Where `opmem run` offers to replay traces: see handover/slots.h.
 inline constexpr const char* kReplayTable = "OPMEM_RUN_REPLAY";
-/// If set, a failed allocation is recorded and not printed, as `opmem fit` reports it itself.
+/// Set in a trial of `opmem fit`, which reports a failed allocation itself.
+inline constexpr const char* kTrial = "OPMEM_RUN_TRIAL";
+/// Set for a gate's child processes, which are to print nothing of opmem's.
 inline constexpr const char* kQuiet = "OPMEM_RUN_QUIET";
 
 // The notes in each trace.

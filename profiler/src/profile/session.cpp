@@ -14,6 +14,7 @@
 #include "os/process.h"
 #include "profile/native_names.h"
 #include "profile/run.h"
+#include "profile/run_settings.h"
 #include "record/fan_out.h"
 #include "record/samples/sampling.h"
 #include "render/text/failure_text.h"
@@ -51,7 +52,7 @@ void write_notes(Log& log) {
 void tell_user(const std::string& message) { std::fputs(("opmem: " + message).c_str(), stderr); }
 
 void tell_of_failure(const std::string& message) {
-  if (!is_trial()) tell_user(message);
+  if (!is_trial() && std::getenv(run_settings::kQuiet) == nullptr) tell_user(message);
 }
 
 }  // namespace

@@ -83,7 +83,7 @@ def run_script(job, source, wanted):
     runpy.run_path(str(path), run_name="__main__")
     assert record.edits.keys() == wanted.keys()
     edit = "\n".join(edit for edits in record.edits.values() for edit in edits)
-    return {"edit": edit, "facts": vars(record.facts)}
+    return {"edit": edit, "facts": record._sent}
 
 
 def measure_peak(job, source, wanted, environment, count):

@@ -7,6 +7,7 @@ import json
 import os
 from typing import Any
 
+MACHINE_VARIABLE = "OPMEM_VIRTUAL_GPU"  # As in "h100:8". A launcher changes it.
 _VARIABLE = "OPMEM_VIRTUAL_GPU_REQUEST"
 
 
@@ -70,3 +71,11 @@ def variable_with(**fields: object) -> dict[str, str]:
 
 def is_trial() -> bool:
     return bool(request.results)
+
+
+def card_name() -> str:
+    return os.environ[MACHINE_VARIABLE].partition(":")[0]
+
+
+def card_count() -> int:
+    return int(os.environ[MACHINE_VARIABLE].partition(":")[2] or 1)

@@ -134,7 +134,7 @@ class _Parts:
 
     def _record_edits(self) -> None:
         if not _samples_in(self._batch):
-            record.facts.keeps_global_batch = False
+            record.describe(keeps_global_batch=False)
             if record.is_asked("micro_batch"):
                 name = type(self._batch).__name__
                 record.refuse("micro_batch", f"a batch is a {name}, which opmem cannot divide")

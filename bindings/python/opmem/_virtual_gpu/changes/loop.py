@@ -5,13 +5,12 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
-import os
 import sys
 import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from opmem._virtual_gpu import libraries
+from opmem._virtual_gpu import allocator_settings, libraries
 from opmem._virtual_gpu.changes import (
     batches,
     edits,
@@ -26,7 +25,6 @@ from opmem._virtual_gpu.trial import source
 
 TRAINERS_KINDS = ("fused_loss", "eval_offload", "lora", "qlora")
 NEEDS_TRAINER = "opmem makes this change only under Hugging Face's Trainer and TRL"
-_ALLOCATOR_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 
 
 class _Seen:
@@ -74,16 +72,14 @@ def expects_trainer() -> bool:
 
 
 def _check_allocator() -> None:
-    kind, option = "expandable_segments", "expandable_segments:True"
-    settings = {name: os.environ.get(name, "").replace(" ", "") for name in _ALLOCATOR_VARIABLES}
-    given = {name: value for name, value in settings.items() if value}
-    if given and all(option in value for value in given.values()):
+    kind, lacking = "expandable_segments", allocator_settings.without_expandable()
+    if not lacking:
         record.note_had(kind)
         if record.is_asked(kind):
-            lines = (f"    {name}={value}" for name, value in given.items())
+            lines = (f"    {name}={value}" for name, value in allocator_settings.given().items())
             record.add_edit(kind, "\n".join(["Start it with this in its environment:", *lines]))
     elif record.is_asked(kind) and kind not in record.edits:
-        name = next((name for name in given if option not in given[name]), _ALLOCATOR_VARIABLES[0])
+        name, option = lacking[0], allocator_settings.EXPANDABLE
         record.refuse(kind, f"the script sets {name} itself: add {option} there")
 
 

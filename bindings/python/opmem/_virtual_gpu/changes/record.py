@@ -1,4 +1,4 @@
-"""Which changes are wanted, what became of each, and the facts that fit/changes.h lists."""
+"""Which changes are wanted, what became of each, and the facts of the job for fit/changes.h."""
 
 from __future__ import annotations
 

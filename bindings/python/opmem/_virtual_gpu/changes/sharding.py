@@ -71,12 +71,11 @@ def divide_batch(batch: int, accumulation: int, ranks_before: int) -> tuple[int,
     return batch, samples // batch
 
 
-def fully_shard_code(model: Any, **options: str) -> str:
+def fully_shard_code(model: Any) -> str:
     """With "MODEL" for the model."""
-    names = "fully_shard"
+    names, rest = "fully_shard", ""
     if record.is_asked("offload"):
-        names, options = f"CPUOffloadPolicy, {names}", {"offload_policy": "CPUOffloadPolicy()"}
-    rest = "".join(f", {name}={text}" for name, text in options.items())
+        names, rest = f"CPUOffloadPolicy, {names}", ", offload_policy=CPUOffloadPolicy()"
     lines = [f"from torch.distributed.fsdp import {names}"]
     if units := models.units_of(model):
         lines += [f"for block in {models.expression_for(units)}:", f"    fully_shard(block{rest})"]

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from opmem._import_watch import ImportWatch
 from opmem._virtual_gpu import ending
 from opmem._virtual_gpu.changes import loop, record
-from opmem._virtual_gpu.request import is_trial
+from opmem._virtual_gpu.request import card_count, is_trial
 from opmem._virtual_gpu.trial import launchers
 from opmem._virtual_gpu.trial.job import Job
 
@@ -129,7 +129,7 @@ def _host_sizes(runner: Any, given: Any) -> list[int]:
     visible = os.environ.pop("CUDA_VISIBLE_DEVICES", "")
     hosts = runner.fetch_hostfile(given.hostfile)
     if not hosts:
-        cards = len(visible.split(",")) if visible else launchers.card_count()
+        cards = len(visible.split(",")) if visible else card_count()
         hosts = {"localhost": launchers.MAX_CARDS if ":" in given.include else cards}
     chosen = runner.parse_inclusion_exclusion(hosts, given.include, given.exclude)
     sizes = [given.num_gpus if given.num_gpus > 0 else len(each) for each in chosen.values()]

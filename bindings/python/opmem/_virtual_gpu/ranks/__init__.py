@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from opmem._virtual_gpu import ending, guesses, results
 from opmem._virtual_gpu.ranks import peers, store
-from opmem._virtual_gpu.request import is_trial, request
+from opmem._virtual_gpu.request import card_count, is_trial, request
 
 
 def count() -> int:
@@ -20,8 +20,7 @@ def count() -> int:
 
 def variables_of(rank: int) -> dict[str, str]:
     """What torchrun would set, with a rank on each card."""
-    cards = int(os.environ["OPMEM_VIRTUAL_GPU"].partition(":")[2] or 1)
-    local = min(cards, max(count(), 1))
+    local = min(card_count(), max(count(), 1))
     variables = {
         "RANK": rank,
         "ROLE_RANK": rank,

@@ -65,7 +65,7 @@ def join(rank: int) -> None:
     folder().mkdir(exist_ok=True)
     _joined = os.getpid(), rank
     for state in ("started", "joined"):
-        _marker(rank, state).touch()
+        file_of(rank, state).touch()
     ending.before_stop(_leave)
 
 
@@ -80,11 +80,11 @@ def own_rank() -> int:
 
 
 def is_playing(rank: int) -> bool:
-    return _marker(rank, "started").exists()
+    return file_of(rank, "started").exists()
 
 
 def has_ended(rank: int) -> bool:
-    return _marker(rank, "ended").exists()
+    return file_of(rank, "ended").exists()
 
 
 def is_alone() -> bool:
@@ -103,7 +103,7 @@ def start(
     import subprocess
 
     try:
-        _marker(rank, "started").touch(exist_ok=False)
+        file_of(rank, "started").touch(exist_ok=False)
     except FileExistsError:
         return None
     _has_company = True
@@ -155,14 +155,14 @@ def forget(rank: int) -> None:
 
 def finish() -> None:
     """A rank outlasts those that it started, so that only the first ends the command."""
-    _marker(own_rank(), "ended").touch()
+    file_of(own_rank(), "ended").touch()
     for lock in _running:
         with lock:
             pass
 
 
-def _marker(rank: int, state: str) -> Path:
-    return folder() / f"{rank}.{state}"
+def file_of(rank: int, kind: str) -> Path:
+    return folder() / f"{rank}.{kind}"
 
 
 def _await_end(rank: int, child: Any, lock: Any) -> None:
@@ -171,14 +171,14 @@ def _await_end(rank: int, child: Any, lock: Any) -> None:
     if status > 0 or (status < 0 and not has_ended(rank)):
         how = f"exited with status {status}" if status > 0 else f"was killed by signal {-status}"
         results.send(stop="rank", stopped_at=f"rank {rank} {how}")
-    elif not _marker(rank, "joined").exists():
+    elif not file_of(rank, "joined").exists():
         results.send(
             stop="refusal",
             stopped_at=f"the program was started again as rank {rank}, and did not join as that "
             "rank. Run it from a file, and take its rank from the variable RANK",
         )
     else:
-        _marker(rank, "ended").touch()
+        file_of(rank, "ended").touch()
         lock.release()
 
 
@@ -209,7 +209,6 @@ def _retry_on_own_node() -> None:
     os.write(2, f"\nopmem: rank {own_rank()} uses cuda:0. Playing it on its own node\n".encode())
     for trace in folder().parent.glob(f"*-{os.getpid()}.opmem"):
         trace.unlink()
-    card = os.environ["OPMEM_VIRTUAL_GPU"].partition(":")[0]
     os.chdir(_origin.folder)
-    environment = _origin.environment | {"OPMEM_VIRTUAL_GPU": card}
+    environment = _origin.environment | {request.MACHINE_VARIABLE: request.card_name()}
     os.execve(sys.executable, [sys.executable, *_origin.arguments], environment)

@@ -17,7 +17,7 @@ from typing import Any
 
 from opmem import _sandbox, _walks
 from opmem._library_code import is_library_file
-from opmem._virtual_gpu import libraries, ranks, results
+from opmem._virtual_gpu import allocator_settings, libraries, ranks, results
 from opmem._virtual_gpu.ranks import peers
 from opmem._virtual_gpu.request import amend, request
 from opmem._virtual_gpu.trial import late_imports, open_files
@@ -26,15 +26,8 @@ from opmem._virtual_gpu.trial.job import Job, allocator_figure
 # A process that has sent any other field has begun the job.
 _FIELDS_OF_IMPORTS = {"torch_version", "rank", "communicators", "command", "is_expandable"}
 _IMPORT_TORCH_LATER = set[str]().union(*libraries.each("IMPORTS_TORCH_LATER"))
-
-
-def _allocator_settings() -> dict[str, str]:
-    names = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
-    return {name: value for name in names if (value := os.environ.get(name))}
-
-
 # A script that sets its own would replace what a trial's command was started with.
-_FIRST_ALLOCATOR_SETTINGS = _allocator_settings()
+_FIRST_ALLOCATOR_SETTINGS = allocator_settings.given()
 
 
 def watch(job: Job, in_child: Callable[[], None]) -> None:
@@ -153,10 +146,11 @@ def _become_trial(job: Job, order: dict[str, Any]) -> None:
     # By an import. The virtual GPU, unlike CUDA, survives a fork.
     if torch and torch.cuda._initialized:
         torch.cuda._is_in_bad_fork = lambda: os.getpid() != process
-    if order.get("is_expandable") and _allocator_settings() == _FIRST_ALLOCATOR_SETTINGS:
-        for name, own in (_allocator_settings() or {"PYTORCH_CUDA_ALLOC_CONF": ""}).items():
-            os.environ[name] = f"{own},expandable_segments:True".lstrip(",")
+    if order.get("is_expandable") and allocator_settings.given() == _FIRST_ALLOCATOR_SETTINGS:
+        for name in allocator_settings.without_expandable():
+            own = os.environ.get(name, "")
+            os.environ[name] = f"{own},{allocator_settings.EXPANDABLE}".lstrip(",")
             if torch:
                 torch.cuda.memory._set_allocator_settings(os.environ[name])
         results.send(is_expandable=True)
-    peers.take_over(_allocator_settings())
+    peers.take_over(allocator_settings.given())

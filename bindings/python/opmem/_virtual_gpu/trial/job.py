@@ -14,7 +14,7 @@ from types import FrameType
 
 from opmem import _core
 from opmem._library_code import declare_folders
-from opmem._virtual_gpu import ending, guesses, libraries, results
+from opmem._virtual_gpu import allocator_settings, ending, guesses, libraries, results
 from opmem._virtual_gpu.request import request
 from opmem._virtual_gpu.trial.steps import Steps
 
@@ -104,8 +104,7 @@ class Job:
             declare_folders()
             _core.start_counting_lines()
             command = repr((sys.orig_argv, os.getcwd(), sorted(os.environ.items())))
-            settings = (os.environ.get(f"PYTORCH_{part}ALLOC_CONF", "") for part in ("", "CUDA_"))
-            is_expandable = "expandable_segments:True" in "".join(settings).replace(" ", "")
+            is_expandable = not allocator_settings.without_expandable()
             results.send(command=_checksum(command), is_expandable=is_expandable)
 
     def is_fork(self) -> bool:

@@ -31,10 +31,6 @@ def _replace_launcher(name: str) -> None:
         module.start_processes = _only_first(module.start_processes)
 
 
-def card_count() -> int:
-    return int(os.environ["OPMEM_VIRTUAL_GPU"].partition(":")[2] or 1)
-
-
 def play_one_of(world_size: int, on_host: int) -> None:
     """Prepares the environment for the launcher's program. --ranks takes precedence."""
     asked = request.request
@@ -42,8 +38,7 @@ def play_one_of(world_size: int, on_host: int) -> None:
     if not asked.unchanged_ranks:
         request.amend(unchanged_ranks=world_size)
     if not ranks.count() or (is_for_offload and "shard" not in asked.changes):
-        card = os.environ["OPMEM_VIRTUAL_GPU"].partition(":")[0]
-        os.environ["OPMEM_VIRTUAL_GPU"] = f"{card}:{min(on_host, MAX_CARDS)}"
+        os.environ[request.MACHINE_VARIABLE] = f"{request.card_name()}:{min(on_host, MAX_CARDS)}"
         request.amend(ranks=world_size)
     ranks.set_environment()
 

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from typing import Any, NoReturn
 
-from opmem._virtual_gpu import ending
+from opmem._virtual_gpu import ending, request
 
 # Their layers get their shapes from the files.
 _FORMATS_THAT_NEED_FILES = ("bitsandbytes", "gguf")
@@ -62,8 +62,8 @@ def _require_cards(arguments: Any) -> None:
             "has several pipeline stages or nodes, and opmem plays only the first rank of one "
             "node. Try tensor_parallel_size on as many cards"
         )
-    card, _, count = os.environ["OPMEM_VIRTUAL_GPU"].partition(":")
-    if (needed := arguments.tensor_parallel_size) > int(count or 1):
+    if (needed := arguments.tensor_parallel_size) > request.card_count():
+        card = request.card_name()
         _refuse(f"needs {needed} cards for its tensor_parallel_size: give --gpu {card}:{needed}")
 
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 import time
-from pathlib import Path
 from typing import Any
 
 from opmem import _sandbox
@@ -20,10 +19,6 @@ from opmem._virtual_gpu.trial.job import allocator_figure
 _MOST_MOMENTS = 8
 _STEP = "step"
 _POLL_SECONDS = 0.02
-
-
-def _marker(rank: int, state: str) -> Path:
-    return peers.folder() / f"{rank}.{state}"
 
 
 def _allocations() -> int:
@@ -62,10 +57,10 @@ class Files:
             return
         self._has_stepped = True
         self._note(_STEP, 0)
-        if request.attempt and _marker(request.rank, "hidden").exists():
-            _marker(request.rank, "stepped").touch()
+        if request.attempt and peers.file_of(request.rank, "hidden").exists():
+            peers.file_of(request.rank, "stepped").touch()
             deadline = time.monotonic() + request.patience
-            while _marker(request.rank, "hidden").exists() and time.monotonic() < deadline:
+            while peers.file_of(request.rank, "hidden").exists() and time.monotonic() < deadline:
                 time.sleep(_POLL_SECONDS)
 
     def hide_from(self, chosen: list[int]) -> bool:
@@ -74,13 +69,13 @@ class Files:
         if not (self.is_hiding and early and _sandbox.set_aside_files(early[-1])):
             return False
         for rank in chosen:
-            _marker(rank, "hidden").touch()
+            peers.file_of(rank, "hidden").touch()
         return True
 
     def show_to(self, children: dict[int, Any]) -> None:
         """Once each has taken a step, or has ended."""
         for rank, child in children.items():
-            while child.poll() is None and not _marker(rank, "stepped").exists():
+            while child.poll() is None and not peers.file_of(rank, "stepped").exists():
                 time.sleep(_POLL_SECONDS)
         _sandbox.bring_back_files()
         for marker in peers.folder().glob("*.hidden"):

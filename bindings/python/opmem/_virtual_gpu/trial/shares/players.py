@@ -9,7 +9,6 @@ import json
 import math
 import os
 import time
-from pathlib import Path
 
 from opmem._virtual_gpu import ranks, results
 from opmem._virtual_gpu.ranks import peers
@@ -37,12 +36,8 @@ class Shares:
     obstacle: str = ""
 
 
-def _file_of(rank: int, kind: str) -> Path:
-    return peers.folder() / f"{rank}.{kind}"
-
-
 def report(outcome: Outcome) -> None:
-    _file_of(request.rank, "outcome").write_text(json.dumps(dataclasses.asdict(outcome)))
+    peers.file_of(request.rank, "outcome").write_text(json.dumps(dataclasses.asdict(outcome)))
 
 
 def _outcomes() -> dict[int, Outcome]:
@@ -101,7 +96,9 @@ class Players:
             faults |= self._run(failed)
         for rank, fault in faults.items():
             self._shares.obstacle = self._shares.obstacle or f"rank {rank} {fault}"
-            output = _file_of(rank, "output").read_bytes()[-_SHOWN_BYTES:].decode(errors="replace")
+            output = (
+                peers.file_of(rank, "output").read_bytes()[-_SHOWN_BYTES:].decode(errors="replace")
+            )
             _say(f"rank {rank} {fault}" + (f". Its output ends:\n{output}" if output else ""))
 
     def _run(self, chosen: list[int]) -> dict[int, str]:
@@ -109,14 +106,14 @@ class Players:
         children, faults = {}, {}
         attempts = dict(zip(chosen, self._attempts, strict=False))
         for rank, attempt in attempts.items():
-            with open(_file_of(rank, "output"), "wb") as output:  # It would repeat rank 0's.
+            with open(peers.file_of(rank, "output"), "wb") as output:  # It would repeat rank 0's.
                 if child := peers.start(rank, ranks.variables_of(rank), output, attempt=attempt):
                     children[rank] = child
         self._files.show_to(children)
         for rank, child in children.items():
             if fault := self._fault_of(child.wait(), _outcomes().get(rank)):
                 faults[rank] = fault
-                _file_of(rank, "outcome").unlink(missing_ok=True)
+                peers.file_of(rank, "outcome").unlink(missing_ok=True)
                 results.send(discarded=[attempts[rank]])
         return faults
 

@@ -14,7 +14,7 @@ from opmem._virtual_gpu.trial import source, unreached
 _SPLITS_BY_ITSELF = "split_between_processes"
 _RANK_WORDS = f"rank|process_index|procid|{_SPLITS_BY_ITSELF}"
 _RANK = re.compile(f"(^|_)({_RANK_WORDS})$", re.IGNORECASE)
-_MATRIX_RANK = re.compile(r"lora|(^|_)low|adapter|svd|matrix", re.IGNORECASE)
+_MATRIX_RANK = re.compile(r"lora|(^|_)low_?rank|adapter|svd|matrix", re.IGNORECASE)
 # Calls whose result still stands for the rank, such as the path of its file.
 _PASSES_ON = re.compile(r"int|str|min|max|format|zfill|join(path)?|Path|get|getenv")
 # Names, keywords and callees that have nothing to do with the data.
@@ -24,7 +24,12 @@ _NOT_DATA = re.compile(
     r"^distributed\w*sampler$",
     re.IGNORECASE,
 )
-_CARD = re.compile(r"gpus?(_ids?)?")
+# Lists with an entry for each rank that is no data. A miss here costs only time.
+_OF_RANKS = re.compile(
+    r"(\w*_)?(device|gpu|seed|rng|stage|logger|writer)s?(_(ids?|list|map|states?))?|"
+    r"(([dtpce]p|process|parallel)_)?groups",
+    re.IGNORECASE,
+)
 
 
 def find() -> str:
@@ -135,8 +140,7 @@ class _Code:
     def _picks(self, node: ast.expr) -> bool:
         match node:
             case ast.Subscript(value=whole, slice=part, ctx=ast.Load()) if not _word(node):
-                is_of_cards = _NOT_DATA.search(_word(whole)) or _CARD.fullmatch(_word(whole))
-                return self._has_rank(part) and not is_of_cards
+                return self._has_rank(part) and not _OF_RANKS.fullmatch(_word(whole))
             case ast.Compare(left=first, comparators=others):
                 sides = [first, *others]  # As in `i % world == rank` and `start <= i < end`.
                 is_modulo = any(isinstance(getattr(x, "op", None), ast.Mod) for x in sides)
