@@ -104,6 +104,13 @@ def test_an_earlier_run_does_not_stand_in_for_one_that_left_no_trace(tmp_path):
     assert "recorded no trace" in check(tmp_path, status=2)
 
 
+def test_a_baseline_that_lacks_a_rank_is_unknown(tmp_path):
+    for folder, rank in (("base", 0), ("new", 0), ("new", 1)):
+        record(tmp_path / folder, holding(1), RANK=rank, LOCAL_WORLD_SIZE=2)
+    result = run(OPMEM, "check", tmp_path / "new", "--baseline", tmp_path / "base", status=2)
+    assert "only 1 of the baseline's 2 ranks" in result.stdout + result.stderr
+
+
 def test_a_rank_that_left_no_trace_is_unknown(tmp_path):
     record(tmp_path, holding(1), RANK=0, LOCAL_WORLD_SIZE=2)
     assert "only 1 of the 2 ranks" in check(tmp_path, status=2)

@@ -100,3 +100,18 @@ def test_growth_ends_with_the_loops_that_the_program_is_in(tmp_path, episodes, m
     """
     answer, _ = fit(tmp_path, PRELUDE + source, status=status)
     assert answer["growth"]["last_step"] == episodes * 200
+
+
+@pytest.mark.parametrize(
+    ("cards", "steps", "status"), [((1,), 20_000, 1), ((0, 1), 10_000, 0)], ids=["other", "both"]
+)
+def test_each_card_is_judged_by_its_own_growth(tmp_path, cards, steps, status):
+    source = f"""
+    kept = [block(2048)]
+    for _ in torch.utils.data.DataLoader(range({steps})):
+        kept += [torch.empty(1 << 20, dtype=torch.uint8, device=card) for card in {cards}]
+        time.sleep(0.002)
+        opmem.step()
+    """
+    answer, _ = fit(tmp_path, PRELUDE + source, gpu="t4:2", status=status)
+    assert answer["growth"]["bytes_per_step"] == 1 << 20

@@ -148,6 +148,24 @@ def test_an_interrupt_prints_the_plans_so_far(tmp_path):
     assert "run before the interrupt" in (tmp_path / "screen").read_text()
 
 
+def test_a_loop_that_accumulates_is_timed_by_the_sample_and_is_told_of_its_leak(tmp_path):
+    source = """
+        import torch
+        model = torch.nn.Sequential(torch.nn.Linear(1024, 1024), torch.nn.ReLU()).cuda()
+        optimizer, kept = torch.optim.SGD(model.parameters()), []
+        for i, x in enumerate(torch.utils.data.DataLoader(torch.zeros(1024, 1, 1), 64)):
+            model(x.cuda().expand(-1, 1024, 1024)).mean().backward()
+            if i % 2 == 1:
+                optimizer.step()
+                optimizer.zero_grad()
+                kept.append(torch.empty(1 << 20, device="cuda"))
+    """
+    found, screen = tune(tmp_path, source, *card("600MiB"), "--max-cards=1", status=0)
+    [plan] = [each for each in found["plans"] if each["changes"][0].startswith("micro_batch")]
+    assert plan["relative_time"] == pytest.approx(1, abs=0.1)
+    assert "train.py: kept[*]" in screen
+
+
 def test_a_job_that_fits_gets_its_headroom(tmp_path):
     script = write_script(tmp_path / "train.py", LOOP)
     tuning = opmem.tune([sys.executable, script], gpu="a100", memory="4GiB", margin=0)

@@ -69,7 +69,7 @@ bool limit_peak(const Outline& trace, const std::string& figure, std::int64_t pe
 }
 
 // A launcher such as torchrun says how many ranks each host has.
-void count_ranks(const Run& run, Gate& gate) {
+void count_ranks(const Run& run, const char* whose, Gate& gate) {
   std::map<std::string, std::set<Rank>> ranks_on;
   for (const Outline* trace : run.traces) {
     if (trace->process.rank) ranks_on[trace->process.host].insert(trace->process.rank);
@@ -78,7 +78,7 @@ void count_ranks(const Run& run, Gate& gate) {
     const std::string& note = trace->local_ranks;
     const std::size_t found = ranks_on[trace->process.host].size();
     if (found == 0 || found >= std::strtoull(note.c_str(), nullptr, 10)) continue;
-    gate.cannot_tell(fmt::format("only {} of the {} ranks on {} left a trace", found,
+    gate.cannot_tell(fmt::format("only {} of {} {} ranks on {} left a trace", found, whose,
                                  printable(note), printable(trace->process.host)));
   }
 }
@@ -185,7 +185,10 @@ int check(const CheckArguments& arguments) {
   weigh_evidence(loaded, claim, gate);
   if (arguments.baseline) weigh_evidence(baseline, claim, gate);
   if (std::filesystem::is_directory(arguments.path)) {
-    for (const Run& run : runs) count_ranks(run, gate);
+    for (const Run& run : runs) count_ranks(run, "the", gate);
+  }
+  if (arguments.baseline && std::filesystem::is_directory(*arguments.baseline)) {
+    for (const Run& run : runs_of(baseline.traces)) count_ranks(run, "the baseline's", gate);
   }
 
   for (const Outline& trace : loaded.traces) {

@@ -30,7 +30,8 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Phase, {{Phase::kStep, "step"},
                                      {Phase::kSave, "save"},
                                      {Phase::kNoGrad, "no_grad"}})
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MissingCall, call, library, line, way_round, is_optional)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepSample, step, bytes, stage, seconds, requested)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepSample, step, bytes, stage, seconds, requested,
+                                   backward_passes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Cut, step, skipped)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LargestBatch, measured, samples)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Measuring, measured, samples, seconds_left)

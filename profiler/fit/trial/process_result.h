@@ -25,10 +25,11 @@ std::string name_of(Phase phase);
 /// The bytes in tensors as a step ended.
 struct StepSample {
   std::int64_t step = 0;
-  std::int64_t bytes = 0;
-  std::int64_t stage = 0;      ///< Rises with each new kind of optimizer.
-  double seconds = 0;          ///< The estimate of a real card's time so far.
-  std::int64_t requested = 0;  ///< The bytes of all allocations so far.
+  std::vector<std::int64_t> bytes;   ///< For each card.
+  std::int64_t stage = 0;            ///< Rises with each new kind of optimizer.
+  double seconds = 0;                ///< The estimate of a real card's time so far.
+  std::int64_t requested = 0;        ///< The bytes of all allocations so far.
+  std::int64_t backward_passes = 0;  ///< So far.
 };
 
 /// An epoch or a training was ended early.

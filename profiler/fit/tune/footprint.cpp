@@ -175,7 +175,13 @@ std::int64_t training_peak(const Trial& trial) {
 double step_seconds(const Trial& trial) {
   const std::vector<StepSample>& samples = trial.result.samples;
   if (samples.size() < 2) return samples.empty() ? 0 : samples[0].seconds;
-  return samples[1].seconds - samples[0].seconds;
+  const double seconds = samples[1].seconds - samples[0].seconds;
+  // A plain loop may itself update at every nth batch, and then counts the parts of divided ones.
+  const JobFacts& job = trial.result.job;
+  const std::int64_t passes = samples[1].backward_passes - samples[0].backward_passes;
+  if (job.trainer != JobFacts::Trainer::kNone || job.accumulation == 0 || passes == 0)
+    return seconds;
+  return seconds * static_cast<double>(job.accumulation) / static_cast<double>(passes);
 }
 
 }  // namespace opmem::fit

@@ -16,6 +16,7 @@ constexpr std::int64_t kLeastGrowth = 64 << 10;
 constexpr std::int64_t kAssumedSteps = 100'000;
 constexpr std::size_t kMostPoints = 64;
 
+using c10_mem::Device;
 using BytesByStep = std::map<std::int64_t, std::int64_t>;
 
 // From the first point at or after each of some evenly spaced steps.
@@ -32,22 +33,28 @@ std::int64_t rate_of(const BytesByStep& points) {
   return report::rate_of_site(steps, bytes, {});
 }
 
-BytesByStep held_between(const ProcessResult& result, std::int64_t after, std::int64_t until) {
+std::int64_t held_on(Device card, const StepSample& sample) {
+  const auto index = static_cast<std::size_t>(card.index());
+  return index < sample.bytes.size() ? sample.bytes[index] : 0;
+}
+
+BytesByStep held_between(const ProcessResult& result, Device card, std::int64_t after,
+                         std::int64_t until) {
   BytesByStep held;
   std::int64_t stage = 0;
   for (const StepSample& sample : result.samples) {
     if (sample.step <= after || sample.step > until) continue;
     if (std::exchange(stage, sample.stage) != sample.stage) held.clear();
-    held[sample.step] = sample.bytes;
+    held[sample.step] = held_on(card, sample);
   }
   return held;
 }
 
 // The highest bytes in each of some groups of steps, from the second step of the last stage that
 // ran before any cut. The first lacks the optimizer's state.
-BytesByStep step_peaks(const Report& report, const ProcessResult& result) {
+BytesByStep step_peaks(const Report& report, const ProcessResult& result, Device card) {
   const BytesByStep held =
-      held_between(result, 0, result.cuts.empty() ? result.steps : result.cuts.front().step);
+      held_between(result, card, 0, result.cuts.empty() ? result.steps : result.cuts.front().step);
   // With a GAN's two optimizers, the trace counts other steps than the loop does.
   if (held.empty() || report::run_of(report).steps != result.steps || result.largest_batch)
     return {};
@@ -55,20 +62,21 @@ BytesByStep step_peaks(const Report& report, const ProcessResult& result) {
   const std::int64_t last = held.rbegin()->first;
   const std::int64_t group = (last - first) / 32 + 1;
   BytesByStep peaks;
-  for (const auto& point : report::curve_of(report, detail::main_device(report)).points) {
+  for (const auto& point : report::curve_of(report, card).points) {
     const std::int64_t end = point.step + group - 1 - (point.step - first) % group;
     if (point.step >= first && end <= last) peaks[end] = std::max(peaks[end], point.bytes);
   }
   return peaks;
 }
 
-std::int64_t least_difference(const Report& report) {
-  return std::max<std::int64_t>(report.totals(detail::main_device(report)).peak / 1000, 1 << 20);
+std::int64_t least_difference(const Report& report, Device card) {
+  return std::max<std::int64_t>(report.totals(card).peak / 1000, 1 << 20);
 }
 
 struct Forecast {
   const Report& report;
   const ProcessResult& result;
+  Device card;
   std::int64_t room;
 
   std::optional<std::int64_t> job_end() const {
@@ -84,33 +92,34 @@ struct Forecast {
       const std::int64_t filled_at = from_step + result.buffer_room / rate;
       end = std::min(end.value_or(filled_at), filled_at);
     }
-    const std::int64_t left = room - report.totals(detail::main_device(report)).peak;
+    const std::int64_t left = room - report.totals(card).peak;
     return {rate, left < 0 ? std::nullopt : std::optional(from_step + 1 + left / rate), end,
             std::max(kAssumedSteps, result.steps + result.skipped_steps())};
   }
 
   // What grew up to a cut would have grown on through the skipped steps.
   std::optional<Trend> across(const Cut& cut, std::int64_t previous_cut) const {
-    const BytesByStep held = held_between(result, previous_cut, cut.step);
+    const BytesByStep held = held_between(result, card, previous_cut, cut.step);
     const std::int64_t rate = rate_of(held);
     if (rate == 0) return std::nullopt;
     const std::int64_t halfway = (held.begin()->second + held.rbegin()->second) / 2;
-    const bool ends_with_epoch = std::any_of(
-        result.samples.begin(), result.samples.end(),
-        [&](const StepSample& each) { return each.step > cut.step && each.bytes < halfway; });
+    const bool ends_with_epoch =
+        std::any_of(result.samples.begin(), result.samples.end(), [&](const StepSample& each) {
+          return each.step > cut.step && held_on(card, each) < halfway;
+        });
     return trend(rate, cut.step,
                  ends_with_epoch && cut.skipped != 0 ? cut.step + cut.skipped : job_end());
   }
 };
 
-report::Leaks leaks_on_card(const Report& report) {
+report::Leaks leaks_on(const Report& report, Device card) {
   const report::Leaks all = report::leaks(report);
   report::Leaks leaks;
   leaks.steps = all.steps;
   leaks.has_retainers = all.has_retainers;
   leaks.has_python = all.has_python;
   for (const report::DeviceLeaks& each : all.devices) {
-    if (each.device == detail::main_device(report) && each.has_steps) leaks.devices = {each};
+    if (each.device == card && each.has_steps) leaks.devices = {each};
   }
   return leaks;
 }
@@ -127,11 +136,11 @@ Trend Trend::under_higher_peak(std::int64_t bytes) const {
   return trend;
 }
 
-std::optional<Trend> find_growth(const Report& report, const ProcessResult& result,
+std::optional<Trend> find_growth(const Report& report, const ProcessResult& result, Device card,
                                  std::int64_t room) {
   if (result.steps == 0 || result.has_jumped()) return std::nullopt;
-  const Forecast forecast{report, result, room};
-  const report::Leaks leaks = leaks_on_card(report);
+  const Forecast forecast{report, result, card, room};
+  const report::Leaks leaks = leaks_on(report, card);
   const std::int64_t reached = result.steps + result.skipped_steps();
   std::vector<Trend> trends;
   std::int64_t previous_cut = 0;
@@ -143,7 +152,7 @@ std::optional<Trend> find_growth(const Report& report, const ProcessResult& resu
     const std::int64_t rate = leaks.devices[0].bytes_per_step * leaks.steps / result.steps;
     trends.push_back(forecast.trend(std::max<std::int64_t>(rate, 1), reached, forecast.job_end()));
   } else if (result.is_stopped() && !result.cuts.empty()) {  // As by something in each epoch.
-    if (const std::int64_t rate = rate_of(held_between(result, previous_cut / 2, reached)))
+    if (const std::int64_t rate = rate_of(held_between(result, card, previous_cut / 2, reached)))
       trends.push_back(forecast.trend(rate, reached, forecast.job_end()));
   }
   std::erase_if(
@@ -156,9 +165,10 @@ std::optional<Trend> find_growth(const Report& report, const ProcessResult& resu
     return trend;
   }
   if (!result.is_stopped() && result.cuts.empty()) return std::nullopt;
-  const BytesByStep peaks = step_peaks(report, result);
+  const BytesByStep peaks = step_peaks(report, result, card);
   const std::int64_t rate = rate_of(peaks);
-  if (rate == 0 || peaks.rbegin()->second - peaks.begin()->second < 4 * least_difference(report))
+  if (rate == 0 ||
+      peaks.rbegin()->second - peaks.begin()->second < 4 * least_difference(report, card))
     return std::nullopt;
   Trend trend = forecast.trend(rate, peaks.rbegin()->first, forecast.job_end());
   trend.is_of_peaks = true;
@@ -167,11 +177,12 @@ std::optional<Trend> find_growth(const Report& report, const ProcessResult& resu
 
 std::optional<PeakSpread> find_spread(const Report& report, const ProcessResult& result) {
   if ((!result.is_stopped() && result.cuts.empty()) || result.has_jumped()) return std::nullopt;
-  const BytesByStep peaks = step_peaks(report, result);
+  const Device card = detail::main_device(report);
+  const BytesByStep peaks = step_peaks(report, result, card);
   if (peaks.size() < 2 || !result.phases.empty()) return std::nullopt;
   const auto [low, high] = std::minmax_element(
       peaks.begin(), peaks.end(), [](auto& a, auto& b) { return a.second < b.second; });
-  if (high->second - low->second < least_difference(report)) return std::nullopt;
+  if (high->second - low->second < least_difference(report, card)) return std::nullopt;
   return PeakSpread{peaks.begin()->first, peaks.rbegin()->first, low->second, high->second};
 }
 

@@ -34,7 +34,7 @@ struct PeakSpread {
 
 /// `room` is what torch may take.
 std::optional<Trend> find_growth(const Report& report, const ProcessResult& result,
-                                 std::int64_t room);
+                                 c10_mem::Device card, std::int64_t room);
 /// Empty for a process that ran all of its steps.
 std::optional<PeakSpread> find_spread(const Report& report, const ProcessResult& result);
 

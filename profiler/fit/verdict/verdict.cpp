@@ -200,6 +200,23 @@ void read_figures(Trial& trial, bool has_run_out) {
   trial.result = std::move(judged);
 }
 
+// That which fills a card first, or else the fullest card's.
+std::optional<Trend> worst_growth(const TraceFile& trace, std::int64_t room) {
+  const auto filled_by = [](const Trend& trend) {
+    return trend.fills_card() ? trend.full_by_step.value_or(0) : INT64_MAX;
+  };
+  std::optional<Trend> worst;
+  std::vector<c10_mem::Device> cards = cards_used(trace);
+  std::stable_partition(cards.begin(), cards.end(),
+                        [fullest = card_peak(trace).second](auto card) { return card == fullest; });
+  for (const c10_mem::Device card : cards) {
+    auto trend =
+        find_growth(trace.report, trace.result, card, room - outside_use(trace, card).bytes);
+    if (trend && (!worst || filled_by(*trend) < filled_by(*worst))) worst = std::move(trend);
+  }
+  return worst;
+}
+
 }  // namespace
 
 void judge(Trial& trial, const TrialRequest& request, const Ending& ending) {
@@ -213,10 +230,8 @@ void judge(Trial& trial, const TrialRequest& request, const Ending& ending) {
     if (!trial.cause) trial.cause = Cause{has_python ? Kind::kCardUnused : Kind::kNoCudaMemory};
     return;
   }
-  for (TraceFile& trace : trial.traces) {
-    const std::int64_t outside = outside_use(trace, card_peak(trace).second).bytes;
-    trace.growth = find_growth(trace.report, trace.result, request.room_of(trace.result) - outside);
-  }
+  for (TraceFile& trace : trial.traces)
+    trace.growth = worst_growth(trace, request.room_of(trace.result));
   const auto fills_card = [&](const TraceFile& trace) {
     return request.variant != Variant::kUnlimited && trace.growth && trace.growth->fills_card();
   };

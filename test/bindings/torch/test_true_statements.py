@@ -266,3 +266,64 @@ def test_a_function_for_both_modes_needs_no_graph_in_eval_mode(attacks):
         assert "set_grad_enabled(model.training)" in fix.text
         after = profiled(program, "cpu", True).totals().peak
         assert after <= fix.peak <= after + 0.15 * before.totals().peak
+
+
+def test_an_option_names_each_optimizer_that_its_saving_needs():
+    def program():
+        large = nn.Sequential(*[nn.Linear(1024, 1024) for _ in range(6)])
+        small = nn.Linear(1024, 8)
+        first = torch.optim.Adam(large.parameters(), foreach=True)
+        second = torch.optim.RMSprop(small.parameters(), foreach=True)
+        for _ in range(2):
+            small(large(torch.ones(2, 1024))).mean().backward()
+            first.step()
+            second.step()
+
+    assert "foreach=False to Adam and RMSprop" in texts(program)
+
+
+def test_chunks_of_a_loss_keep_its_ignore_index():
+    def program():
+        head, targets = nn.Linear(16, 3000), torch.arange(800) % 7
+        nn.functional.cross_entropy(head(torch.ones(800, 16)), targets, ignore_index=0).backward()
+
+    text = texts(program)
+    assert "y, ignore_index=0, reduction" in text
+    assert "targets that are not 0." in text
+
+
+def pile_from_two_callers():
+    model = nn.Linear(512, 512).requires_grad_(False)
+
+    def gather():
+        for _ in range(10):
+            KEPT[len(KEPT)] = model(torch.ones(2048, 512))
+            opmem.step()
+
+    gather()
+    gather()
+
+
+def test_a_pile_counts_what_each_caller_adds():
+    assert "Each of 20 turns of the loop leaves a tensor like f32[2048,512], 80.00 MiB" in texts(
+        pile_from_two_callers
+    )
+
+
+def test_a_budget_that_growth_puts_out_of_reach_says_so():
+    results = profiled(lambda device, fixed: pile_from_two_callers(), "cpu", False)
+    assert "no change here stops the growth" in str(results.advice(budget="20MiB"))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("is_rewritten", [False, True])
+def test_a_tensor_that_each_step_rewrites_is_no_data_set(is_rewritten):
+    def program(device, fixed):
+        model, bank = nn.Linear(256, 256).cuda(), torch.zeros(1 << 20, 256, device=device)
+        for step in range(5):
+            if is_rewritten or step == 0:
+                bank.mul_(0.99)
+            model(bank[step * 64 : (step + 1) * 64]).mean().backward()
+
+    text = str(profiled(program, "cuda", False).advice("cuda"))
+    assert ("keep the data on the host" in text) != is_rewritten

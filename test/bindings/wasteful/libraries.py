@@ -76,9 +76,11 @@ def trainer_evaluation(device, fixed):
 
     rows = [dict.fromkeys(("input_ids", "labels"), torch.arange(64))] * 48
     with tempfile.TemporaryDirectory() as folder:
-        transformers.Trainer(
+        trainer = transformers.Trainer(
             llama(device, vocab_size=20_000, num_hidden_layers=1),
             transformers.TrainingArguments(folder, per_device_eval_batch_size=2, report_to=[]),
             compute_metrics=lambda predictions: {},
             preprocess_logits_for_metrics=(lambda x, _: x.argmax(-1)) if fixed else None,
-        ).evaluate(rows)
+        )
+        trainer.evaluate(rows)
+        trainer.predict(rows)  # The same peak, with another stack.

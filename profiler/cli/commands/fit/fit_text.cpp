@@ -101,11 +101,11 @@ std::string growth_fact(const fit::Trend& trend) {
     text += fmt::format("It ends at step {}, and the card has room until step {}", *trend.last_step,
                         *trend.full_by_step - 1);
   } else if (!trend.full_by_step) {
-    text += trend.last_step ? fmt::format("It grows until step {}", *trend.last_step)
+    text += trend.last_step ? fmt::format("Nothing stops that before step {}", *trend.last_step)
                             : "A larger card would only fill later";
   } else {
     text += fmt::format("At that rate the card is full by step {}. ", *trend.full_by_step);
-    text += trend.last_step ? fmt::format("It grows until step {}", *trend.last_step)
+    text += trend.last_step ? fmt::format("Nothing stops that before step {}", *trend.last_step)
                             : fmt::format("The job's length is unknown, and is taken as {} steps",
                                           trend.assumed_steps);
   }

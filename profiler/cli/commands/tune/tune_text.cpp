@@ -5,6 +5,7 @@
 #include "cli/commands/fit/fit_output.h"
 #include "cli/commands/fit/values_text.h"
 #include "cli/commands/tune/tune_output.h"
+#include "render/text/growth_text.h"
 
 namespace opmem::cli {
 namespace {
@@ -121,6 +122,17 @@ std::string obstacle_facts(const Tuning& tuning) {
   return text;
 }
 
+// No plan mends a leak, and without it the job may need none.
+std::string leak_text(const fit::Answer& answer, report::Width width) {
+  const auto& growth = answer.outlook.growth;
+  if (!growth || growth->holders.devices.empty()) return "";
+  return report::fit_lines(
+             "\nThe job also grows, which no plan stops. If it need not keep this, mend "
+             "that first, and it may need fewer changes:\n",
+             width) +
+         report::growth_text(growth->holders, width);
+}
+
 std::string no_plan_sentence(const Tuning& tuning, const fit::TuneRequest& request) {
   const fit::Answer& answer = *tuning.unchanged;
   if (tuning.interrupted_by != 0) return "No plan was found before the interrupt.";
@@ -184,6 +196,7 @@ std::string tuning_text(const Tuning& tuning, const fit::TuneRequest& request,
                                        plans.size() == 1 ? "fits" : "fit"),
                            width) +
          plan_table(plans) + report::fit_lines(facts.empty() ? "" : '\n' + facts, width) +
+         leak_text(answer, width) +
          (plans.size() > 1 ? "\nThe first plan needs these edits.\n" : "") +
          edits_text(first.edits, width) +
          fmt::format("\nFor {}:\n  {}\n",

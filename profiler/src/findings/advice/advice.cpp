@@ -8,6 +8,7 @@
 #include "findings/advice/inferred_calls.h"
 #include "findings/advice/select_fixes.h"
 #include "findings/advice/waste/suspects.h"
+#include "findings/growth/leaks.h"
 #include "query/second_pass.h"
 #include "query/views.h"
 #include "replay/analyses/history_builder.h"
@@ -184,6 +185,11 @@ Advice::Search search_trace(const Report& report, const DeviceState& held, Advic
   for (const Selected& each : plan) {
     advice.fixes.push_back(predicted(search, each, before));
     before = each.peak.bytes;
+  }
+  if (advice.budget &&
+      std::ranges::none_of(plan, [](const Selected& each) { return each.fix->stops_leak; })) {
+    for (const DeviceLeaks& grown : leaks(report).devices)
+      advice.growth_left += grown.device == held.device ? grown.bytes : 0;
   }
   for (const Selected& each : each_alone(search, advice.peak)) {
     // A waste may be the request that failed, which the peak leaves out.

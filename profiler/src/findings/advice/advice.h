@@ -48,6 +48,8 @@ struct Advice {
   std::vector<PredictedFix> fixes = {};
   /// With a budget: the fixes for waste that are no part of the plan, each by itself.
   std::vector<PredictedFix> others = {};
+  /// With a budget: the bytes that the device has grown by, if no fix of the plan stops that.
+  std::int64_t growth_left = 0;
   LastStep last_step = LastStep::kFinished;
   advice::Loop loop = advice::Loop::kOwn;
   Framework framework = {};

@@ -86,7 +86,8 @@ struct ChunkLoss {
   std::string line;       // The user's.
   std::string loss_line;  // The same, or one in transformers.
   std::int64_t chunks = 0;
-  bool is_sum = false;  // Otherwise the loss is a mean.
+  bool is_sum = false;                            // Otherwise the loss is a mean.
+  std::optional<std::int64_t> ignore_index = {};  // If it is not the default.
 };
 
 /// Keeps copies on a retainer's path, in place of small views of the blocks from a line.

@@ -121,6 +121,11 @@ std::vector<std::string> advice_notes(const Advice& advice) {
                        [&](const PredictedFix& fix) { return (fix.*field).has_value(); });
   };
   std::vector<std::string> notes = {outcome_note(advice)};
+  const bool is_costly = falls_short(advice) || any_has(&PredictedFix::caveat);
+  if (is_costly && advice.growth_left > advice.peak / 20) {
+    notes.push_back(fmt::format("no change here stops the growth, of {} so far: mend that first",
+                                format_bytes(advice.growth_left)));
+  }
   if (advice.budget && any_has(&PredictedFix::caveat)) {
     const bool may_have_better = std::ranges::any_of(advice.others, [&](const PredictedFix& fix) {
       return fix.is_bound && fix.keeps_results() && fix.peak <= *advice.budget;

@@ -120,6 +120,13 @@ std::string how_to_split(const advice::SplitBatch& split, Loop loop) {
         "Give the DataLoader batch_size={}, and the Trainer accumulate_grad_batches={}.", size,
         steps);
   }
+  if (split.batches_per_step != 1) {
+    return fmt::format(
+        "Split each batch into {0} of {1}, and for each part call backward() on today's loss "
+        "divided by {0}. "
+        "Step the optimizer after the same samples as now.",
+        split.parts, size);
+  }
   return fmt::format(
       "Call (loss / {0}).backward() for each batch of {1}, and step the optimizer after {0} of "
       "them.",
@@ -202,11 +209,14 @@ FixWords words_of(const advice::ChunkLoss& loss, Loop loop) {
       "chunk", loss.line,
       fmt::format("compute the loss in {} chunks ({})", loss.chunks, short_line(loss.loss_line)),
       fmt::format(
-          "{0}Sum checkpoint(lambda h, y: cross_entropy(head(h), y, reduction=\"sum\"), h, y, "
-          "use_reentrant=False) over zip(hidden.chunk({1}), targets.chunk({1})){2}. Rounding "
-          "differs a little.",
+          "{0}With a row for each token, sum checkpoint(lambda h, y: cross_entropy(head(h), y, {3}"
+          "reduction=\"sum\"), h, y, use_reentrant=False) over zip(hidden.chunk({1}), "
+          "targets.chunk({1})){2}. Rounding differs a little.",
           lead, loss.chunks,
-          loss.is_sum ? "" : ", and divide by the number of targets that are not -100")};
+          loss.is_sum ? ""
+                      : fmt::format(", and divide by the number of targets that are not {}",
+                                    loss.ignore_index.value_or(-100)),
+          loss.ignore_index ? fmt::format("ignore_index={}, ", *loss.ignore_index) : "")};
 }
 
 FixWords words_of(const advice::CopyViews& views, Loop /*loop*/) {

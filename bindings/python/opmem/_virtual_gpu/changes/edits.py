@@ -136,7 +136,8 @@ def insert(kind: str, subject: Any, code: str, name: str = "model") -> Any:
         exec(compile(text, "<opmem's change>", "exec"), variables)
     where = "before this line"
     if own_name is None:
-        where = f"give the {type(subject).__name__} the name `{name}`, and before this call"
+        where = f"set `{name}` to the {type(subject).__name__} in a statement of its own. "
+        where += "Between that and the rest of this line"
     lines = textwrap.indent(text.replace("MODEL", own_name or name), "    ")
     record.add_edit(kind, f"{at.statement()}: {where}, add:\n{lines}")
     return variables["MODEL"]

@@ -33,13 +33,17 @@ _REPORT_SECONDS = 0.05
 
 def allocator_figure(name: str, which: str = "current") -> int:
     """One of torch's memory statistics, summed over the cards."""
+    return sum(_figure_by_card(name, which))
+
+
+def _figure_by_card(name: str, which: str = "current") -> list[int]:
     torch = sys.modules.get("torch")
     if torch is None or not torch.cuda.is_initialized():
-        return 0
+        return []
     if torch.cuda.get_allocator_backend() != "native":
-        return 0  # Another allocator may have no statistics.
+        return []  # Another allocator may have no statistics.
     cards = map(torch.cuda.memory_stats_as_nested_dict, range(torch.cuda.device_count()))
-    return sum(card[name]["all"][which] for card in cards)
+    return [card[name]["all"][which] for card in cards]
 
 
 def main_frames() -> Iterator[FrameType]:
@@ -226,16 +230,18 @@ class Job:
     def _sample(self) -> None:
         if self._sampled[0] == self.steps.count:
             return
-        held = allocator_figure("allocated_bytes")
+        by_card = _figure_by_card("allocated_bytes")
+        held = sum(by_card)
         self.is_growing = held - max(self._held) >= _LEAST_GROWTH  # Uneven batches go up and down.
         self._held.append(held)
         self._sampled = self.steps.count, time.monotonic()
         sample = {
             "step": self.steps.count + self.skipped_steps,
-            "bytes": held,
+            "bytes": by_card,
             "stage": self._stage,
             "seconds": _read_clock("opmem_virtual_gpu_end_step") + self.skipped_seconds,
             "requested": allocator_figure("requested_bytes", "allocated"),
+            "backward_passes": self.backward_passes,
         }
         results.send(steps=self._steps_taken(), samples=[sample])
 

@@ -11,6 +11,8 @@ namespace {
 
 using Extents = std::vector<std::int64_t>;
 
+constexpr std::size_t kMostSideBySide = 16;  // Of the tensors that one line grows by joining.
+
 std::pair<std::int64_t, std::int64_t> elements_and_width(const Extents& shape) {
   return {std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies<>()),
           shape.empty() ? 0 : shape.back()};
@@ -153,6 +155,25 @@ void add_samples(const Program& program, Index stacked, BatchBlocks& found) {
   }
 }
 
+void find_regrown(const Program& program, std::int64_t batch, BatchBlocks& found) {
+  std::map<Id, std::vector<Index>> alive;  // By code.
+  for (const Index life : program.born_in(0, kNever)) {
+    const History::Life& later = program.life(life);
+    if (program.op(later.op).module != 0 || program.is_backward(later.op)) continue;
+    const Extents shape = program.shape_of(life);
+    if (shape.empty() || shape.front() <= batch) continue;
+    std::vector<Index>& older = alive[program.code_of(life)];
+    std::erase_if(older, [&](Index each) { return program.life(each).died < later.born; });
+    for (const Index each : older) {
+      const Extents before = program.shape_of(each);
+      const std::int64_t rows = shape.front() - before.front();
+      if (before.size() == shape.size() && rows > 0 && rows <= batch && found.next_bytes[each] == 0)
+        found.next_bytes[each] = later.block.size / shape.front() * rows;
+    }
+    if (later.died != kNever && older.size() < kMostSideBySide) older.push_back(life);
+  }
+}
+
 }  // namespace
 
 BatchBlocks batch_blocks(const Program& program, const std::vector<Round>& rounds,
@@ -160,6 +181,7 @@ BatchBlocks batch_blocks(const Program& program, const std::vector<Round>& round
   BatchBlocks found;
   found.batch_of.resize(program.history.lives.size());
   found.fixed_bytes.resize(program.history.lives.size());
+  found.next_bytes.resize(program.history.lives.size());
   BatchFollower follower(program);
   const auto site_of = [&](Index life) {
     return std::pair(program.code_of(life), program.origin(life).place.module);
@@ -209,11 +231,12 @@ BatchBlocks batch_blocks(const Program& program, const std::vector<Round>& round
       if (piles || (is_input && !renewed.contains(site_of(life)))) found.batch_of[life] = 0;
     }
   }
-  if (program.loop() == Loop::kTrainer) return found;
   const std::int64_t batch =
       std::max_element(rounds.begin(), rounds.end(), [](const Round& a, const Round& b) {
         return a.batch < b.batch;
       })->batch;
+  find_regrown(program, batch, found);
+  if (program.loop() == Loop::kTrainer) return found;
   for (const std::int64_t extent : std::set{batch, batch / rows_per_sample}) {
     for (const Index life : loaded_batches(program, rounds, extent)) {
       found.batch_of[life] = extent;

@@ -18,6 +18,9 @@ struct BatchBlocks {
   /// By life: its round's batch size, or 0 if it does not shrink with that.
   std::vector<std::int64_t> batch_of;
   std::vector<std::int64_t> fixed_bytes;  // By life: the part of it that does not shrink.
+  /// By life, for the older block of `all = cat([all, new])`: the bytes that a batch then adds.
+  /// With smaller batches, the last block that is copied is nearer to the whole.
+  std::vector<std::int64_t> next_bytes;
 };
 
 /// The model may get several rows for each of the user's samples.

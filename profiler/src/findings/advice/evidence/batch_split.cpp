@@ -136,6 +136,28 @@ class SplitCheck {
   std::map<Index, Dependence> losses_;  // By op.
 };
 
+bool follows_evaluation(const Program& program, const std::vector<Round>& rounds,
+                        std::size_t place) {
+  const std::vector<Index>& calls = program.model_calls();
+  const auto next = std::partition_point(calls.begin(), calls.end(), [&](Index call) {
+    return program.call(call).begin < rounds[place].prepared;
+  });
+  return place > 0 && next != calls.begin() && program.call(next[-1]).begin > rounds[place - 1].end;
+}
+
+// The stacks of the ops that make a training's batches. Empty if each follows an evaluation.
+std::optional<std::set<Id>> usual_preparations(const Program& program,
+                                               const std::vector<Round>& rounds) {
+  std::optional<std::set<Id>> stacks;
+  for (std::size_t place = 1; place < rounds.size(); ++place) {
+    if (follows_evaluation(program, rounds, place)) continue;
+    if (!stacks) stacks.emplace();
+    for (const Index op : program.outer_ops_in(rounds[place].prepared, rounds[place].begin))
+      stacks->insert(program.stack_of(op));
+  }
+  return stacks;
+}
+
 }  // namespace
 
 BatchSplit batch_split(const Program& program, const std::vector<Round>& rounds, bool training,
@@ -147,6 +169,8 @@ BatchSplit batch_split(const Program& program, const std::vector<Round>& rounds,
   std::set<Id> repeated;
   for (const Index op : program.outer_ops_in(rounds.front().end, kNever))
     repeated.insert(program.stack_of(op));
+  // Nor is the end of an evaluation, which totals its scores.
+  const auto usual = training ? usual_preparations(program, rounds) : std::nullopt;
 
   // Single samples cannot be split, but they show whether batches are linked.
   const bool has_larger =
@@ -164,10 +188,12 @@ BatchSplit batch_split(const Program& program, const std::vector<Round>& rounds,
                      : next == program.model_calls().end() ? kNever
                                                            : program.call(*next).begin;
     std::vector<Index> ops;
+    const std::set<Id>* own = place == 0 && rounds.size() > 1 ? &repeated : nullptr;
+    if (usual && follows_evaluation(program, rounds, place)) own = &*usual;
     for (const Index op : program.outer_ops_in(round.prepared, end)) {
-      const bool is_setup = place == 0 && rounds.size() > 1 && program.op(op).begin < round.begin &&
-                            !repeated.contains(program.stack_of(op));
-      if (!is_setup) ops.push_back(op);
+      if (own == nullptr || program.op(op).begin >= round.begin ||
+          own->contains(program.stack_of(op)))
+        ops.push_back(op);
     }
     check.check(round, ops);
     for (auto call = next;

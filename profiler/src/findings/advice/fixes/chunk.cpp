@@ -1,6 +1,7 @@
 // `chunk`: the head and its cross entropy run on part of the tokens at a time, under a checkpoint.
 #include <fmt/format.h>
 
+#include <cmath>
 #include <set>
 
 #include "findings/advice/evidence/ignored_targets.h"
@@ -140,6 +141,7 @@ std::string line_of_loss(const Program& program, Index op) {
 
 // In aten::cross_entropy_loss, where 1 is the mean and 2 the sum.
 constexpr int kReductionPosition = 3;
+constexpr int kIgnoreIndexPosition = 4;
 
 // ChunkLoss describes only a plain mean or sum over class indices.
 std::optional<Caveat> why_chunks_differ(const Program& program, const Loss& loss) {
@@ -147,8 +149,7 @@ std::optional<Caveat> why_chunks_differ(const Program& program, const Loss& loss
   const Operand* const targets = call.input_at(1);
   if (targets == nullptr) return Caveat{Caveat::Kind::kNoArguments};
   const bool is_plain = targets->rank() == 1 && call.input_at(2) == nullptr &&
-                        call.number_at(kReductionPosition) != 0 &&
-                        call.number_at(4) == kUsualIgnoreIndex && call.number_at(5) == 0;
+                        call.number_at(kReductionPosition) != 0 && call.number_at(5) == 0;
   return is_plain ? std::nullopt : std::optional(Caveat{Caveat::Kind::kLossHasOptions});
 }
 
@@ -193,14 +194,19 @@ void find_chunks(Search& search) {
     fix.caveat = why_chunks_differ(program, losses->front());
     if (may_read_logits(search, losses->front()))
       fix.caveat = Caveat{Caveat::Kind::kLogitsMayBeRead};
-    const bool is_sum = OpCall(program, op).number_at(kReductionPosition) == 2;
+    const OpCall call(program, op);
+    ChunkLoss change{line, shown, 0, call.number_at(kReductionPosition) == 2};
+    if (const double ignored = call.number_at(kIgnoreIndexPosition, kUsualIgnoreIndex);
+        ignored != kUsualIgnoreIndex)
+      change.ignore_index = std::llround(ignored);
     for (const std::int64_t chunks : {2, 4, 8, 16, 32}) {
       if (chunks > losses->front().rows) break;
       if (chunks <= 8) fix.last_usual = fix.levels.size();
       const auto edit = [&program, losses, chunks](Spans& spans) {
         for (const Loss& loss : *losses) chunk_loss(program, loss, chunks, spans);
       };
-      fix.levels.push_back({ChunkLoss{line, shown, chunks, is_sum}, edit, times.share(time)});
+      change.chunks = chunks;
+      fix.levels.push_back({change, edit, times.share(time)});
     }
     if (!fix.levels.empty()) search.fixes.push_back(std::move(fix));
   }

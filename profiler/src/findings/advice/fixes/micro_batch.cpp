@@ -28,10 +28,14 @@ std::vector<Tick> backward_ends(const Program& program) {
 // Which calls that are not trained still run on the batches of a training.
 class Companions {
  public:
-  explicit Companions(const Program& program) : program_(program) {
+  Companions(const Program& program, const std::vector<Tick>& backward_ends)
+      : program_(program), backwards_(backward_ends.size()) {
     for (const Index index : program.model_calls()) {
       const History::ModuleCall& call = program.call(index);
+      const auto next = std::lower_bound(backward_ends.begin(), backward_ends.end(), call.begin);
+      if (next != backward_ends.end()) followed_by_[call.stack].insert(*next);
       if (!program.is_in_training(call)) continue;
+      batches_.insert(call.batch);
       paths_.insert(call.path);
       stacks_.insert(call.stack);
       weights_.insert(first_weight(call));
@@ -42,12 +46,21 @@ class Companions {
   bool has(const History::ModuleCall& call) const {
     if (paths_.empty()) return false;
     const Index weight = first_weight(call);
-    if (!paths_.contains(call.path) || (weight != 0 && !weights_.contains(weight))) return true;
+    if (!paths_.contains(call.path) || (weight != 0 && !weights_.contains(weight)))
+      return !is_evaluation(call);
     return call.training && call.stack != 0 && stacks_.contains(call.stack) &&
            !program_.recorded_in(call.begin, call.end).empty();
   }
 
  private:
+  // As of an averaged copy. A teacher takes the training's batch, or runs before most backwards.
+  bool is_evaluation(const History::ModuleCall& call) const {
+    if (backwards_ == 0 || call.stack == 0 || call.batch <= 0) return false;
+    const auto found = followed_by_.find(call.stack);
+    return found == followed_by_.end() ||
+           (!batches_.contains(call.batch) && 3 * found->second.size() < backwards_);
+  }
+
   // It tells apart two models of one class. FSDP's weights are new in each call.
   Index first_weight(const History::ModuleCall& call) const {
     if (program_.is_sharded() || program_.is_compiled()) return 0;
@@ -58,14 +71,17 @@ class Companions {
   }
 
   const Program& program_;
+  const std::size_t backwards_;
+  std::map<Id, std::set<Tick>> followed_by_;  // By stack: the ends of the next backwards.
+  std::set<std::int64_t> batches_;
   std::set<Id> paths_;
   std::set<Id> stacks_;
   std::set<Index> weights_;
 };
 
 std::vector<Round> rounds_of(const Program& program, bool training) {
-  const Companions companions(program);
   const std::vector<Tick> ends = backward_ends(program);
+  const Companions companions(program, ends);
   const std::vector<Tick>& steps = program.history.steps;
   std::vector<Round> rounds;
   Tick free_from = 0;
@@ -157,24 +173,50 @@ bool has_batch_norm(const Program& program, const std::vector<Round>& rounds) {
   });
 }
 
+// Where each optimizer's step ends. The steps that the user marks may be others.
+std::vector<Tick> update_ends(const Program& program) {
+  std::vector<Tick> ends;
+  for (Index op = 1; op < program.history.ops.size(); ++op) {
+    if (program.op(op).end != kNever && program.name_of(op).starts_with("Optimizer.step#"))
+      ends.push_back(program.op(op).end);
+  }
+  std::sort(ends.begin(), ends.end());
+  return ends;
+}
+
+// The history of a long run leaves out steps, and so perhaps some of an update's batches.
+bool has_whole_updates(const Program& program, const std::vector<Tick>& updates) {
+  const std::vector<Tick>& steps = program.history.steps;
+  const bool is_whole = std::ssize(steps) >= program.state.process.steps;
+  return !updates.empty() && (is_whole || updates.size() >= steps.size());
+}
+
 struct RoundsPerStep {
-  std::int64_t batches = 0;        // The most that one update sums today.
+  std::int64_t batches = 0;        // The most that one update sums today. 0 if it is not known.
   bool has_several_kinds = false;  // From different lines, as for an adversarial example.
 };
 
-RoundsPerStep rounds_per_step(const Search& search, const std::vector<Round>& rounds) {
+RoundsPerStep rounds_per_step(const Search& search, const std::vector<Round>& rounds,
+                              std::int64_t batch) {
   const Program& program = search.program;
-  const std::vector<Tick>& steps = program.history.steps;
+  const std::vector<Tick> updates = update_ends(program);
+  const std::vector<Tick>& steps = updates.empty() ? program.history.steps : updates;
   std::map<std::ptrdiff_t, std::map<std::vector<Id>, std::int64_t>> counts;
+  std::set<std::ptrdiff_t> with_largest;  // Another phase may sum more, of smaller batches.
   RoundsPerStep found;
   for (const Round& round : rounds) {
     const auto step = std::lower_bound(steps.begin(), steps.end(), round.begin);
     if (step == steps.end()) continue;
     found.has_several_kinds |= round.end != kNever && *step < round.end;  // As in a GAN.
     auto& kinds = counts[step - steps.begin()];
-    found.batches = std::max(found.batches, ++kinds[search.statements.lines_in(round.stack)]);
+    ++kinds[search.statements.lines_in(round.stack)];
+    if (round.batch == batch) with_largest.insert(step - steps.begin());
     // Before the first step there may have been a trial run.
     found.has_several_kinds |= kinds.size() > 1 && (step != steps.begin() || steps.size() == 1);
+  }
+  if (!has_whole_updates(program, updates)) return found;
+  for (const std::ptrdiff_t step : with_largest) {
+    for (const auto& [lines, count] : counts[step]) found.batches = std::max(found.batches, count);
   }
   return found;
 }
@@ -229,7 +271,7 @@ void find_smaller(Search& search, bool training) {
     batch = std::max(batch, round.batch);
   }
   if (batch < (training ? 1 : 2)) return;
-  const auto [today, has_several_kinds] = rounds_per_step(search, rounds);
+  const auto [today, has_several_kinds] = rounds_per_step(search, rounds, batch);
   const BatchSplit split = batch_split(program, rounds, training, today);
   if (training) search.shown.can_spread_batches = !split.links_batches && !split.draws_inputs;
   if (batch < 2 || split.pairs_samples) return;
@@ -271,6 +313,8 @@ void find_smaller(Search& search, bool training) {
         const std::int64_t fixed = std::min(blocks->fixed_bytes[span.life], span.size);
         const std::int64_t part = whole == samples ? samples / parts : size;  // As in a decoder.
         if (whole > part) span.size = fixed + (span.size - fixed) / whole * part;
+        if (whole == 0 && span.size != 0)
+          span.size += blocks->next_bytes[span.life] / parts * (parts - 1);
       }
       sums->older(spans);
       spans.insert(spans.end(), sums->sums.begin(), sums->sums.end());

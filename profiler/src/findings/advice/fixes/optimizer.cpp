@@ -1,5 +1,8 @@
 // `optimizer`: options of PyTorch's optimizers, and the place of zero_grad.
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <set>
 
 #include "findings/advice/fix.h"
@@ -86,7 +89,7 @@ void find_update_options(Search& search) {
   Deaths sets;
   Deaths fused;
   Spans looped;
-  std::array<std::string, 2> names;
+  std::array<std::set<std::string>, 2> names;
   for (const Update& update : updates_of(program)) {
     const auto* const loop =
         std::find_if(kUpdateLoops.begin(), kUpdateLoops.end(),
@@ -95,23 +98,27 @@ void find_update_options(Search& search) {
     if (!is_looped && (loop == kUpdateLoops.end() || update.makers.empty())) continue;
     for (const Index life : update.lives)
       (is_looped ? fused : sets).add(program, life, program.life(life).born);
-    names[is_looped ? 1 : 0] = optimizer_of(program, update);
+    if (std::string name = optimizer_of(program, update); !name.empty())
+      names[is_looped ? 1 : 0].insert(std::move(name));
     if (is_looped) continue;
     const Tick tick = program.op(update.makers.back()).begin;
     looped.push_back({looped_bytes(program, update, *loop), tick, tick + 1});
   }
-  if (sets.bytes >= search.least() && program.loop() == Loop::kTrainer && names[0] == "AdamW") {
+  const auto listed = [&](std::size_t which) {
+    return fmt::to_string(fmt::join(names[which], " and "));
+  };
+  if (sets.bytes >= search.least() && program.loop() == Loop::kTrainer && listed(0) == "AdamW") {
     fused = sets;
     names[1] = names[0];
   } else if (sets.bytes >= search.least()) {
-    search.add(Cost::kSlowerUpdate, SetOptimizerOption{Option::kNoForeach, names[0]},
+    search.add(Cost::kSlowerUpdate, SetOptimizerOption{Option::kNoForeach, listed(0)},
                [sets, looped](Spans& spans) {
                  sets(spans);
                  spans.insert(spans.end(), looped.begin(), looped.end());
                });
   }
   if (fused.bytes >= search.least())
-    search.add(Cost::kSlowerUpdate, SetOptimizerOption{Option::kFused, names[1]}, fused);
+    search.add(Cost::kSlowerUpdate, SetOptimizerOption{Option::kFused, listed(1)}, fused);
 }
 
 // Such as DeepSpeed's work on its own buffers, which no option of torch's changes.

@@ -78,6 +78,19 @@ Form gathering_form(const Suspects& suspects, Index life, const std::string& hol
   return is_trainers ? Form::kTrainerPredictions : Form::kGatheredOutputs;
 }
 
+// Up to the peak, and since the loop last began.
+std::int64_t turns_of_regrown(const Suspects& suspects, const Lives& all, std::int64_t size) {
+  std::int64_t turns = 0;
+  Tick alive_until = 0;
+  for (const Index life : all) {
+    const History::Life& block = suspects.program.life(life);
+    if (block.born > suspects.search.peak.tick || suspects.size(life) <= size / 100) continue;
+    turns = block.born > alive_until ? 2 : turns + 1;
+    alive_until = std::max(alive_until, block.died);
+  }
+  return turns;
+}
+
 bool offer_regrown(Suspects& suspects, const Lives& site) {
   const Lives all = regrown(suspects, site.front());
   if (all.empty()) return false;
@@ -87,14 +100,15 @@ bool offer_regrown(Suspects& suspects, const Lives& site) {
   if (form == Form::kGatheredOutputs && site.size() > kFewestTurns) return true;
   Waste waste = suspects.describe(form == Form::kGatheredOutputs ? Form::kRegrown : form, all);
   waste.name = holder;
-  const Tick peak = suspects.search.peak.tick;
-  waste.count =
-      1 + std::count_if(all.begin(), all.end(), [&](Index life) {
-        return suspects.program.life(life).born <= peak && suspects.size(life) > waste.size / 100;
+  waste.count = turns_of_regrown(suspects, all, waste.size);
+  // The same loop may also run for other callers, as an evaluation does at the end.
+  const Lives everywhere =
+      form != Form::kTrainerPredictions ? suspects.alike(all) : suspects.all([&](Index each) {
+        return suspects.is_from(each, "trainer_pt_utils.py", "nested_concat");
       });
-  Savings savings(all);
+  Savings savings(everywhere);
   // The remedy also shrinks each batch's logits, which are otherwise alive in the next forward.
-  for (const Index life : form == Form::kTrainerPredictions ? all : Lives())
+  for (const Index life : form == Form::kTrainerPredictions ? everywhere : Lives())
     savings.shrink(parts_of(suspects, life));
   return suspects.offer(std::move(waste), std::move(savings));
 }
@@ -153,11 +167,10 @@ void offer_pile(Suspects& suspects, Lives site) {
   if (std::erase_if(site, [&](Index each) { return !is_set_aside(suspects, each); }) > 1 ||
       site.empty())
     return;
-  const std::size_t turns = turns_of(suspects, site);
   const Index life = site.front();
   const bool is_data =
       program.model_calls().empty() && program.inputs_of(suspects.maker(life)).empty();
-  if (turns < kFewestTurns || is_data) return;
+  if (turns_of(suspects, site) < kFewestTurns || is_data) return;
   const History::Op& maker = program.op(suspects.maker(life));
   const bool awaits_backward =
       program.history.failure != 0 && suspects.maker(life) != 0 &&
@@ -165,7 +178,15 @@ void offer_pile(Suspects& suspects, Lives site) {
       program.op(program.recorded_in(maker.begin, maker.end)[0]).backward == 0;
   if (awaits_backward) return;
   const std::string holder = suspects.holder(life);
-  Waste waste = suspects.describe(gathering_form(suspects, life, holder), site);
+  // The line may add to the pile for other callers too, as in training and in evaluation.
+  const Lives alike = suspects.alike(site);
+  Lives pile = alike;
+  std::erase_if(pile, [&](Index each) {
+    return !suspects.is_at_peak(each) || suspects.module(each) != suspects.module(life);
+  });
+  if (pile.size() < site.size()) pile = site;
+  const std::size_t turns = turns_of(suspects, pile);
+  Waste waste = suspects.describe(gathering_form(suspects, life, holder), pile);
   waste.name = holder;
   waste.count = static_cast<std::int64_t>(turns);
   Terms terms;
@@ -180,7 +201,7 @@ void offer_pile(Suspects& suspects, Lives site) {
   }
   if (waste.form == Form::kMetricInputs || waste.form == Form::kGenerationOutputs)
     terms.caveat = Caveat::Kind::kKeepsLess;
-  Savings savings(suspects.alike(site), 1.0 / static_cast<double>(turns));
+  Savings savings(alike, 1.0 / static_cast<double>(turns));
   if (waste.form == Form::kMetricInputs) {  // Its compute() works on all of them.
     savings.shrink(suspects.all([&](Index each) {
       return suspects.is_from(each, "torchmetrics/") ||

@@ -170,9 +170,15 @@ std::vector<Index> Suspects::readers(Index life) const {
 
 bool Suspects::is_read_in_parts(Index life) const {
   const std::vector<Index> ops = readers(life);
+  std::set<Id> whole_writes;  // By stack. Data may be prepared in place, but only once.
   return ops.size() > 1 && std::all_of(ops.begin(), ops.end(), [&](Index op) {
            const OpCall call(program, op);
-           if (!call.written().empty() && call.written()[0].argument->life == life) return true;
+           if (const auto written = call.written();
+               !written.empty() && written[0].argument->life == life) {
+             return 2 * written[0].elements() <= elements(life) || call.name.starts_with("index") ||
+                    call.name.starts_with("scatter") ||
+                    whole_writes.insert(program.stack_of(op)).second;
+           }
            if (is_listed("index index_select", call.name)) return true;
            return op != 0 && std::all_of(call.inputs.begin(), call.inputs.end(), [&](auto& each) {
                     return each.argument->life != life || 2 * each.elements() <= elements(life);
