@@ -177,8 +177,8 @@ void add_run(CLI::App& app, Action& action, const std::vector<std::string>& prog
 }
 
 void add_trial_options(CLI::App* command, FitArguments* arguments) {
-  command->add_option("--gpu", arguments->gpu, "The GPU to simulate: h100, a100, t4")
-      ->type_name("CARD")
+  command->add_option("--gpu", arguments->gpu, "The GPU to simulate, such as h100, rtx4090 or a100:8")
+      ->type_name("CARD[:COUNT]")
       ->required();
   add_optional(*command, "--memory", arguments->memory, "Override the GPU's capacity")
       ->type_name("SIZE");
@@ -214,7 +214,7 @@ void add_fit(CLI::App& app, Action& action, const std::vector<std::string>& prog
       ->allow_extra_args(false)
       ->type_name("CHANGE,...");
   add_optional(*command, "--steps", arguments->steps,
-               "Stop after this many optimizer steps (default: run the whole job)")
+               "Stop after this many optimizer steps (default: run each part of the job)")
       ->type_name("N");
   add_optional(*command, "--largest", arguments->largest,
                "Find the largest number that fits in place of {NAME} in the command")

@@ -10,7 +10,7 @@ import opmem
 import pytest
 import torch
 from object_graphs import Plain
-from support import M
+from support import OPMEM, M, run
 from torch import nn
 from wasteful import KEPT, profiled
 
@@ -302,6 +302,8 @@ def pile_from_two_callers():
 
     gather()
     gather()
+    for each in KEPT.values():
+        each.sum()
 
 
 def test_a_pile_counts_what_each_caller_adds():
@@ -310,9 +312,11 @@ def test_a_pile_counts_what_each_caller_adds():
     )
 
 
-def test_a_budget_that_growth_puts_out_of_reach_says_so():
+def test_a_budget_that_growth_puts_out_of_reach_says_so(tmp_path):
     results = profiled(lambda device, fixed: pile_from_two_callers(), "cpu", False)
-    assert "no change here stops the growth" in str(results.advice(budget="20MiB"))
+    results.export(tmp_path / "pile.opmem")
+    text = run(OPMEM, "report", tmp_path / "pile.opmem", "--budget=20MiB").stdout
+    assert "no change here stops the growth" in text
 
 
 @pytest.mark.gpu
