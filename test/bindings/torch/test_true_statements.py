@@ -313,8 +313,9 @@ def test_a_pile_counts_what_each_caller_adds():
 
 
 def test_a_budget_that_growth_puts_out_of_reach_says_so(tmp_path):
-    results = profiled(lambda device, fixed: pile_from_two_callers(), "cpu", False)
-    results.export(tmp_path / "pile.opmem")
+    KEPT.clear()
+    with opmem.profile(explain=True, trace=tmp_path / "pile.opmem"):
+        pile_from_two_callers()
     text = run(OPMEM, "report", tmp_path / "pile.opmem", "--budget=20MiB").stdout
     assert "no change here stops the growth" in text
 
