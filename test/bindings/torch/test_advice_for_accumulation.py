@@ -5,6 +5,7 @@ import copy
 import opmem
 import pytest
 import torch
+import transformers
 from torch import nn
 from wasteful.models import mlp
 
@@ -51,9 +52,23 @@ def sums_small_batches_at_first(job):
         job.update()
 
 
+def overflows_at_first(job):
+    scaler = torch.amp.GradScaler("cpu")
+    for factor in (float("inf"), float("inf"), 1):
+        scaler.scale(job.model(torch.randn(2048, 128)).mean() * factor).backward()
+        scaler.step(job.optimizer)
+        scaler.update()
+        job.optimizer.zero_grad()
+
+
 @pytest.mark.parametrize(
     ("loop", "samples"),
-    [(marks_batches, 4 * 2048), (marks_epochs, 2048), (sums_small_batches_at_first, 2048)],
+    [
+        (marks_batches, 4 * 2048),
+        (marks_epochs, 2048),
+        (sums_small_batches_at_first, 2048),
+        (overflows_at_first, 2048),
+    ],
 )
 def test_an_update_keeps_its_samples(loop, samples):
     prof, text = advice_for(lambda: loop(Job()))
@@ -85,6 +100,47 @@ def test_an_evaluations_score_is_no_part_of_the_next_training_batch():
 
     [fix] = [fix for fix in advice_for(work)[0].advice() if fix.kind == "micro_batch"]
     assert fix.results == "same"
+
+
+def test_targets_that_the_model_makes_after_a_warm_up_are_part_of_the_batch():
+    def work():
+        job = Job()
+        for step in range(5):
+            x = target = torch.randn(2048, 128)
+            if step >= 2:
+                with torch.no_grad():
+                    target = job.model(x)
+                    target = target - target.mean(0)
+            nn.functional.mse_loss(job.model(x), target).backward()
+            job.update()
+
+    [fix] = [fix for fix in advice_for(work)[0].advice() if "accumulation steps" in fix.text]
+    assert fix.results == "changed"
+
+
+@pytest.mark.parametrize("is_trainers", [False, True])
+def test_only_a_trainers_own_evaluation_is_given_its_argument(tmp_path, is_trainers):
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = mlp(16, 8192, 16)
+
+        def forward(self, x, labels):
+            return {"loss": nn.functional.mse_loss(self.layers(x), labels)}
+
+    def work():
+        rows = [dict.fromkeys(("x", "labels"), torch.ones(16))] * 512
+        arguments = transformers.TrainingArguments(
+            tmp_path, max_steps=2, per_device_eval_batch_size=512, save_strategy="no", report_to=[]
+        )
+        trainer = transformers.Trainer(Model(), arguments, train_dataset=rows)
+        trainer.train()
+        with torch.no_grad():
+            trainer.evaluate(rows) if is_trainers else mlp(16, 8192, 1)(torch.ones(512, 16))
+
+    text = advice_for(work)[1]
+    assert "run inference on batches of" in text
+    assert ("per_device_eval_batch_size" in text) == is_trainers
 
 
 @pytest.mark.parametrize("make_copy", [copy.deepcopy, torch.optim.swa_utils.AveragedModel])

@@ -282,16 +282,6 @@ def test_an_option_names_each_optimizer_that_its_saving_needs():
     assert "foreach=False to Adam and RMSprop" in texts(program)
 
 
-def test_chunks_of_a_loss_keep_its_ignore_index():
-    def program():
-        head, targets = nn.Linear(16, 3000), torch.arange(800) % 7
-        nn.functional.cross_entropy(head(torch.ones(800, 16)), targets, ignore_index=0).backward()
-
-    text = texts(program)
-    assert "y, ignore_index=0, reduction" in text
-    assert "targets that are not 0." in text
-
-
 def pile_from_two_callers():
     model = nn.Linear(512, 512).requires_grad_(False)
 

@@ -61,6 +61,7 @@ struct SplitBatch {
   bool is_training = false;
   std::int64_t batches_per_step = 0;  // Before the change; 0 if no step was seen.
   bool has_weight_gradients = true;   // Otherwise backward only differentiates by the inputs.
+  bool is_trainers_evaluation = false;
 
   std::int64_t size() const { return batch / parts; }
   std::int64_t accumulation_steps() const {
@@ -88,6 +89,10 @@ struct ChunkLoss {
   std::int64_t chunks = 0;
   bool is_sum = false;                            // Otherwise the loss is a mean.
   std::optional<std::int64_t> ignore_index = {};  // If it is not the default.
+  bool widens_logits = false;
+  // What transformers does around the cross entropy, and the user's own code must then do.
+  bool shifts_labels = false;
+  bool divides_by_items = false;
 };
 
 /// Keeps copies on a retainer's path, in place of small views of the blocks from a line.
@@ -177,6 +182,7 @@ struct Caveat {
     kLossMayJoinTurns,
     kTruncatesGradient,
     kMayNeedWhole,
+    kMayNeedNullSpace,
     kMendsLoss,
     kLongerInputs,
     kOtherModel,

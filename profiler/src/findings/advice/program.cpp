@@ -201,6 +201,14 @@ Tick Program::death_without_graph(Index index) const {
   return end_of_callers(index, last);
 }
 
+bool Program::is_in_function(Id stack, std::string_view name) const {
+  const replay::Dictionary& names = state.dictionary();
+  for (; stack != 0; stack = names.stacks[stack].caller) {
+    if (text(names.frames[names.stacks[stack].frame].function) == name) return true;
+  }
+  return false;
+}
+
 const replay::Frame* Program::frame_in(Id stack, std::string_view part) const {
   const replay::Dictionary& names = state.dictionary();
   for (; stack != 0; stack = names.stacks[stack].caller) {

@@ -76,6 +76,7 @@ class Program {
 
   /// The innermost frame whose file's path has `part`, or null.
   const replay::Frame* frame_in(Id stack, std::string_view part) const;
+  bool is_in_function(Id stack, std::string_view name) const;
 
   Loop loop() const { return loop_; }
   /// torch.compile's kernels read and make blocks with no op.

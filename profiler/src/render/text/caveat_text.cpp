@@ -66,7 +66,8 @@ const char* caveat_clause(advice::Caveat::Kind kind) {
     case kHostRandomNumbers:
       return "the model draws from Python's or NumPy's random numbers";
     case kLossHasOptions:
-      return "the loss has weights or options of its own, which the chunks and the divisor must "
+      return "the loss has weights, options or a slice of its own, which the chunks and the "
+             "divisor must "
              "follow";
     case kLogitsMayBeRead:
       return "later code may read the logits, which are then never whole";
@@ -110,6 +111,8 @@ const char* caveat_clause(advice::Caveat::Kind kind) {
       return "gradients no longer reach earlier steps";
     case kMayNeedWhole:
       return "the computation may need all of the data at once";
+    case kMayNeedNullSpace:
+      return "the smaller factor lacks the last vectors, which span the null space";
     case kMendsLoss:
       return "each output is then compared only with its own target";
     case kLongerInputs:

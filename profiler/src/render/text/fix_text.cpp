@@ -102,7 +102,7 @@ FixWords words_of(const advice::CheckpointLayers& layers, Loop loop) {
 std::string how_to_split(const advice::SplitBatch& split, Loop loop) {
   const std::int64_t size = split.size();
   if (!split.is_training) {
-    return loop == Loop::kTrainer
+    return split.is_trainers_evaluation
                ? fmt::format("Pass per_device_eval_batch_size={} to TrainingArguments.", size)
                : fmt::format("Give the model {} at a time where no backward follows.", size);
   }
@@ -204,19 +204,26 @@ FixWords words_of(const advice::ChunkLoss& loss, Loop loop) {
     lead = loop == Loop::kTrainer
                ? "In a Trainer's compute_loss, take `hidden` from the base model. "
                : "Take `hidden` from the base model. ";
+    lead += loss.shifts_labels
+                ? "The targets are the next tokens: F.pad(labels, (0, 1), value=-100)[:, 1:]. "
+                : fmt::format("Make the targets as {} does, with any shift. ",
+                              short_line(loss.loss_line));
+  }
+  std::string divisor = loss.divides_by_items ? ", and divide by num_items_in_batch" : "";
+  if (!loss.is_sum) {
+    divisor = fmt::format(", and divide by the number of targets that are not {}",
+                          loss.ignore_index.value_or(-100));
   }
   return {
       "chunk", loss.line,
       fmt::format("compute the loss in {} chunks ({})", loss.chunks, short_line(loss.loss_line)),
-      fmt::format(
-          "{0}With a row for each token, sum checkpoint(lambda h, y: cross_entropy(head(h), y, {3}"
-          "reduction=\"sum\"), h, y, use_reentrant=False) over zip(hidden.chunk({1}), "
-          "targets.chunk({1})){2}. Rounding differs a little.",
-          lead, loss.chunks,
-          loss.is_sum ? ""
-                      : fmt::format(", and divide by the number of targets that are not {}",
-                                    loss.ignore_index.value_or(-100)),
-          loss.ignore_index ? fmt::format("ignore_index={}, ", *loss.ignore_index) : "")};
+      fmt::format("{0}With a row for each token, sum checkpoint(lambda h, y: "
+                  "cross_entropy(head(h){4}, y, {3}"
+                  "reduction=\"sum\"), h, y, use_reentrant=False) over zip(hidden.chunk({1}), "
+                  "targets.chunk({1})){2}. Rounding differs a little.",
+                  lead, loss.chunks, divisor,
+                  loss.ignore_index ? fmt::format("ignore_index={}, ", *loss.ignore_index) : "",
+                  loss.widens_logits ? ".float()" : "")};
 }
 
 FixWords words_of(const advice::CopyViews& views, Loop /*loop*/) {

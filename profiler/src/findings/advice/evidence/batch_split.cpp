@@ -158,6 +158,24 @@ std::optional<std::set<Id>> usual_preparations(const Program& program,
   return stacks;
 }
 
+// Leaves out those before the round that have other stacks, unless the round uses their results.
+std::vector<Index> ops_for(const Program& program, const Round& round, std::span<const Index> ops,
+                           const std::set<Id>& usual) {
+  std::vector<Index> kept;
+  std::set<Index> read;
+  for (auto op = ops.rbegin(); op != ops.rend(); ++op) {
+    const OpCall call(program, *op);
+    if (program.op(*op).begin < round.begin && !usual.contains(program.stack_of(*op)) &&
+        std::ranges::none_of(call.results,
+                             [&](const Operand& each) { return read.contains(each.storage()); }))
+      continue;
+    kept.push_back(*op);
+    for (const Operand& input : call.inputs) read.insert(input.storage());
+  }
+  std::reverse(kept.begin(), kept.end());
+  return kept;
+}
+
 }  // namespace
 
 BatchSplit batch_split(const Program& program, const std::vector<Round>& rounds, bool training,
@@ -188,13 +206,13 @@ BatchSplit batch_split(const Program& program, const std::vector<Round>& rounds,
                      : next == program.model_calls().end() ? kNever
                                                            : program.call(*next).begin;
     std::vector<Index> ops;
-    const std::set<Id>* own = place == 0 && rounds.size() > 1 ? &repeated : nullptr;
-    if (usual && follows_evaluation(program, rounds, place)) own = &*usual;
     for (const Index op : program.outer_ops_in(round.prepared, end)) {
-      if (own == nullptr || program.op(op).begin >= round.begin ||
-          own->contains(program.stack_of(op)))
-        ops.push_back(op);
+      const bool is_setup = place == 0 && rounds.size() > 1 && program.op(op).begin < round.begin &&
+                            !repeated.contains(program.stack_of(op));
+      if (!is_setup) ops.push_back(op);
     }
+    if (usual && follows_evaluation(program, rounds, place))
+      ops = ops_for(program, round, ops, *usual);
     check.check(round, ops);
     for (auto call = next;
          call != program.model_calls().begin() && program.call(*--call).begin >= round.begin;)

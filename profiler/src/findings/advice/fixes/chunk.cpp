@@ -148,7 +148,11 @@ std::optional<Caveat> why_chunks_differ(const Program& program, const Loss& loss
   const OpCall call(program, loss.op);
   const Operand* const targets = call.input_at(1);
   if (targets == nullptr) return Caveat{Caveat::Kind::kNoArguments};
-  const bool is_plain = targets->rank() == 1 && call.input_at(2) == nullptr &&
+  const Operand* const logits = call.input_at(0);
+  const std::vector<std::int64_t> weight = program.shape_of(loss.weight);
+  const bool has_all_classes = logits == nullptr || logits->rank() < 2 || weight.size() != 2 ||
+                               std::ranges::count(weight, logits->sizes[1]) != 0;
+  const bool is_plain = has_all_classes && targets->rank() == 1 && call.input_at(2) == nullptr &&
                         call.number_at(kReductionPosition) != 0 && call.number_at(5) == 0;
   return is_plain ? std::nullopt : std::optional(Caveat{Caveat::Kind::kLossHasOptions});
 }
@@ -199,6 +203,11 @@ void find_chunks(Search& search) {
     if (const double ignored = call.number_at(kIgnoreIndexPosition, kUsualIgnoreIndex);
         ignored != kUsualIgnoreIndex)
       change.ignore_index = std::llround(ignored);
+    const OpCall head(program, losses->front().head);
+    change.widens_logits = !call.inputs.empty() && !head.results.empty() &&
+                           call.inputs[0].argument->item_size > head.results[0].argument->item_size;
+    change.shifts_labels = program.is_in_function(stack, "ForCausalLMLoss");
+    change.divides_by_items = change.is_sum && program.is_in_function(stack, "fixed_cross_entropy");
     for (const std::int64_t chunks : {2, 4, 8, 16, 32}) {
       if (chunks > losses->front().rows) break;
       if (chunks <= 8) fix.last_usual = fix.levels.size();

@@ -173,11 +173,15 @@ bool has_batch_norm(const Program& program, const std::vector<Round>& rounds) {
   });
 }
 
-// Where each optimizer's step ends. The steps that the user marks may be others.
+// Where each optimizer's step ends, or GradScaler skips one. The steps that the user marks may be
+// others.
 std::vector<Tick> update_ends(const Program& program) {
   std::vector<Tick> ends;
   for (Index op = 1; op < program.history.ops.size(); ++op) {
-    if (program.op(op).end != kNever && program.name_of(op).starts_with("Optimizer.step#"))
+    const std::string& name = program.name_of(op);
+    if (name.starts_with("Optimizer.step#LBFGS")) return {};  // It runs one batch many times.
+    if (program.op(op).end != kNever &&
+        (name.starts_with("Optimizer.step#") || name == "aten::_amp_update_scale_"))
       ends.push_back(program.op(op).end);
   }
   std::sort(ends.begin(), ends.end());
@@ -192,7 +196,7 @@ bool has_whole_updates(const Program& program, const std::vector<Tick>& updates)
 }
 
 struct RoundsPerStep {
-  std::int64_t batches = 0;        // The most that one update sums today. 0 if it is not known.
+  std::int64_t batches = 0;        // That one update sums today. 0 if it is not known.
   bool has_several_kinds = false;  // From different lines, as for an adversarial example.
 };
 
@@ -215,9 +219,15 @@ RoundsPerStep rounds_per_step(const Search& search, const std::vector<Round>& ro
     found.has_several_kinds |= kinds.size() > 1 && (step != steps.begin() || steps.size() == 1);
   }
   if (!has_whole_updates(program, updates)) return found;
+  std::map<std::int64_t, std::size_t> steps_by_count;
   for (const std::ptrdiff_t step : with_largest) {
-    for (const auto& [lines, count] : counts[step]) found.batches = std::max(found.batches, count);
+    std::int64_t most = 0;
+    for (const auto& [lines, count] : counts[step]) most = std::max(most, count);
+    ++steps_by_count[most];
   }
+  // An epoch's last update may sum fewer. More follow an update that the program skipped.
+  if (!steps_by_count.empty() && 2 * steps_by_count.rbegin()->second > with_largest.size())
+    found.batches = steps_by_count.rbegin()->first;
   return found;
 }
 
@@ -301,12 +311,16 @@ void find_smaller(Search& search, bool training) {
         return life.block.role == Role::kGradient ||
                (life.leaf && life.block.role == Role::kParameter);
       });
+  const bool is_trainers =
+      program.loop() == Loop::kTrainer && std::ranges::any_of(rounds, [&](const Round& round) {
+        return round.batch == batch && program.is_in_function(round.stack, "prediction_step");
+      });
   const std::int64_t samples = batch / rows;
   for (std::int64_t parts = 2; parts <= std::min(samples / (is_normed ? 2 : 1), kMostParts);
        ++parts) {
     if (samples % parts != 0) continue;
     const std::int64_t size = batch / parts;
-    FixLevel level{SplitBatch{samples, parts, training, today, has_gradients}, {}};
+    FixLevel level{SplitBatch{samples, parts, training, today, has_gradients, is_trainers}, {}};
     level.edit = [blocks, sums, size, samples, parts](Spans& spans) {
       for (Span& span : spans) {
         const std::int64_t whole = blocks->batch_of[span.life];

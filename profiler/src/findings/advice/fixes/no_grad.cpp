@@ -68,6 +68,19 @@ std::set<std::pair<std::string, Id>> lines_that_train(const Program& program) {
   return lines;
 }
 
+// Those that are running as an op adds to a graph that a backward uses.
+std::set<std::string> lines_with_gradients(const Program& program) {
+  const replay::Dictionary& names = program.state.dictionary();
+  std::set<Id> seen;
+  std::set<std::string> lines;
+  for (const Index op : program.recorded_in(0, kNever)) {
+    Id stack = program.op(op).backward == 0 ? 0 : program.stack_of(op);
+    for (; stack != 0 && seen.insert(stack).second; stack = names.stacks[stack].caller)
+      lines.insert(line_of(program.state, 0, stack));
+  }
+  return lines;
+}
+
 }  // namespace
 
 void find_unused_graphs(Search& search) {
@@ -139,6 +152,10 @@ void find_unused_graphs(Search& search) {
     if (!site.is_needed || program.loop() == Loop::kNative) continue;
     by_line.erase({site.line, false});
     if (site.is_needed_in_eval_mode) by_line.erase({site.line, true});
+  }
+  // Or compute a loss that is trained, as in `mse_loss(out, teacher(x).detach())`.
+  if (!by_line.empty()) {
+    for (const std::string& line : lines_with_gradients(program)) by_line.erase({line, false});
   }
   for (auto& [key, deaths] : by_line) {
     const auto& [line, is_shared] = key;

@@ -90,8 +90,9 @@ struct WrittenAttention {
   Index scores = 0;
   Index last = 0;  // The op.
   bool has_dropout = false;
-  bool changes_scores = false;  // By more than a scale, a bias and a mask.
-  Index weights = 0;            // The softmax's result.
+  bool changes_scores = false;    // By more than a scale, a bias and a mask.
+  bool is_other_formula = false;  // A softmax over the queries, or weights that are then changed.
+  Index weights = 0;              // The softmax's result.
 };
 
 bool is_named_attention(const Suspects& suspects, Index life) {
@@ -117,8 +118,16 @@ std::optional<WrittenAttention> attention_from(const Suspects& suspects, Index s
       if (op == 0) return {};
       found.last = std::max(found.last, op);
       if (has_softmax && is_product(call.name)) return found;
+      const bool is_whole =
+          !call.results.empty() && call.results[0].elements() >= suspects.elements(scores);
+      found.is_other_formula |= has_softmax && is_whole && !call.name.ends_with("dropout") &&
+                                !is_reshape(call.name) &&
+                                !is_listed("to type_as contiguous clone", call.name);
       if (call.name.ends_with("softmax") && call.name != "log_softmax") {
         has_softmax = true;
+        const double dim = call.number_at(1, -1);
+        found.is_other_formula |=
+            dim != -1 && !call.inputs.empty() && dim != call.inputs[0].rank() - 1;
         if (!call.results.empty()) found.weights = call.results[0].argument->life;
       }
       found.has_dropout |= call.draws_random_numbers();
@@ -178,7 +187,6 @@ void find_written_attention(Suspects& suspects) {
     // With dropout, the CPU has no fused kernel.
     if (!found || (found->has_dropout && suspects.device.is_cpu())) continue;
     const Form form = attention_form(suspects, life);
-    Site& site = sites[form];
     const Tick begin = program.op(suspects.maker(life)).begin;
     const Tick end = program.op(found->last).end;
     Lives made = suspects.gradients_in(begin, end, suspects.size(life) / 4);
@@ -190,6 +198,11 @@ void find_written_attention(Suspects& suspects) {
     std::erase_if(made, [&](Index each) {
       return each != program.history.failure && suspects.elements(each) < suspects.elements(life);
     });
+    if (form == Form::kWrittenAttention && found->is_other_formula) {
+      for (const Index each : made) suspects.excuse(each);
+      continue;
+    }
+    Site& site = sites[form];
     site.savings.shrink(made);
     site.scores.push_back(life);
     if (found->has_dropout) site.terms.caveat = Caveat::Kind::kOtherDropout;

@@ -145,6 +145,14 @@ bool is_only_broadcast(const Suspects& suspects, Index life) {
   });
 }
 
+// Only dimensions of extent 1 were repeated, unlike grouped heads.
+bool is_expansion(const OpCall& call) {
+  if (call.results.empty() || call.results[0].rank() < call.inputs[0].rank()) return false;
+  const auto from = call.inputs[0].sizes;
+  return std::equal(from.rbegin(), from.rend(), call.results[0].sizes.rbegin(),
+                    [](std::int64_t own, std::int64_t made) { return own == 1 || own == made; });
+}
+
 // As in zeros(n, classes).scatter_(1, labels, 1).
 bool is_scattered_one_hot(const Suspects& suspects, Index life) {
   constexpr std::int64_t kFewestClasses = 64;
@@ -178,8 +186,11 @@ std::optional<Form> copy_form(const Suspects& suspects, Index life) {
     return {};
   const bool repeats = call.name.starts_with("repeat") || call.name == "tile" ||
                        distinct_elements(call.inputs[0]) < call.inputs[0].elements();
-  if (repeats)
-    return is_only_broadcast(suspects, life) ? std::optional(Form::kRepeated) : std::nullopt;
+  if (repeats) {
+    if (is_expansion(call) && is_only_broadcast(suspects, life)) return Form::kRepeated;
+    return {};
+  }
+  if (call.inputs.size() > 1 && call.inputs[0].elements() >= suspects.elements(source)) return {};
   return program.op(call.op).module == 0 ? std::optional(Form::kOverlappingWindows) : std::nullopt;
 }
 

@@ -43,6 +43,8 @@ class Suspects {
   /// Sets aside the blocks that the fixes from `first` on take out of the peak at no cost.
   void explain_by_fixes(std::size_t first);
   bool is_explained(Index life) const { return explained_[life]; }
+  /// It has a known cause with no remedy, so later detectors leave it be.
+  void excuse(Index life) { explained_[life] = true; }
 
   bool is_at_peak(Index life) const;
   /// The blocks at the peak that pass the test, largest first.

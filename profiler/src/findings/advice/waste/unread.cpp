@@ -211,7 +211,10 @@ void find_unread_parts(Suspects& suspects) {
     if (form == Form::kMatchingPairs) site.savings.shrink(tensors_of_pairs(suspects, waste.shape));
     const bool is_exact =
         !site.has_graph && (form == Form::kUnreadLogits || form == Form::kUnreadHead);
-    suspects.offer(std::move(waste), std::move(site.savings), {.is_bound = !is_exact});
+    Terms terms{.is_bound = !is_exact};
+    if (form == Form::kFullMatrices && waste.share > 0)
+      terms.caveat = Caveat::Kind::kMayNeedNullSpace;
+    suspects.offer(std::move(waste), std::move(site.savings), terms);
   }
 }
 

@@ -67,7 +67,9 @@ Wording attention_wording(const Waste& waste) {
     default:
       return {"use scaled_dot_product_attention ({line})", kScores,
               "Replace the two products and the softmax with F.scaled_dot_product_attention(q, k, "
-              "v), on [batch, heads, length, head size] tensors."};
+              "v), on [batch, heads, length, head size] tensors. Pass any mask or bias as "
+              "attn_mask or is_causal, "
+              "and your own scale as scale."};
   }
 }
 

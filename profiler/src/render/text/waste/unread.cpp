@@ -33,11 +33,15 @@ Wording unread_wording(const Waste& waste) {
               "It computes {tensor}, which nothing reads: only the model's other results are used.",
               "Call the base model, without its head."};
     case kGatheredSoftmax:
-      return {"take the entries without a whole {op} ({line})",
-              "It is computed for all of {tensor}, and {other} picks {share} of that.",
-              "Loop over a few rows at a time, and take x.gather(-1, index) - x.logsumexp(-1, "
-              "keepdim=True), under a checkpoint in training.",
-              "little"};
+      return {
+          "take the entries without a whole {op} ({line})",
+          "It is computed for all of {tensor}, and {other} picks {share} of that.",
+          waste.op.find("log_softmax") != std::string::npos
+              ? "Loop over a few rows at a time, and take x.gather(-1, index) - x.logsumexp(-1, "
+                "keepdim=True), under a checkpoint in training."
+              : "Loop over a few rows at a time, and take (x.gather(-1, index) - x.logsumexp(-1, "
+                "keepdim=True)).exp(), under a checkpoint in training.",
+          "little"};
     case kMatchingPairs:
       return {"compute only the matching pairs ({line})",
               "It computes every pair, {tensor}, and {other} reads only the diagonal.",
@@ -54,7 +58,8 @@ Wording unread_wording(const Waste& waste) {
     case kFullMatrices:
       return {"ask for the reduced decomposition ({line})",
               "It builds a full square factor, {tensor}, far larger than its input.",
-              "Pass full_matrices=False to svd, or mode=\"reduced\" to qr."};
+              "Pass full_matrices=False to svd, or mode=\"reduced\" to qr, unless you need the "
+              "null space."};
     case kIdentityRows:
       return {"make the one-hot rows directly ({line})",
               "It builds a whole identity matrix, {tensor}, to pick a few rows.",
