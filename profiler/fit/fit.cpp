@@ -36,12 +36,18 @@ bool fits_with(const Margin& margin, const Answer& answer, const Listener& liste
   request.margin = margin;
   const auto fills_card = [&](const TraceFile& trace) {
     const std::int64_t less_room = answer.request.room() - request.room();
-    return trace.growth && trace.growth->under_higher_peak(less_room).fills_card();
+    return std::ranges::any_of(trace.growth, [&](const Trend& trend) {
+      return trend.under_higher_peak(less_room).fills_card();
+    });
   };
   if (std::any_of(answer.trial.traces.begin(), answer.trial.traces.end(), fills_card)) return false;
   std::int64_t together = 0;  // Processes may share the card.
-  for (const TraceFile& trace : answer.trial.traces)
-    together += reserved_on(trace, answer.trial.device) + margin.context;
+  for (const CardPeaks& card : answer.trial.cards) {
+    std::int64_t sum = 0;
+    for (const TraceFile& trace : answer.trial.traces)
+      sum += reserved_on(trace, card.device) + margin.context;
+    together = std::max(together, sum);
+  }
   const auto is_roomy = [&](const Stage& stage) {
     return stage.reserved <= request.capacity - margin.bytes(stage.communicators);
   };

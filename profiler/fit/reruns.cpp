@@ -31,6 +31,21 @@ bool has_run(const ProcessResult& result, const auto& block) {
   });
 }
 
+// A run that jumps shows no growth of its own, so the first's comes on top of its peaks.
+std::vector<Trend> growth_under(const TraceFile& later, const Trial& first) {
+  std::vector<Trend> trends;
+  for (const TraceFile& other : first.traces) {
+    if (other.report.process().command != later.report.process().command) continue;
+    for (const Trend& trend : other.growth) {
+      const std::int64_t rise =
+          later.report.totals(trend.card).peak - other.report.totals(trend.card).peak;
+      if (!trend.is_of_peaks)
+        trends.push_back(trend.under_higher_peak(std::max<std::int64_t>(rise, 0)));
+    }
+  }
+  return trends;
+}
+
 void credit_first_run(Trial& later, const Trial& first, bool has_limit) {
   const auto has_first_run = [&](const CodeBlock& block) {
     return find_process(first, [&](const ProcessResult& result) {
@@ -41,16 +56,11 @@ void credit_first_run(Trial& later, const Trial& first, bool has_limit) {
   };
   for (TraceFile& trace : later.traces) {
     std::erase_if(trace.result.not_run, has_first_run);
-    // A run that jumps shows no growth of its own.
-    for (const TraceFile& other : first.traces) {
-      if (other.report.process().command == trace.report.process().command && other.growth &&
-          !other.growth->is_of_peaks)
-        trace.growth = other.growth->under_higher_peak(later.allocated - first.allocated);
-    }
-    if (has_limit && later.verdict == Verdict::kFits && trace.growth &&
-        trace.growth->fills_card()) {
+    if (auto trends = growth_under(trace, first); !trends.empty()) trace.growth = std::move(trends);
+    const std::optional<Trend> worst = worst_of(trace.growth);
+    if (has_limit && later.verdict == Verdict::kFits && worst && worst->fills_card()) {
       later.verdict = Verdict::kTooLarge;
-      later.filling = trace.growth;
+      later.filling = worst;
     }
   }
 }
@@ -78,8 +88,14 @@ void credit_later_steps(Trial& trial, const Trial& later) {
 bool needs_more(const Trial& later, const Trial& first) {
   if (find_process(later, std::mem_fn(&ProcessResult::has_seen_later_steps)) == nullptr)
     return false;
-  return later.has_run_out() || (later.verdict == Verdict::kFits &&
-                                 later.allocated > first.allocated + first.allocated / 100);
+  const bool fills_a_card =
+      first.verdict == Verdict::kFits &&
+      std::ranges::any_of(later.traces, [&](const TraceFile& trace) {
+        return std::ranges::any_of(growth_under(trace, first), &Trend::fills_card);
+      });
+  return later.has_run_out() ||
+         (later.verdict == Verdict::kFits &&
+          (fills_a_card || later.allocated > first.allocated + first.allocated / 100));
 }
 
 // Those that neither took. Of the later one's, only those in code that the first never came to.

@@ -156,8 +156,8 @@ struct ProcessResult {
   bool has_optimizer = false;
   std::string idle_optimizer;  ///< The line that made an optimizer which took no step.
   std::vector<StepSample> samples;
-  std::int64_t buffered = 0;  ///< Bytes on the card in deques that have not reached their maxlen.
-  std::int64_t buffer_room = 0;  ///< What those will have added once they have.
+  std::vector<std::int64_t> buffered;     ///< Bytes on each card in buffers that are not full.
+  std::vector<std::int64_t> buffer_room;  ///< What those will have added once they are.
 
   std::optional<LargestBatch> largest_batch;
   Measuring measuring;  ///< While that goes on for long. Otherwise it is all 0.

@@ -126,7 +126,7 @@ struct TraceFile {
   std::filesystem::path path;
   Report report;
   ProcessResult result;
-  std::optional<Trend> growth = {};
+  std::vector<Trend> growth = {};  ///< Of each card that grows, the fullest first.
 };
 
 struct CardPeaks {

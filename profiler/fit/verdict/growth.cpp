@@ -33,9 +33,9 @@ std::int64_t rate_of(const BytesByStep& points) {
   return report::rate_of_site(steps, bytes, {});
 }
 
-std::int64_t held_on(Device card, const StepSample& sample) {
+std::int64_t bytes_on(Device card, const std::vector<std::int64_t>& by_card) {
   const auto index = static_cast<std::size_t>(card.index());
-  return index < sample.bytes.size() ? sample.bytes[index] : 0;
+  return index < by_card.size() ? by_card[index] : 0;
 }
 
 BytesByStep held_between(const ProcessResult& result, Device card, std::int64_t after,
@@ -45,7 +45,7 @@ BytesByStep held_between(const ProcessResult& result, Device card, std::int64_t 
   for (const StepSample& sample : result.samples) {
     if (sample.step <= after || sample.step > until) continue;
     if (std::exchange(stage, sample.stage) != sample.stage) held.clear();
-    held[sample.step] = held_on(card, sample);
+    held[sample.step] = bytes_on(card, sample.bytes);
   }
   return held;
 }
@@ -88,12 +88,15 @@ struct Forecast {
   }
 
   Trend trend(std::int64_t rate, std::int64_t from_step, std::optional<std::int64_t> end) const {
-    if (const std::int64_t grown = rate * result.steps; result.buffered >= grown - grown / 20) {
-      const std::int64_t filled_at = from_step + result.buffer_room / rate;
+    const std::int64_t buffered = bytes_on(card, result.buffered);
+    const std::int64_t grown = rate * result.steps;
+    // The job stops at a step, and may add to its buffer only after that.
+    if (buffered >= grown - grown / 20 || std::abs(buffered + rate - grown) < grown / 100) {
+      const std::int64_t filled_at = from_step + bytes_on(card, result.buffer_room) / rate;
       end = std::min(end.value_or(filled_at), filled_at);
     }
     const std::int64_t left = room - report.totals(card).peak;
-    return {rate, left < 0 ? std::nullopt : std::optional(from_step + 1 + left / rate), end,
+    return {card, rate, left < 0 ? std::nullopt : std::optional(from_step + 1 + left / rate), end,
             std::max(kAssumedSteps, result.steps + result.skipped_steps())};
   }
 
@@ -105,7 +108,7 @@ struct Forecast {
     const std::int64_t halfway = (held.begin()->second + held.rbegin()->second) / 2;
     const bool ends_with_epoch =
         std::any_of(result.samples.begin(), result.samples.end(), [&](const StepSample& each) {
-          return each.step > cut.step && held_on(card, each) < halfway;
+          return each.step > cut.step && bytes_on(card, each.bytes) < halfway;
         });
     return trend(rate, cut.step,
                  ends_with_epoch && cut.skipped != 0 ? cut.step + cut.skipped : job_end());
@@ -173,6 +176,13 @@ std::optional<Trend> find_growth(const Report& report, const ProcessResult& resu
   Trend trend = forecast.trend(rate, peaks.rbegin()->first, forecast.job_end());
   trend.is_of_peaks = true;
   return trend;
+}
+
+std::optional<Trend> worst_of(const std::vector<Trend>& trends) {
+  const auto worst = std::ranges::min_element(trends, {}, [](const Trend& trend) {
+    return trend.fills_card() ? trend.full_by_step.value_or(0) : INT64_MAX;
+  });
+  return worst == trends.end() ? std::nullopt : std::optional(*worst);
 }
 
 std::optional<PeakSpread> find_spread(const Report& report, const ProcessResult& result) {

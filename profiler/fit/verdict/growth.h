@@ -8,6 +8,7 @@ namespace opmem::fit {
 
 /// A figure that rises with each step.
 struct Trend {
+  c10_mem::Device card;
   std::int64_t bytes_per_step = 0;
   std::optional<std::int64_t> full_by_step;  ///< Empty if the card is too small already.
   /// The step at which the job ends, a bounded buffer is full, or an epoch's end frees the growth.
@@ -35,6 +36,8 @@ struct PeakSpread {
 /// `room` is what torch may take.
 std::optional<Trend> find_growth(const Report& report, const ProcessResult& result,
                                  c10_mem::Device card, std::int64_t room);
+/// That which fills its card soonest, or else the first.
+std::optional<Trend> worst_of(const std::vector<Trend>& trends);
 /// Empty for a process that ran all of its steps.
 std::optional<PeakSpread> find_spread(const Report& report, const ProcessResult& result);
 

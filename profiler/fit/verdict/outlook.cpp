@@ -44,7 +44,7 @@ Outlook outlook_of(const TrialRequest& request, Verdict verdict, const Trial& sh
     if (verdict == Verdict::kTooLarge) outlook.serving_fixes = serving_fixes(request, shown);
     return outlook;
   }
-  outlook.growth = shown.traces.front().growth;
+  outlook.growth = worst_of(shown.traces.front().growth);
   if (verdict == Verdict::kFits) {
     if (!outlook.growth) outlook.spread = find_spread(shown.report(), shown.result);
   } else if (verdict == Verdict::kTooLarge && !shown.filling) {

@@ -116,14 +116,15 @@ std::optional<Cause> cause_in_command(const Trial& trial, const Ending& ending) 
 }
 
 // Each process finds its cards empty, so those that ran together are added up here.
-std::optional<Cause> cause_in_sharing(const Trial& trial, const TrialRequest& request) {
+std::optional<Cause> cause_in_sharing(const Trial& trial, const TrialRequest& request,
+                                      c10_mem::Device card) {
   for (const TraceFile& latest : trial.traces) {
     Cause shared{Kind::kSharedCard};
     for (const TraceFile& trace : trial.traces) {
       const Report& other = trace.report;
       const double seconds =
           (number_noted(latest.report, "started") - number_noted(other, "started")) / 1e9;
-      const std::int64_t bytes = reserved_on(trace, trial.device);
+      const std::int64_t bytes = reserved_on(trace, card);
       const bool has_ended = seconds > other.process().seconds && !was_killed_by_us(trial, other);
       const bool is_other_rank = trace.result.rank != latest.result.rank;
       if (bytes == 0 || seconds < 0 || has_ended || is_other_rank) continue;
@@ -150,8 +151,10 @@ std::optional<Cause> cause_in_traces(const Trial& trial, const TrialRequest& req
   for (const TraceFile& trace : trial.traces) {
     if (auto cause = cause_in_reach(trace.result)) return cause;
   }
-  auto shared = cause_in_sharing(trial, request);
-  if (shared && request.variant != Variant::kUnlimited) return shared;
+  for (const CardPeaks& card : trial.cards) {
+    auto shared = cause_in_sharing(trial, request, card.device);
+    if (shared && request.variant != Variant::kUnlimited) return shared;
+  }
   for (const TraceFile& trace : trial.traces) {
     const std::string& line = trace.result.not_modelled;
     if (!line.empty())
@@ -200,21 +203,17 @@ void read_figures(Trial& trial, bool has_run_out) {
   trial.result = std::move(judged);
 }
 
-// That which fills a card first, or else the fullest card's.
-std::optional<Trend> worst_growth(const TraceFile& trace, std::int64_t room) {
-  const auto filled_by = [](const Trend& trend) {
-    return trend.fills_card() ? trend.full_by_step.value_or(0) : INT64_MAX;
-  };
-  std::optional<Trend> worst;
+std::vector<Trend> growth_by_card(const TraceFile& trace, std::int64_t room) {
   std::vector<c10_mem::Device> cards = cards_used(trace);
   std::stable_partition(cards.begin(), cards.end(),
                         [fullest = card_peak(trace).second](auto card) { return card == fullest; });
+  std::vector<Trend> trends;
   for (const c10_mem::Device card : cards) {
-    auto trend =
-        find_growth(trace.report, trace.result, card, room - outside_use(trace, card).bytes);
-    if (trend && (!worst || filled_by(*trend) < filled_by(*worst))) worst = std::move(trend);
+    if (auto trend =
+            find_growth(trace.report, trace.result, card, room - outside_use(trace, card).bytes))
+      trends.push_back(std::move(*trend));
   }
-  return worst;
+  return trends;
 }
 
 }  // namespace
@@ -231,9 +230,10 @@ void judge(Trial& trial, const TrialRequest& request, const Ending& ending) {
     return;
   }
   for (TraceFile& trace : trial.traces)
-    trace.growth = worst_growth(trace, request.room_of(trace.result));
+    trace.growth = growth_by_card(trace, request.room_of(trace.result));
   const auto fills_card = [&](const TraceFile& trace) {
-    return request.variant != Variant::kUnlimited && trace.growth && trace.growth->fills_card();
+    return request.variant != Variant::kUnlimited &&
+           std::ranges::any_of(trace.growth, &Trend::fills_card);
   };
   const auto weight = [&](const TraceFile& trace) {
     return std::tuple(ran_out(trace), trace.result.has_declined_to_serve(), fills_card(trace),
@@ -252,7 +252,7 @@ void judge(Trial& trial, const TrialRequest& request, const Ending& ending) {
     return;
   }
   if (has_run_out || trial.result.has_declined_to_serve() || fills_card(trial.traces.front())) {
-    if (!has_run_out) trial.filling = trial.traces.front().growth;
+    if (!has_run_out) trial.filling = worst_of(trial.traces.front().growth);
     trial.verdict = Verdict::kTooLarge;
     return trial.cause.reset();
   }

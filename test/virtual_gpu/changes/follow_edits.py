@@ -44,6 +44,8 @@ class _Script:
         elif head.endswith(": before this line, add:"):
             block, place = self._statement(line)
             block[place:place] = _parsed(body)
+        elif head.startswith("Before anything uses the card"):
+            self.tree.body[:0] = _parsed(body)
         elif "do not move the model" in head or "remove DistributedDataParallel" in head:
             block, place = self._statement(line)
             block[place] = ast.Pass(lineno=line, end_lineno=line)

@@ -31,6 +31,7 @@ CHANGED = {
     "loop.py wide reserved": ["expandable_segments"],
     "own_batches.py": ["bf16", "shard=2,offload"],
     "ddp.py": ["shard=4"],
+    "two_models.py": ["shard=2", "bf16"],
     "accelerated.py": ["micro_batch=2", "shard=2"],
 }
 REFUSED = {

@@ -169,10 +169,12 @@ def _only_between_batches(owner: Any, name: str) -> None:
 
     @functools.wraps(real)
     def call(*arguments: Any, **named: Any) -> Any:
+        # A method's own object, and the optimizer that a GradScaler is given.
+        key = name, owner, *map(id, arguments[:2] if isinstance(owner, type) else ())
         if state.is_mid_batch and state.running and state.running() is not None:
-            state.postponed[owner, name] = functools.partial(real, *arguments, **named)
+            state.postponed[key] = functools.partial(real, *arguments, **named)
             return None
-        state.postponed.pop((owner, name), None)
+        state.postponed.pop(key, None)
         return real(*arguments, **named)
 
     vars(call)["waits_for_whole_batch"] = True
@@ -182,7 +184,7 @@ def _only_between_batches(owner: Any, name: str) -> None:
 def _make_postponed_update() -> None:
     """A loop that updates at every nth batch counts parts, and may never do so at a last one."""
     calls, state.postponed = state.postponed, {}
-    if any(name == "step" for _, name in calls):
+    if any(name == "step" for name, *_ in calls):
         for call in calls.values():
             call()
 

@@ -6,6 +6,7 @@ import ast
 import contextlib
 import importlib
 import os
+import re
 import sys
 import textwrap
 from collections.abc import Iterator, Mapping
@@ -125,6 +126,20 @@ def keywords(kind: str, at: Site, callee: str, /, **expressions: str) -> dict[st
     return values
 
 
+def _before_lists(at: Site, name: str) -> Site:
+    """The first statement that keeps a model's parameters, since it was last set or loaded."""
+    path = source.statements_around(at.file, at.line)
+    for statement in reversed(source.block_of(at.file, path) if path else []):
+        text = ast.unparse(statement)
+        if statement.lineno >= at.line or not re.search(rf"\b{re.escape(name)}\b", text):
+            continue
+        if re.search(rf"^\s*{re.escape(name)}\b[\w.]* = |load_state_dict", text, re.MULTILINE):
+            break
+        if "parameters(" in text and (isinstance(statement, ast.Assign) or ".append(" in text):
+            at = Site(at.file, statement.lineno)
+    return at
+
+
 def insert(kind: str, subject: Any, code: str, name: str = "model") -> Any:
     """Runs the code as if it stood before the user's line, with "MODEL" standing for `subject`.
     Returns what that name then has."""
@@ -134,10 +149,12 @@ def insert(kind: str, subject: Any, code: str, name: str = "model") -> Any:
     variables = {"MODEL": subject}
     with refusing_on_error(kind):
         exec(compile(text, "<opmem's change>", "exec"), variables)
-    where = "before this line"
+    at, where = at.statement(), "before this line"
+    if own_name and record.is_asked("shard", "offload"):
+        at = _before_lists(at, own_name)
     if own_name is None:
         where = f"set `{name}` to the {type(subject).__name__} in a statement of its own. "
         where += "Between that and the rest of this line"
     lines = textwrap.indent(text.replace("MODEL", own_name or name), "    ")
-    record.add_edit(kind, f"{at.statement()}: {where}, add:\n{lines}")
+    record.add_edit(kind, f"{at}: {where}, add:\n{lines}")
     return variables["MODEL"]

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import gc
 import sys
+import textwrap
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -33,6 +34,7 @@ class _Seen:
         self.in_bf16: weakref.WeakSet[Any] = weakref.WeakSet()
         self.offloaded: weakref.WeakSet[Any] = weakref.WeakSet()
         self.optimizer_sites: set[edits.Site] = set()
+        self.most_optimized = self.most_trained = 0  # The sizes of the largest optimizer and model.
         self.has_own_group = True  # Unless `shard` has made the process group.
         self.library_shards = False  # As Accelerate does, when it prepares the model.
 
@@ -128,10 +130,13 @@ def _cast(model: Any) -> None:
     seen.in_bf16.add(model)
     if models.dtype_of(model) == "bfloat16":
         return record.add_no_edit("bf16", "the weights are in bfloat16 already")
-    code = """
-        import torch
+    # As a method, so that a deep copy runs on its own weights.
+    forward = "types.MethodType(in_bf16(type(MODEL).forward), MODEL)"
+    code = f"""
+        import torch, types
         MODEL.to(torch.bfloat16)
-        MODEL.forward = torch.autocast("cuda", torch.bfloat16)(MODEL.forward)
+        in_bf16 = torch.autocast("cuda", torch.bfloat16)
+        MODEL.forward = {"in_bf16(MODEL.forward)" if "forward" in vars(model) else forward}
     """
     edits.insert("bf16", model, code)
 
@@ -150,16 +155,20 @@ def _shard(torch: Any, model: Any) -> None:
     if not torch.distributed.is_initialized():
         seen.has_own_group = False
         backend = sharding.OFFLOAD_BACKEND if record.is_asked("offload") else "nccl"
-        code = (
-            'import os, torch\ntorch.cuda.set_device(int(os.environ["LOCAL_RANK"]))\n'
-            f'torch.distributed.init_process_group("{backend}")\n{code}'
-        )
+        choice = 'import os, torch\ntorch.cuda.set_device(int(os.environ["LOCAL_RANK"]))\n'
+        if kind == "shard" and torch.cuda.is_initialized():
+            text = 'Before anything uses the card, add this, and write "cuda" for any "cuda:0":\n'
+            record.add_edit(kind, text + textwrap.indent(choice.strip(), "    "))
+            choice = "import torch\n"
+        code = f'{choice}torch.distributed.init_process_group("{backend}")\n{code}'
     elif seen.has_own_group:
         loaders.note_own_ranks()
     sharding.note_launcher(kind)
-    edits.insert(kind, model, code)
+    with sharding.new_parameters_in_lists(model):
+        edits.insert(kind, model, code)
     record.add_edit(
         kind,
+        "That makes new parameters, so no optimizer or list may take them earlier. "
         "Every rank must then take part in each call of the model, also to evaluate, or it hangs. "
         "state_dict() holds shards. To save whole weights, take them on every rank from "
         "get_model_state_dict in torch.distributed.checkpoint.state_dict, with full_state_dict.",
@@ -198,7 +207,10 @@ def _watch_optimizers(torch: Any) -> None:
         seen.optimizer_sites.add(site)
         _check_allocator()  # Again, for a trial that was forked after CUDA had started.
         is_scripts_own = all(f.f_code.co_name == "__init__" for f in edits.libraries_between())
-        if is_scripts_own or record.facts.trainer not in ("transformers", "trl"):
+        size = sum(models.count(each) for group in self.param_groups for each in group["params"])
+        is_minor = 2 * size < seen.most_optimized  # As a discriminator's, or the biases'.
+        if not is_minor and (is_scripts_own or record.facts.trainer not in ("transformers", "trl")):
+            seen.most_optimized = max(seen.most_optimized, size)
             optimizers.describe(self, is_scripts_own)
         if not expects_trainer():
             _set_up_training(torch, self)
@@ -210,16 +222,13 @@ def _set_up_training(torch: Any, optimizer: Any) -> None:
     record.rule_out(TRAINERS_KINDS, NEEDS_TRAINER)
     owners = list(_owners(torch, optimizer))
     for model in owners:
-        names = {id(weight): name for name, weight in model.named_parameters()}
         _cast(model)
         _shard(torch, model)
-        weights = dict(model.named_parameters())
-        for group in optimizer.param_groups:  # FSDP2 makes new parameters.
-            group["params"] = [weights.get(names.get(id(p), ""), p) for p in group["params"]]
         if record.is_asked("checkpoint") and any(models.blocks_of(model)):
             models.checkpoint(model)
-    if owners:
-        largest = max(owners, key=models.size)
+    largest = max(owners, key=models.size, default=None)
+    if largest is not None and models.size(largest) >= seen.most_trained:
+        seen.most_trained = models.size(largest)
         models.describe(largest)
     batches.note_optimizer(torch, optimizer)
     for kind in TRAINERS_KINDS:

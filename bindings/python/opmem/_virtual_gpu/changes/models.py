@@ -103,10 +103,10 @@ def is_quantized(model: Any) -> bool:
 
 
 def size(model: Any, only_trainable: bool = False) -> int:
-    return sum(_count(p) for p in model.parameters() if p.requires_grad or not only_trainable)
+    return sum(count(p) for p in model.parameters() if p.requires_grad or not only_trainable)
 
 
-def _count(weight: Any) -> int:
+def count(weight: Any) -> int:
     if _has_base(weight, "UninitializedParameter"):  # A lazy layer's, before its first call.
         return 0
     packed = 2 * weight.element_size() if _has_base(weight, "Params4bit") else 1
@@ -117,7 +117,7 @@ def _count(weight: Any) -> int:
 def dtype_of(model: Any) -> str:
     counts: collections.Counter[str] = collections.Counter()
     for weight in model.parameters():
-        counts[str(weight.dtype).removeprefix("torch.")] += _count(weight)
+        counts[str(weight.dtype).removeprefix("torch.")] += count(weight)
     return max(counts, key=counts.__getitem__, default="")
 
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import gc
 import math
 import os
+from collections.abc import Iterator
 from typing import Any
 
 from opmem._virtual_gpu import libraries
@@ -46,6 +49,20 @@ def watch_backend(torch: Any) -> None:
 def note_offload() -> None:
     if record.is_asked("shard") and record.is_asked("offload"):
         record.add_edit("offload", "The edit for shard switches it on.")
+
+
+@contextlib.contextmanager
+def new_parameters_in_lists(model: Any) -> Iterator[None]:
+    """FSDP2 makes new ones. Its edit comes before the script's lists, but here it runs later."""
+    whole = tuple(model.named_parameters())
+    yield
+    shards = dict(model.named_parameters())
+    new = {id(weight): shards.get(name, weight) for name, weight in whole}
+    for holder in gc.get_referrers(*(weight for _, weight in whole)):
+        if type(holder) is list:
+            holder[:] = [new.get(id(each), each) for each in holder]
+        elif type(holder) is dict:
+            holder.update({key: new[id(each)] for key, each in holder.items() if id(each) in new})
 
 
 def unchanged_ranks() -> int:

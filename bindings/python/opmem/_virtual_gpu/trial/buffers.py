@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from opmem._virtual_gpu import ending, results
+from opmem._virtual_gpu.request import card_count
 from opmem._virtual_gpu.trial import source, unreached, variables
 from opmem._virtual_gpu.trial.job import STEADY_STEPS, Job
 from opmem._virtual_gpu.trial.variables import Names
@@ -20,23 +21,25 @@ _REMOVES = ("pop", "popleft", "clear")
 
 
 def report(job: Job) -> None:
-    """The bytes on the card in those that are not full, and how many more they will take."""
+    """The bytes on each card in those that are not full, and how many more they will take."""
     torch = sys.modules.get("torch")
     if torch is None or job.is_fork() or not (job.is_cut or ending.is_stopped()):
         return
     objects = gc.get_objects()
     deques = ((each, each.maxlen or 0) for each in objects if type(each) is collections.deque)
     limited = {id(each): (each, limit) for each, limit in (*deques, *_kept_short(objects)) if limit}
-    held = to_come = 0
+    held, to_come = [0] * card_count(), [0] * card_count()
     for items, limit in limited.values():
         if STEADY_STEPS <= len(items) < limit:
             tensors = (found for item in list(items) for found in _tensors_in(item, torch.Tensor))
             storages = (tensor.untyped_storage() for tensor in tensors if tensor.is_cuda)
-            size = sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
-            held += size
-            to_come += size * (limit - len(items)) // len(items)
-    if held:
-        results.send(buffered=held, buffer_room=min(to_come, 1 << 60))
+            for storage in {each.data_ptr(): each for each in storages}.values():
+                held[storage.device.index] += storage.nbytes()
+                to_come[storage.device.index] += (
+                    storage.nbytes() * (limit - len(items)) // len(items)
+                )
+    if any(held):
+        results.send(buffered=held, buffer_room=[min(each, 1 << 60) for each in to_come])
 
 
 def _kept_short(objects: list[Any]) -> Iterator[tuple[Any, int]]:

@@ -10,6 +10,7 @@ import itertools
 import math
 import sys
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 from opmem._virtual_gpu import ending, guesses, libraries, ranks, results
@@ -24,6 +25,13 @@ from opmem._virtual_gpu.trial.shares import signs
 
 _MOST_ACCUMULATION = 4096
 
+_WHOLE_SAMPLERS = (
+    "SequentialSampler",
+    "RandomSampler",
+    "DistributedSampler",
+    "_InfiniteConstantSampler",
+)
+
 
 @dataclasses.dataclass
 class _Data:
@@ -35,6 +43,29 @@ class _Data:
     # How many epochs have begun with no step between them, and after which step.
     epochs: int = 0
     epochs_after: int = 0
+    # If it may give only some of the samples. Weakly if possible, as it may hold the dataset.
+    sampler: Callable[[], Any] | None = None
+
+
+def _data_for_sampler(known: list[_Data], loader: Any) -> _Data:
+    """Each part of a dataset has its own largest batch. An epoch may make its sampler anew."""
+    sampler = getattr(loader.batch_sampler, "sampler", loader.batch_sampler)
+    sampler = loader.sampler if sampler is None else sampler
+    if type(sampler).__name__ in _WHOLE_SAMPLERS:
+        return known[0]
+    samplers = [(data, data.sampler()) for data in known if data.sampler]
+    if same := [data for data, each in samplers if each is sampler]:
+        return same[0]
+    data = next((data for data, each in samplers if each is None), None)
+    if data is None:
+        known.append(data := _Data())
+    elif not (data.largest and data.largest.is_of_all_samples):
+        data.largest = None
+    try:
+        data.sampler = weakref.ref(sampler)
+    except TypeError:
+        data.sampler = lambda: sampler
+    return data
 
 
 class _Steering:
@@ -216,7 +247,7 @@ class _Loaders:
     def __init__(self, job: Job) -> None:
         self.steerings: weakref.WeakKeyDictionary[Any, _Steering] = weakref.WeakKeyDictionary()
         self._job = job
-        self._data: dict[object, _Data] = {}
+        self._data: dict[object, list[_Data]] = {}
         self._passes_at_step = (0, 0)
         self._shortened: Evaluation | None = None  # Until what follows it has been checked.
         ending.before_exit(self.check_outputs)
@@ -226,7 +257,7 @@ class _Loaders:
             self._shortened.check_what_followed()
         self._shortened = None
 
-    def _data_of(self, iterator: Any) -> _Data:
+    def _data_of(self, iterator: Any, loader: Any) -> _Data:
         """By the dataset's id, as a reference would keep its tensors alive."""
         dataset = iterator._dataset
         # A list takes no weak reference, so more than its id must tell it from a later one.
@@ -235,12 +266,12 @@ class _Loaders:
         if key not in self._data:
             with contextlib.suppress(TypeError):
                 weakref.finalize(dataset, self._data.pop, key, None)
-        return self._data.setdefault(key, _Data())
+        return _data_for_sampler(self._data.setdefault(key, [_Data()]), loader)
 
     def begin_epoch(self, iterator: Any, loader: Any) -> None:
         if loader in Reader.own_loaders:
             return
-        job, data = self._job, self._data_of(iterator)
+        job, data = self._job, self._data_of(iterator, loader)
         data.epochs = data.epochs + 1 if data.epochs_after == job.steps.count else 1
         data.epochs_after = job.steps.count
         if data.epochs > STEADY_STEPS and job.is_out_of_time(EXTRA_SHARE) and not job.is_in_trainer:
