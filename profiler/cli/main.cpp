@@ -177,7 +177,8 @@ void add_run(CLI::App& app, Action& action, const std::vector<std::string>& prog
 }
 
 void add_trial_options(CLI::App* command, FitArguments* arguments) {
-  command->add_option("--gpu", arguments->gpu, "The GPU to simulate, such as h100, rtx4090 or a100:8")
+  command
+      ->add_option("--gpu", arguments->gpu, "The GPU to simulate, such as h100, rtx4090 or a100:8")
       ->type_name("CARD[:COUNT]")
       ->required();
   add_optional(*command, "--memory", arguments->memory, "Override the GPU's capacity")
